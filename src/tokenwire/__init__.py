@@ -1,0 +1,1 @@
+"""Exact OpenAI-compatible streaming, at both ends of the wire."""

@@ -1,0 +1,1 @@
+"""The vocabulary that dialects and backends share: requests, events, answers and errors."""

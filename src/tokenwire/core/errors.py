@@ -1,0 +1,30 @@
+"""Errors that are meant for a person to read."""
+
+
+class SetupError(Exception):
+    """A command cannot go on. The message is one line that names the cause and, if known, the fix."""
+
+
+class ApiError(Exception):
+    """A request failed. Each dialect puts this in its own envelope."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int = 400,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.param = param
+        self.code = code
+        self.retry_after = retry_after
+
+
+def unsupported(param: str, message: str) -> ApiError:
+    """For a well-formed request that asks for something this server or model cannot do."""
+    return ApiError(message, param=param, code="unsupported_parameter")

@@ -1,0 +1,1 @@
+"""One module per API: its requests in, its bytes out."""

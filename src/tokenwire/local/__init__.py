@@ -1,0 +1,1 @@
+"""Local models: the store, prompts, and the batching engine."""

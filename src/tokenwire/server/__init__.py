@@ -1,0 +1,1 @@
+"""The HTTP side: routes, limits and the life of a response."""
