@@ -1,0 +1,48 @@
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
+
+BIN := .venv/bin
+# A stamp is written only after its install succeeds, so an interrupted one is simply run again.
+STAMP := .venv/.installed
+
+.PHONY: help run test lint bench constraints
+
+help:
+	@echo "make run          serve a model (MODEL=..., ARGS='--port 9000')"
+	@echo "make test         run the linters and the tests (ARGS go to pytest)"
+	@echo "make lint         run the linters only"
+	@echo "make bench        compare with llama-server (MODEL=..., ARGS='--rounds 9')"
+	@echo "make constraints  update constraints.txt (ARGS=--upgrade moves every pin)"
+
+run: $(STAMP)-local
+	$(BIN)/tokenwire serve "$(MODEL)" $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(STAMP)-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(STAMP)-bench
+	@$(BIN)/python -m bench --model "$(MODEL)" $(ARGS)
+
+# uv resolves for every platform and Python at once. It gets an environment of its own because
+# .venv cannot be set up while the pins disagree with pyproject.toml.
+constraints:
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/python -m pip install --quiet uv
+	.cache/uv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+		--all-extras --group dev --group bench --no-annotate \
+		--custom-compile-command "make constraints" --output-file constraints.txt $(ARGS)
+
+$(STAMP)-local: pyproject.toml constraints.txt
+	@$(PYTHON) scripts/install.py
+	@touch $@
+
+$(STAMP)-dev $(STAMP)-bench: $(STAMP)-%: $(STAMP)-local
+	@$(PYTHON) scripts/install.py --group $*
+	@touch $@
