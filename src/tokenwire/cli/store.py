@@ -1,0 +1,37 @@
+"""The commands that manage the model store."""
+
+import click
+
+from tokenwire.cli.extras import require_engine
+
+
+@click.command()
+@click.argument("model")
+def pull(model: str) -> None:
+    """Fetch MODEL, convert it if needed, and print the path of its GGUF.
+
+    MODEL is owner/repo, owner/repo:QUANT, a safetensors folder or a GGUF file.
+    """
+    require_engine()
+    from tokenwire.local.store.obtain import obtain
+
+    click.echo(obtain(model).path)
+
+
+@click.command()
+def models() -> None:
+    """List the stored models."""
+    from rich.filesize import decimal
+
+    from tokenwire.local.store.layout import list_entries, store_root
+
+    entries = list_entries()
+    if not entries:
+        click.echo(f"No models in {store_root()}. Get one with: tokenwire pull owner/repo", err=True)
+        return
+    rows = [("NAME", "QUANT", "SIZE", "PATH")]
+    rows += [(entry.record.name, entry.record.tag, decimal(entry.size), str(entry.path)) for entry in entries]
+    # Padded by hand, because a table that fits itself to the terminal would cut names and paths.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,36 @@
+"""What the converter needs to know about a family of models."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gguf import GGUFWriter
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class TensorRule:
+    """One tensor that the checkpoint must hold, and what becomes of it."""
+
+    source: str
+    target: str
+    shape: tuple[int, ...]
+    rearrange: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    """Must keep the shape."""
+
+
+class Architecture(Protocol):
+    """Built from a checkpoint's config alone. Building one refuses what the family cannot express."""
+
+    gguf_name: str
+    vocab_size: int
+
+    def write_metadata(self, writer: GGUFWriter) -> None: ...
+
+    def tensor_rules(self) -> Iterator[TensorRule]: ...
+
+    def computed_tensors(self) -> dict[str, NDArray[Any]]:
+        """Float32 tensors that come from the config and not from the weights."""
+
+    def can_drop(self, tensor: str) -> bool:
+        """Whether a tensor that no rule names is known to be redundant."""

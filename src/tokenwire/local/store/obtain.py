@@ -1,0 +1,92 @@
+"""From the MODEL argument to a GGUF file that is ready to load.
+
+Fetching is imported where it is needed: a stored model should not wait for the hub client to load.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local.store.gguf_files import checked_first_part, model_stem
+from tokenwire.local.store.layout import Entry, list_entries
+from tokenwire.local.store.reference import HubReference, parse_reference
+from tokenwire.local.store.staging import staging
+from tokenwire.local.store.variants import PREFERRED_QUANTS, answers_to, choose_variant, list_variants
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    name: str
+    """What the API calls the model."""
+    path: Path
+    """The GGUF, or its first part."""
+
+
+def obtain(model: str) -> StoredModel:
+    """Downloads and converts if it must. Every expected failure is a SetupError."""
+    try:
+        reference = parse_reference(model)
+        if isinstance(reference, HubReference):
+            return StoredModel(str(reference), _from_hub(reference).path)
+        if reference.is_dir():
+            return StoredModel(reference.name, _from_folder(reference))
+        name = model_stem(reference.name) if reference.suffix.lower() == ".gguf" else reference.stem
+        return StoredModel(name, checked_first_part(reference))
+    except OSError as error:
+        raise SetupError(f"Cannot read {error.filename or model}: {error.strerror}.") from error
+
+
+def _from_hub(reference: HubReference) -> Entry:
+    if entry := _match(_entries_of(reference.repo), reference.tag):
+        return entry
+    from tokenwire.local.store.fetch import fetch_repo
+
+    with staging(reference.repo) as stage:
+        stored = _entries_of(reference.repo)
+        return _match(stored, reference.tag) or fetch_repo(reference, stored, stage)
+
+
+def _entries_of(repo: str) -> list[Entry]:
+    return [entry for entry in list_entries() if entry.record.source.casefold() == repo.casefold()]
+
+
+def _match(entries: list[Entry], tag: str | None) -> Entry | None:
+    if tag is not None:
+        return next(
+            (entry for entry in entries if answers_to(tag, entry.record.tag, entry.record.file)), None
+        )
+    default = next((entry for entry in entries if entry.record.default), None)
+    # Nothing the hub might list could beat the first preference, so there is no need to ask.
+    return default or _match(entries, PREFERRED_QUANTS[0])
+
+
+def _from_folder(folder: Path) -> Path:
+    names = sorted(path.name for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
+    if any(name.endswith(".safetensors") for name in names):
+        return _converted(folder, _fingerprint(folder, names)).path
+    if variants := list_variants(names):
+        return checked_first_part(folder / choose_variant(str(folder), variants, None).parts[0])
+    raise SetupError(f"{folder} has neither GGUF nor safetensors files. Name the folder that holds them.")
+
+
+def _converted(folder: Path, fingerprint: str) -> Entry:
+    def up_to_date() -> Entry | None:
+        same_folder = (entry for entry in list_entries() if entry.record.source == str(folder))
+        return next((entry for entry in same_folder if entry.record.revision == fingerprint), None)
+
+    if entry := up_to_date():
+        return entry
+    from tokenwire.local.store.fetch import convert_folder
+
+    with staging(str(folder)) as stage:
+        return up_to_date() or convert_folder(folder, fingerprint, stage)
+
+
+def _fingerprint(folder: Path, names: list[str]) -> str:
+    """Sizes and times stand in for contents: hashing the weights would slow every start."""
+    stats = {
+        name: (folder / name).stat() for name in names if name.endswith((".safetensors", ".json", ".jinja"))
+    }
+    summary = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    return hashlib.sha256(ascii(summary).encode()).hexdigest()

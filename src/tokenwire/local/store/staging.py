@@ -1,0 +1,106 @@
+"""Adding to the store. A model is built out of sight and appears by one rename, or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local.store.layout import (
+    FORMAT_FILE,
+    FORMAT_VERSION,
+    RECORD_FILE,
+    Entry,
+    Format,
+    Record,
+    folder_name,
+    store_root,
+)
+from tokenwire.local.store.progress import note
+
+
+class Staging:
+    """Scratch space for one pull, on the store's own file system."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+
+    def publish(self, record: Record, files: list[Path]) -> Entry:
+        """Moves finished files into the store, in place of any older model of this source and tag."""
+        built = self.scratch / "built"
+        built.mkdir()
+        for file in files:
+            _flush(file.rename(built / file.name))
+        self._write_json(built / RECORD_FILE, record)
+        self._write_json(store_root() / FORMAT_FILE, Format(FORMAT_VERSION))
+        folder = store_root() / folder_name(f"{record.source}:{record.tag}")
+        if folder.exists():
+            folder.rename(self.scratch / "replaced")
+        return Entry(built.rename(folder), record)
+
+    def make_default(self, entry: Entry) -> Entry:
+        record = msgspec.structs.replace(entry.record, default=True)
+        self._write_json(entry.folder / RECORD_FILE, record)
+        return Entry(entry.folder, record)
+
+    def _write_json(self, path: Path, value: msgspec.Struct) -> None:
+        draft = self.scratch / "draft.json"
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        _flush(draft)
+        draft.replace(path)
+
+
+@contextmanager
+def staging(source: str) -> Iterator[Staging]:
+    """Waits for any other pull of this source. Look in the store again once inside."""
+    scratch = store_root() / ".work" / folder_name(source.casefold())
+    try:
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        _sweep(scratch.parent)
+        with _locked(scratch, source):
+            # The pull we waited for may have been killed.
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                yield Staging(scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot write to the model store {store_root()}: {error.strerror or error}. "
+            "Check its free space and permissions, or set TOKENWIRE_HOME to another folder."
+        ) from error
+
+
+def _lock_of(scratch: Path) -> FileLock:
+    return FileLock(f"{scratch}.lock")
+
+
+@contextmanager
+def _locked(scratch: Path, source: str) -> Iterator[None]:
+    lock = _lock_of(scratch)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        note(f"Waiting for another pull of {source}")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _sweep(work: Path) -> None:
+    """Deletes what killed pulls left. The system frees a dead process's lock, so a free lock marks them."""
+    for scratch in work.iterdir():
+        if scratch.is_dir():
+            with suppress(Timeout), _lock_of(scratch).acquire(blocking=False):
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    """After a power cut, a rename may have reached the disk while the file's data has not."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,85 @@
+"""Choosing one model among the GGUF files of a repo or folder."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local.store.gguf_files import model_stem, part_names
+
+# The usual balance of size and quality first, then larger files, and lossy ones last.
+PREFERRED_QUANTS = (
+    *("Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_XL", "Q4_K", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "MXFP4"),
+    *("Q5_K_M", "Q5_K_S", "Q5_0", "Q6_K", "Q8_0", "F16", "FP16", "BF16", "F32", "Q3_K_L", "Q3_K_M"),
+)
+_QUANT = re.compile(
+    r"(?<![A-Z0-9])(?:(?:UD-)?[IT]?Q\d(?:_(?:\d|K|[SML]|XX?[SL]|NL))*|BF16|FP?16|FP?32|MXFP4)(?![A-Z0-9])"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    tag: str
+    """What follows the colon: the quantization, or the stem where that alone would be ambiguous."""
+    quant: str | None
+    parts: list[str]
+
+
+def answers_to(wanted: str, tag: str, file: str) -> bool:
+    """Whether `wanted` names the variant with this tag and first file."""
+    file_stem = model_stem(PurePosixPath(file).name)
+    return model_stem(wanted).casefold() in (tag.casefold(), file_stem.casefold())
+
+
+def list_variants(files: Collection[str]) -> list[Variant]:
+    by_stem: dict[str, str] = {}
+    # Shortest first: where a model comes both whole and split, take the whole file.
+    for file in sorted(files, key=len):
+        if _holds_model(file):
+            by_stem.setdefault(model_stem(file), file)
+    quants = {stem: _quant_of(stem) for stem in sorted(by_stem)}
+    uses = Counter(quants.values())
+    return [
+        Variant(quant if quant and uses[quant] == 1 else stem, quant, part_names(by_stem[stem]))
+        for stem, quant in quants.items()
+    ]
+
+
+def choose_variant(source: str, variants: list[Variant], wanted: str | None) -> Variant:
+    if wanted is None:
+        best = min(map(_preference, variants))
+        matches = [variant for variant in variants if _preference(variant) == best]
+    else:
+        matches = (
+            [variant for variant in variants if variant.tag.casefold() == wanted.casefold()]
+            or [variant for variant in variants if answers_to(wanted, variant.tag, variant.parts[0])]
+            or [variant for variant in variants if variant.quant == wanted.upper()]
+        )
+    if not matches:
+        raise SetupError(f"{source} has no {wanted}. Choose one of: {_tags(variants)}")
+    if len(matches) > 1:
+        raise SetupError(f"{source} holds several models that fit. Name one of: {_tags(matches)}")
+    return matches[0]
+
+
+def _holds_model(file: str) -> bool:
+    name = PurePosixPath(file).name.lower()
+    # A quantized model may carry "imatrix" in its name too; the calibration data has no quantization.
+    is_calibration_data = "imatrix" in name and _quant_of(name) is None
+    return name.endswith(".gguf") and "mmproj" not in name and not is_calibration_data
+
+
+def _quant_of(path: str) -> str | None:
+    found: list[str] = _QUANT.findall(path.upper())
+    return found[-1] if found else None
+
+
+def _preference(variant: Variant) -> int:
+    known = variant.quant in PREFERRED_QUANTS
+    return PREFERRED_QUANTS.index(variant.quant) if known else len(PREFERRED_QUANTS)
+
+
+def _tags(variants: list[Variant]) -> str:
+    return ", ".join(variant.tag for variant in variants)
