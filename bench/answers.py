@@ -1,0 +1,34 @@
+"""Reading a finished chat stream, with no help from the code under test."""
+
+import json
+from dataclasses import dataclass
+
+from bench.errors import BenchError
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    finish_reason: str | None
+    completion_tokens: int
+
+
+def parse_stream(stream: bytes) -> Answer:
+    events = [
+        line.removeprefix(b"data:").strip() for line in stream.splitlines() if line.startswith(b"data:")
+    ]
+    if events[-1:] != [b"[DONE]"]:
+        raise BenchError(f"the stream ended without [DONE]: {stream[-300:]!r}")
+
+    pieces: list[str] = []
+    finish_reason = usage = None
+    for chunk in map(json.loads, events[:-1]):
+        if "error" in chunk:
+            raise BenchError(f"the stream holds an error: {chunk['error']}")
+        usage = chunk.get("usage") or usage
+        for choice in chunk["choices"]:
+            pieces.append(choice["delta"].get("content") or "")
+            finish_reason = choice.get("finish_reason") or finish_reason
+    if usage is None:
+        raise BenchError("the stream reported no usage")
+    return Answer("".join(pieces), finish_reason, usage["completion_tokens"])

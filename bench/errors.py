@@ -1,0 +1,2 @@
+class BenchError(Exception):
+    """A server failed or gave an invalid answer, so no figure can be trusted."""
