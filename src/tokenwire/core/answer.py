@@ -1,0 +1,49 @@
+"""The whole answer, as the fold of a generation's events."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tokenwire.core import events
+
+
+@dataclass
+class Part:
+    kind: events.PartKind
+    deltas: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.deltas)
+
+
+@dataclass
+class Choice:
+    parts: list[Part] = field(default_factory=list)
+    logprobs: list[events.TokenLogprob] = field(default_factory=list)
+    finish: events.ChoiceFinished | None = None
+
+    def text(self, kind: events.PartKind = "text") -> str | None:
+        """All parts of one kind, joined. None when there is no such part."""
+        texts = [part.text for part in self.parts if part.kind == kind]
+        return "".join(texts) if texts else None
+
+
+@dataclass
+class Answer:
+    choices: defaultdict[int, Choice] = field(default_factory=lambda: defaultdict(Choice))
+    usage: events.Usage | None = None
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.PartDelta():
+                choice = self.choices[event.choice]
+                choice.parts[-1].deltas.append(event.text)
+                choice.logprobs += event.logprobs
+            case events.PartStarted():
+                self.choices[event.choice].parts.append(Part(event.kind))
+            case events.ChoiceFinished():
+                self.choices[event.choice].finish = event
+            case events.Usage():
+                self.usage = event
+            case events.Failed():
+                raise event.error

@@ -1,0 +1,22 @@
+"""What the server needs from anything that generates."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from tokenwire.core.events import Event
+from tokenwire.core.request import Request
+
+Generation = AsyncIterator[list[Event]]
+"""Events in batches, so that what is ready together leaves in one write. A choice's last delta is in the same
+batch as its finish, and the last finish in the same batch as the usage."""
+
+
+class Backend(Protocol):
+    name: str
+    created: int
+    context_length: int
+
+    def generate(self, request: Request) -> AbstractAsyncContextManager[Generation]:
+        """Entering validates and admits the request, or raises `ApiError`. Leaving cancels what still runs."""
+        ...

@@ -1,0 +1,64 @@
+"""What a backend yields. Streamed and whole answers are both made from these alone.
+
+A generation is `Started`, then for each choice its parts and `ChoiceFinished`, then `Usage`. Choices
+interleave; the parts of one choice do not. `Failed` may end it at any point.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from tokenwire.core.errors import ApiError
+
+PartKind = Literal["text"]
+FinishReason = Literal["stop", "length"]
+
+
+class TokenLogprob(Struct, frozen=True):
+    token: bytes
+    logprob: float | None
+    """None for the first token of an echoed prompt, which nothing predicts."""
+    alternatives: Sequence[tuple[bytes, float]]
+    offset: int
+    """Where the token starts, in characters from the start of a raw prompt."""
+
+
+class Started(Struct, frozen=True):
+    prompt_tokens: int
+
+
+class PartStarted(Struct, frozen=True):
+    choice: int
+    kind: PartKind
+
+
+class PartDelta(Struct, frozen=True):
+    choice: int
+    text: str
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+class PartEnded(Struct, frozen=True):
+    choice: int
+
+
+class ChoiceFinished(Struct, frozen=True):
+    choice: int
+    reason: FinishReason
+    stop: str | None = None
+    """The stop string that matched."""
+
+
+class Usage(Struct, frozen=True):
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Failed(Struct, frozen=True):
+    error: ApiError
+
+
+Event = Started | PartStarted | PartDelta | PartEnded | ChoiceFinished | Usage | Failed

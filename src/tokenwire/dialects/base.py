@@ -1,0 +1,37 @@
+"""What the server needs from a dialect."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tokenwire.core.answer import Answer
+from tokenwire.core.events import Event
+from tokenwire.core.request import Request
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Server settings that change what goes on the wire."""
+
+    usage_on_finish: bool = False
+
+
+class Encoder(Protocol):
+    def stream(self, batch: list[Event]) -> bytes:
+        """Whole server-sent events for one batch."""
+        ...
+
+    def whole(self, answer: Answer) -> Json: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    streamed: bool
+    encoder: Callable[[str], Encoder]
+    """Makes the encoder, given the name of the model that answers."""
+
+
+Parser = Callable[[Json, Options], Call]

@@ -1,0 +1,91 @@
+"""Reading a request body: JSON first, then typed fields, with errors that name the parameter."""
+
+import json
+import logging
+import math
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from tokenwire.core.errors import ApiError
+
+MAX_NESTING = 128
+
+T = TypeVar("T")
+log = logging.getLogger("tokenwire")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LOCATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
+_MISSING = re.compile(r"Object missing required field `(.*)`")
+_reported_fields: set[str] = set()
+
+
+def read_object(data: bytes) -> dict[str, Any]:
+    try:
+        # Not msgspec: JavaScript clients that cut a string inside an emoji send half a surrogate pair.
+        body = _cleaned(json.loads(data, parse_float=_finite, parse_constant=_finite), MAX_NESTING)
+    except RecursionError:
+        raise ApiError(f"The request body is nested more than {MAX_NESTING} levels deep.") from None
+    except ValueError as error:
+        raise ApiError(f"The request body is not valid JSON: {error}", code="invalid_json") from None
+    if not isinstance(body, dict):
+        raise ApiError("The request body must be a JSON object.", code="invalid_json")
+    return body
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+def _cleaned(value: Any, room: int) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if not isinstance(value, list | dict):
+        return value
+    if not room:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_cleaned(item, room - 1) for item in value]
+    return {_cleaned(key, room): _cleaned(item, room - 1) for key, item in value.items()}
+
+
+def typed(body: dict[str, Any], shape: type[T]) -> T:
+    """The body as `shape`. A null counts as absent, and `16.0` as the integer that it is."""
+    fields = {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in body.items()
+        if value is not None
+    }
+    return convert(fields, shape, "")
+
+
+def convert(value: Any, shape: type[T], param: str) -> T:
+    """`value`, which the request holds at `param`, as `shape`."""
+    try:
+        return msgspec.convert(value, shape, str_keys=True)
+    except msgspec.ValidationError as error:
+        match = _LOCATION.fullmatch(str(error))
+        assert match
+        problem, inner = match[1], (match[2] or "").removesuffix("[...]")
+        missing = _MISSING.fullmatch(problem)
+        where = ".".join(filter(None, [param, inner, missing and missing[1]])).replace(".[", "[")
+        if missing:
+            message, code = f"Missing required parameter: '{where}'.", "missing_required_parameter"
+        else:
+            message = f"Invalid '{where}': {problem[:200]}."
+            code = "invalid_type" if ", got `" in problem else "invalid_value"
+        raise ApiError(message, param=where, code=code) from None
+
+
+def invalid(param: str, problem: str) -> ApiError:
+    return ApiError(f"Invalid '{param}': {problem}.", param=param, code="invalid_value")
+
+
+def report_unknown(names: set[str]) -> None:
+    """Log, once each, the fields that are accepted and have no effect."""
+    for name in names - _reported_fields:
+        if len(_reported_fields) < 100:
+            _reported_fields.add(name)
+            log.warning("Ignoring the unknown request field %.60a", name)

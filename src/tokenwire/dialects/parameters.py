@@ -1,0 +1,119 @@
+"""The parameters that chat and legacy completions share."""
+
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from tokenwire.core.errors import unsupported
+from tokenwire.core.request import Sampling
+from tokenwire.dialects.base import Json
+from tokenwire.dialects.body import report_unknown, typed
+
+MAX_CHOICES = 128
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1024
+
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Factor = Annotated[float, Meta(ge=0.01, le=10)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=20)]
+Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
+
+# Parameters of OpenAI and other servers that would change the answer, each with the values that do not.
+_NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
+    "audio": (),
+    "modalities": (["text"], []),
+    "web_search_options": (),
+    "verbosity": ("medium",),
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "response_format": ({"type": "text"},),
+    "chat_template_kwargs": ({},),
+    "grammar": ("",),
+    "json_schema": (),
+    "guided_json": (),
+    "guided_regex": (),
+    "guided_choice": (),
+    "guided_grammar": (),
+    "structured_outputs": (),
+    "min_tokens": (0,),
+    "n_predict": (-1,),
+    "stop_token_ids": ([],),
+    "bad_words": ([],),
+    "include_stop_str_in_output": (False,),
+    "truncate_prompt_tokens": (),
+    "use_beam_search": (False,),
+    "mirostat": (0,),
+    "mirostat_mode": (0,),
+    "typical_p": (1,),
+    "tfs_z": (1,),
+    "top_a": (0,),
+    "dry_multiplier": (0,),
+    "xtc_probability": (0,),
+    "dynatemp_range": (0,),
+}
+_WITHOUT_EFFECT = {
+    *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
+    *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls"),
+}
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class Parameters(Struct, kw_only=True):
+    model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = ""
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
+    top_p: Fraction = 1.0
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
+    min_p: Fraction = 0.0
+    presence_penalty: Penalty = 0.0
+    frequency_penalty: Penalty = 0.0
+    repetition_penalty: Factor | None = None
+    repeat_penalty: Factor = 1.0
+    logit_bias: dict[Annotated[int, Meta(ge=0, lt=2**31)], Annotated[float, Meta(ge=-100, le=100)]] = {}
+    seed: int | None = None
+    ignore_eos: bool = False
+
+    @property
+    def include_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=max(self.top_k, 0),
+            min_p=self.min_p,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            repetition_penalty=self.repetition_penalty or self.repeat_penalty,
+            logit_bias=self.logit_bias,
+            seed=None if self.seed is None else self.seed % 2**64,
+            ignore_eos=self.ignore_eos,
+        )
+
+
+P = TypeVar("P", bound=Parameters)
+
+
+def read_parameters(body: Json, shape: type[P]) -> P:
+    parameters = typed(body, shape)
+    others = [name for name in body if body[name] is not None and name not in shape.__struct_fields__]
+    for name in others:
+        if name in _NOT_IMPLEMENTED and body[name] not in _NOT_IMPLEMENTED[name]:
+            raise unsupported(name, f"'{name}' is not supported here. Leave it out.")
+    report_unknown(set(others) - _NOT_IMPLEMENTED.keys() - _WITHOUT_EFFECT)
+    return parameters

@@ -1,0 +1,28 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import msgpack
+
+from tests.support.strategies import json_values
+from tokenwire.core.errors import ApiError
+from tokenwire.dialects import completions
+from tokenwire.dialects.base import Options
+from tokenwire.dialects.body import read_object
+from tokenwire.dialects.chat import parse as chat
+
+
+@pytest.mark.parametrize("dialect", [chat, completions])
+@settings(max_examples=500)
+@given(data=st.data())
+def test_any_value_in_any_field_is_read_or_refused_by_name(dialect, data):
+    field = data.draw(st.sampled_from(dialect._Body.__struct_fields__))
+    body = {"messages": [{"role": "user", "content": "hi"}], "prompt": "hi", field: data.draw(json_values)}
+    try:
+        call = dialect.parse(read_object(json.dumps(body).encode()), Options())
+    except ApiError as error:
+        assert error.status == 400
+        assert error.param.startswith(field)
+    else:
+        assert msgpack.encode(call.request.sampling)
