@@ -22,9 +22,7 @@ def logits(config, weights, tokens):
     angles = np.tile(np.outer(np.arange(count), _frequencies(config, size)), 2)
 
     def norm(x, name):
-        return (
-            x / np.sqrt((x * x).mean(-1, keepdims=True) + config["rms_norm_eps"]) * weights[f"{name}.weight"]
-        )
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + config["rms_norm_eps"]) * weights[f"{name}.weight"]
 
     def linear(x, name):
         return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)

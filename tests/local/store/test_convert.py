@@ -190,9 +190,7 @@ def test_a_folder_is_converted_again_only_when_it_changes(folder):
     assert metadata(folder)["tokenizer.chat_template"] == "old"
     assert model.path.stat().st_mtime_ns == written
 
-    write_json(
-        folder / "tokenizer_config.json", {"chat_template": [{"name": "default", "template": "named"}]}
-    )
+    write_json(folder / "tokenizer_config.json", {"chat_template": [{"name": "default", "template": "named"}]})
     assert metadata(folder)["tokenizer.chat_template"] == "named"
     (folder / "chat_template.jinja").write_text("file")
     assert metadata(folder)["tokenizer.chat_template"] == "file"

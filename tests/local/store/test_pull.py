@@ -44,9 +44,7 @@ def run(*arguments, **options):
 
 
 def start_pull(model):
-    return subprocess.Popen(
-        [COMMAND, "pull", model], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen([COMMAND, "pull", model], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def pulled(model):

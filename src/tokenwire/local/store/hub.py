@@ -56,8 +56,7 @@ def _explained(repo: str) -> Iterator[None]:
         yield
     except errors.GatedRepoError as error:
         raise SetupError(
-            f"{repo} is gated. Accept its terms at {constants.ENDPOINT}/{repo}, "
-            "then set HF_TOKEN or run: hf auth login"
+            f"{repo} is gated. Accept its terms at {constants.ENDPOINT}/{repo}, then set HF_TOKEN or run: hf auth login"
         ) from error
     except errors.RepositoryNotFoundError as error:
         raise SetupError(

@@ -53,9 +53,7 @@ def _entries_of(repo: str) -> list[Entry]:
 
 def _match(entries: list[Entry], tag: str | None) -> Entry | None:
     if tag is not None:
-        return next(
-            (entry for entry in entries if answers_to(tag, entry.record.tag, entry.record.file)), None
-        )
+        return next((entry for entry in entries if answers_to(tag, entry.record.tag, entry.record.file)), None)
     default = next((entry for entry in entries if entry.record.default), None)
     # Nothing the hub might list could beat the first preference, so there is no need to ask.
     return default or _match(entries, PREFERRED_QUANTS[0])
@@ -85,8 +83,6 @@ def _converted(folder: Path, fingerprint: str) -> Entry:
 
 def _fingerprint(folder: Path, names: list[str]) -> str:
     """Sizes and times stand in for contents: hashing the weights would slow every start."""
-    stats = {
-        name: (folder / name).stat() for name in names if name.endswith((".safetensors", ".json", ".jinja"))
-    }
+    stats = {name: (folder / name).stat() for name in names if name.endswith((".safetensors", ".json", ".jinja"))}
     summary = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(ascii(summary).encode()).hexdigest()

@@ -62,8 +62,6 @@ class Probes:
         with Vocabulary(gguf) as vocabulary:
 
             def mismatches(cases: dict[str, list[int]]) -> list[str]:
-                return [
-                    text for text, ids in cases.items() if vocabulary.encode(text, parse_control=True) != ids
-                ]
+                return [text for text, ids in cases.items() if vocabulary.encode(text, parse_control=True) != ids]
 
             return mismatches(self._exact), not mismatches(self._space_sensitive)

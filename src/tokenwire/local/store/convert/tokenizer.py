@@ -155,9 +155,7 @@ class TokenizerExport:
     def _special_ids(self, checkpoint: Checkpoint) -> tuple[int | None, list[int]]:
         config = checkpoint.json("config.json", _SpecialIds)
         generation = checkpoint.json("generation_config.json", _SpecialIds, optional=True)
-        starts = self._known(
-            self._id_of(self._settings.bos_token), generation.bos_token_id, config.bos_token_id
-        )
+        starts = self._known(self._id_of(self._settings.bos_token), generation.bos_token_id, config.bos_token_id)
         # The tokenizer's own comes first, because it is what a chat template means by eos_token.
         ends = self._known(self._id_of(self._settings.eos_token), *generation.ends, *config.ends)
         if not ends:

@@ -1,0 +1,92 @@
+"""A local model as a backend: it admits requests, and keeps a worker running for them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from tokenwire.core.backend import Generation
+from tokenwire.core.errors import ApiError, SetupError
+from tokenwire.core.request import Request
+from tokenwire.local.engine.messages import Settings
+from tokenwire.local.generation import LocalGeneration
+from tokenwire.local.llama import Vocabulary
+from tokenwire.local.prompt import Prompter
+from tokenwire.local.worker import Worker
+
+
+def _shutting_down() -> ApiError:
+    return ApiError("The server is shutting down.", status=503, code="server_shutting_down")
+
+
+class LocalBackend:
+    def __init__(self, name: str, settings: Settings, worker: Worker, template: str | None, queue: int) -> None:
+        self.name = name
+        self.created = int(time.time())
+        self.loaded = worker.loaded
+        self.context_length = self.loaded.context
+        # A replacement worker must have the context that clients were told of.
+        self._settings = replace(settings, context=self.loaded.context, parallel=self.loaded.parallel)
+        self._worker = worker
+        self._restarting = asyncio.Lock()
+        self._vocabulary = Vocabulary(Path(settings.path))
+        self._prompter = Prompter(self._vocabulary, template, self.context_length)
+        self._capacity = self.loaded.parallel + queue
+        self._admitted = 0
+        self._generations: set[LocalGeneration] = set()
+        self._closed = False
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, name: str, settings: Settings, *, template: str | None, queue: int) -> AsyncIterator[Self]:
+        # The worker goes first: a corrupt file can abort the process that reads it.
+        worker = await Worker.start(settings)
+        backend = None
+        try:
+            yield (backend := cls(name, settings, worker, template, queue))
+        finally:
+            await (backend._worker if backend else worker).stop()
+
+    def interrupt(self) -> None:
+        """End every open generation with an error, and refuse new ones."""
+        self._closed = True
+        for generation in self._generations:
+            generation.fail(_shutting_down())
+
+    @asynccontextmanager
+    async def generate(self, request: Request) -> AsyncIterator[Generation]:
+        if self._admitted >= self._capacity:
+            message = f"The server is busy with {self._capacity} requests, running or queued. Try again soon."
+            raise ApiError(message, status=429, code="rate_limit_exceeded", retry_after=1)
+        self._admitted += 1
+        try:
+            prompts = await asyncio.to_thread(self._prompter.build, request)
+            generation = LocalGeneration(request, prompts, self._vocabulary, await self._running_worker())
+            self._generations.add(generation)
+            try:
+                yield generation
+            finally:
+                self._generations.remove(generation)
+                generation.cancel()
+        finally:
+            self._admitted -= 1
+
+    async def _running_worker(self) -> Worker:
+        if not self._worker.alive:
+            # Shielded, so that an impatient client cannot keep the model from ever loading.
+            await asyncio.shield(self._restart())
+        if self._closed:
+            raise _shutting_down()
+        return self._worker
+
+    async def _restart(self) -> None:
+        async with self._restarting:
+            if not (self._worker.alive or self._closed):
+                try:
+                    self._worker = await Worker.start(self._settings)
+                except SetupError as error:
+                    raise ApiError(str(error), status=503, code="model_unavailable") from None

@@ -1,0 +1,1 @@
+"""The worker process: scheduling, sampling and decoding. It deals in token ids alone."""

@@ -1,0 +1,77 @@
+"""From settings to a running engine."""
+
+from pathlib import Path
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local import llama
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.engine import machine
+from tokenwire.local.engine.loop import Engine
+from tokenwire.local.engine.messages import Loaded, Settings
+from tokenwire.local.engine.scheduler import Scheduler
+from tokenwire.local.engine.sizing import CacheCost, gibibytes, shapes_to_try
+
+# Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
+_SHARED_CHUNK = 64
+_SOLO_CHUNK = 256
+
+
+def load(settings: Settings) -> tuple[Engine, Loaded]:
+    path = Path(settings.path)
+    gpu_layers = settings.gpu_layers
+    if gpu_layers is None:
+        gpu_layers = -1 if llama.has_gpu() else 0
+    elif gpu_layers and not llama.has_gpu():
+        raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
+    threads = settings.threads or machine.usable_cores()
+    room = machine.free_memory()
+    if not gpu_layers and (size := path.stat().st_size) > room:
+        raise SetupError(f"Not enough memory: {path.name} needs {gibibytes(size)}, and {gibibytes(room)} is free.")
+
+    model = llama.Model(path, gpu_layers)
+    if not model.generates:
+        raise SetupError(f"{path.name} is not a model that generates text.")
+    try:
+        cost = _measure_cache(model, threads)
+        shapes = shapes_to_try(
+            cost,
+            room=room if gpu_layers else room - model.weight_bytes,
+            trained_context=model.trained_context,
+            context=settings.context,
+            slots=settings.parallel,
+        )
+        context, (length, slots) = _first_that_fits(model, shapes, threads)
+    except llama.EngineError as error:
+        raise SetupError(f"Cannot run {path.name}: {error}. If memory is short, lower --context.") from None
+
+    scheduler = Scheduler(
+        context,
+        slots,
+        shared_chunk=MAX_BATCH_TOKENS if gpu_layers else _SHARED_CHUNK,
+        solo_chunk=MAX_BATCH_TOKENS if gpu_layers else _SOLO_CHUNK,
+    )
+    loaded = Loaded(threads, length, slots, gpu_layers, model.trained_context, cost.of(length, slots))
+    return Engine(context, scheduler, model.vocabulary_size), loaded
+
+
+def _measure_cache(model: llama.Model, threads: int) -> CacheCost:
+    """Decode two tokens and watch the state grow. That holds for every architecture, and warms the weights."""
+    sizes = []
+    with llama.Context(model, context=256, slots=1, threads=threads) as probe:
+        for position in range(2):
+            probe.decode([Feed(0, position, [0], 1)])
+            sizes.append(probe.state_bytes(0))
+    per_token = sizes[1] - sizes[0]
+    return CacheCost(per_token, per_slot=sizes[0] - per_token)
+
+
+def _first_that_fits(
+    model: llama.Model, shapes: list[tuple[int, int]], threads: int
+) -> tuple[llama.Context, tuple[int, int]]:
+    """A GPU's free memory is only found out by asking for it."""
+    try:
+        return llama.Context(model, context=shapes[0][0], slots=shapes[0][1], threads=threads), shapes[0]
+    except llama.EngineError:
+        if len(shapes) == 1:
+            raise
+        return _first_that_fits(model, shapes[1:], threads)

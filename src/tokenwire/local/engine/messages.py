@@ -1,0 +1,77 @@
+"""What the server and a worker say to each other: MessagePack, each message behind its length."""
+
+from msgspec import Struct, msgpack
+
+from tokenwire.core.request import Sampling
+
+HEADER_BYTES = 4
+
+
+class _Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Settings(_Message):
+    """The first message to a worker. None leaves a choice to the worker."""
+
+    path: str
+    threads: int | None = None
+    context: int | None = None
+    parallel: int | None = None
+    gpu_layers: int | None = None
+
+
+class Submit(_Message):
+    """One prompt, to be continued once for each id."""
+
+    ids: list[int]
+    prompt: list[int]
+    max_tokens: int
+    sampling: Sampling
+    end_tokens: list[int]
+    banned_tokens: list[int]
+    top_logprobs: int | None = None
+    score_prompt: bool = False
+
+
+class Cancel(_Message):
+    ids: list[int]
+
+
+class Loaded(_Message):
+    """The settings in force."""
+
+    threads: int
+    context: int
+    parallel: int
+    gpu_layers: int
+    trained_context: int
+    cache_bytes: int
+
+
+class LoadFailed(_Message):
+    message: str
+
+
+class Score(Struct, array_like=True):
+    logprob: float
+    alternatives: list[tuple[int, float]]
+
+
+class Output(Struct, array_like=True):
+    """What one step did for one sequence."""
+
+    id: int
+    tokens: list[int] = []
+    scores: list[Score] = []
+    reused: int = 0
+    """Prompt tokens that came from the cache."""
+    prompt_scores: list[Score] = []
+    finished: bool = False
+    at_limit: bool = False
+    error: str | None = None
+
+
+def frame(message: object) -> bytes:
+    payload = msgpack.encode(message)
+    return len(payload).to_bytes(HEADER_BYTES) + payload

@@ -1,0 +1,113 @@
+"""Choosing a token from logits. Nothing here sorts the vocabulary."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenwire.core.request import Sampling
+from tokenwire.local.engine.messages import Score
+
+Floats = NDArray[np.float32]
+
+_LOWEST_LOGPROB = -9999.0  # What OpenAI sends for an impossible token. JSON has no infinity.
+_GREEDY_BELOW = 1e-5
+_BLOCK = 256
+
+
+def _largest(values: Floats, count: int) -> NDArray[np.intp]:
+    """Indexes of the `count` largest values, largest first."""
+    # The count-th largest of the blocks' maxima is a floor that leaves few values to order.
+    maxima = np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK))
+    floor_from = maxima if count <= len(maxima) else values
+    candidates = np.flatnonzero(values >= np.partition(floor_from, -count)[-count])
+    return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
+
+
+def score(logits: Floats, token: int, alternatives: int) -> Score:
+    """Logprobs under the model's own distribution, before any sampling parameter."""
+    peak = logits.max()
+    normalizer = float(peak + np.log(np.exp(logits - peak).sum()))
+
+    def logprob(candidate: int) -> float:
+        return max(_LOWEST_LOGPROB, float(logits[candidate]) - normalizer)
+
+    best = _largest(logits, alternatives).tolist() if alternatives else []
+    return Score(logprob(token), [(candidate, logprob(candidate)) for candidate in best])
+
+
+def _nucleus(weights: Floats, top_p: float) -> NDArray[np.intp]:
+    """The fewest tokens whose share of the weight reaches `top_p`. The heaviest weight is 1."""
+    wanted = top_p * float(weights.sum())
+    for floor in (1e-2, 1e-3, 1e-4, 1e-5, 1e-7, 0.0):
+        candidates = np.flatnonzero(weights > floor)
+        if weights[candidates].sum() >= wanted:
+            break
+    candidates = candidates[np.argsort(-weights[candidates])]
+    return candidates[: np.searchsorted(np.cumsum(weights[candidates], dtype=np.float64), wanted) + 1]
+
+
+class Sampler:
+    def __init__(self, sampling: Sampling, choice: int, prompt: list[int], banned: list[int], size: int) -> None:
+        self._sampling = sampling
+        self._random = np.random.default_rng(None if sampling.seed is None else [sampling.seed, choice])
+        self._generated: set[int] = set()
+        # Bias, bans and the additive penalties all live in one vector.
+        self._offsets: Floats | None = None
+        if banned or sampling.logit_bias or sampling.presence_penalty or sampling.frequency_penalty:
+            self._offsets = np.zeros(size, np.float32)
+            self._offsets[list(sampling.logit_bias)] = list(sampling.logit_bias.values())
+            self._offsets[banned] = -np.inf
+        self._seen: NDArray[np.bool_] | None = None
+        if sampling.repetition_penalty != 1:
+            self._seen = np.zeros(size, np.bool_)
+            self._seen[prompt] = True
+
+    def accept(self, token: int) -> None:
+        if self._seen is not None:
+            self._seen[token] = True
+        if self._offsets is not None:
+            presence = 0.0 if token in self._generated else self._sampling.presence_penalty
+            self._offsets[token] -= self._sampling.frequency_penalty + presence
+            self._generated.add(token)
+
+    def sample(self, logits: Floats) -> int:
+        """Leaves `logits` as they are."""
+        sampling = self._sampling
+        logits = self._penalized(logits)
+        best = int(logits.argmax())
+        if not np.isfinite(logits[best]):
+            raise ArithmeticError("the model produced no usable logits")
+        if sampling.temperature < _GREEDY_BELOW or sampling.top_k == 1:
+            return best
+        tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
+        weights = (logits if tokens is None else logits[tokens]) - logits[best]
+        if sampling.temperature != 1:
+            weights /= sampling.temperature
+        # Weights too small to matter would be denormal numbers, which are very slow.
+        np.putmask(weights, weights < -60, -np.inf)
+        np.exp(weights, out=weights)
+        if sampling.top_p < 1:
+            kept = _nucleus(weights, sampling.top_p)
+            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
+        if sampling.min_p:
+            weights *= weights >= sampling.min_p
+        drawn = self._draw(weights)
+        return drawn if tokens is None else int(tokens[drawn])
+
+    def _penalized(self, logits: Floats) -> Floats:
+        if self._seen is not None:
+            logits, seen, penalty = (
+                logits.copy(),
+                np.flatnonzero(self._seen),
+                self._sampling.repetition_penalty,
+            )
+            logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+        return logits if self._offsets is None else logits + self._offsets
+
+    def _draw(self, weights: Floats) -> int:
+        # A block, then a token in it: two short running sums in place of one over the vocabulary.
+        start = self._pick(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))) * _BLOCK
+        return start + self._pick(weights[start : start + _BLOCK])
+
+    def _pick(self, weights: Floats) -> int:
+        totals = weights.cumsum(dtype=np.float64)
+        return int(totals.searchsorted((1 - self._random.random()) * totals[-1]))

@@ -1,0 +1,105 @@
+"""One request on a worker, as a stream of event batches."""
+
+import asyncio
+from functools import partial
+from typing import Self
+
+from tokenwire.core import events
+from tokenwire.core.errors import ApiError
+from tokenwire.core.request import Prompts, Request
+from tokenwire.local.choice import ChoiceWriter
+from tokenwire.local.engine.messages import Output, Submit
+from tokenwire.local.llama import Vocabulary
+from tokenwire.local.prompt import Prompt
+from tokenwire.local.worker import Worker
+
+# The engine never waits for a reader. One that falls this many events behind loses its stream.
+MAX_BACKLOG = 32768
+
+
+class LocalGeneration:
+    def __init__(self, request: Request, prompts: list[Prompt], vocabulary: Vocabulary, worker: Worker) -> None:
+        self._request = request
+        self._prompts = prompts
+        self._worker = worker
+        self._backlog: list[events.Event] = []
+        self._ready = asyncio.Event()
+        self._started = self._ended = False
+        self._choices = [
+            ChoiceWriter(index, request, prompts[index // request.n], vocabulary) for index in range(request.choices)
+        ]
+        self._ids = [worker.listen(partial(self._receive, choice)) for choice in self._choices]
+        for index, prompt in enumerate(prompts):
+            ids = self._ids[index * request.n : (index + 1) * request.n]
+            worker.submit(_submission(ids, request, prompt, vocabulary, worker.loaded.context))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[events.Event]:
+        if self._ended and not self._backlog:
+            raise StopAsyncIteration
+        await self._ready.wait()
+        self._ready.clear()
+        batch, self._backlog = self._backlog, []
+        return batch
+
+    def cancel(self) -> None:
+        self._ended = True
+        self._worker.cancel(self._ids)
+
+    def fail(self, error: ApiError) -> None:
+        if not self._ended:
+            self.cancel()
+            self._emit([events.Failed(error)])
+
+    def _receive(self, choice: ChoiceWriter, output: Output) -> None:
+        if self._ended:
+            return
+        if output.error is not None:
+            self.fail(ApiError(f"Generation failed: {output.error}.", status=500))
+        elif len(self._backlog) > MAX_BACKLOG:
+            self.fail(ApiError("The stream was read too slowly.", status=500, code="slow_reader"))
+        else:
+            self._advance(choice, output)
+
+    def _advance(self, choice: ChoiceWriter, output: Output) -> None:
+        if not self._started:
+            self._started = True
+            self._emit([events.Started(self._prompt_tokens)])
+        self._emit(choice.add(output))
+        if choice.finished:
+            self._worker.cancel([output.id])  # The worker knows nothing of stop strings.
+            if all(choice.finished for choice in self._choices):
+                self._ended = True
+                self._emit([self._usage()])
+
+    def _emit(self, batch: list[events.Event]) -> None:
+        if batch:
+            self._backlog += batch
+            self._ready.set()
+
+    @property
+    def _prompt_tokens(self) -> int:
+        return sum(len(prompt.tokens) for prompt in self._prompts)
+
+    def _usage(self) -> events.Usage:
+        # A prompt counts once. Its later choices copy from the first, which is no cache hit for the client.
+        cached = sum(choice.reused for choice in self._choices[:: self._request.n])
+        return events.Usage(self._prompt_tokens, sum(choice.generated for choice in self._choices), cached)
+
+
+def _submission(ids: list[int], request: Request, prompt: Prompt, vocabulary: Vocabulary, context: int) -> Submit:
+    room = context - len(prompt.tokens)
+    end_tokens = list(prompt.end_tokens)
+    echo = isinstance(request.input, Prompts) and request.input.echo
+    return Submit(
+        ids,
+        prompt.tokens,
+        max_tokens=room if request.max_tokens is None else min(room, request.max_tokens),
+        sampling=request.sampling,
+        end_tokens=end_tokens,
+        banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
+        top_logprobs=request.top_logprobs,
+        score_prompt=echo and request.top_logprobs is not None,
+    )

@@ -1,0 +1,281 @@
+"""The one module that calls llama.cpp: vocabularies, weights and a batched context."""
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import llama_cpp as lib
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.markers import Markers
+
+Logits = NDArray[np.float32]
+
+_ERROR_LEVEL = 4
+_errors: deque[str] = deque(maxlen=8)
+
+
+@lib.llama_log_callback  # type: ignore[untyped-decorator]
+def _keep_errors(level: int, text: bytes, _: object) -> None:
+    if level == _ERROR_LEVEL:
+        _errors.append(text.decode(errors="replace"))
+
+
+lib.llama_log_set(_keep_errors, ctypes.c_void_p())
+
+
+def _cause() -> str:
+    """The first error logged since the last call, which is the most specific one."""
+    cause = " ".join(_errors[0].split(": ", 1)[-1].split()) if _errors else "llama.cpp gave no reason"
+    _errors.clear()
+    return cause
+
+
+class EngineError(Exception):
+    """llama.cpp refused a call."""
+
+
+def has_gpu() -> bool:
+    return bool(lib.llama_supports_gpu_offload())
+
+
+def _load(path: Path, params: Any) -> Any:
+    lib.llama_backend_init()
+    model = lib.llama_model_load_from_file(os.fsencode(path), params)
+    if not model:
+        raise SetupError(f"Cannot load {path}: {_cause()}")
+    return model
+
+
+class Vocabulary:
+    """A model's tokenizer and chat template, without its weights."""
+
+    def __init__(self, path: Path) -> None:
+        params = lib.llama_model_default_params()
+        params.vocab_only = True
+        no_devices = (ctypes.c_void_p * 1)()  # Keeps this process from opening a GPU context.
+        params.devices = ctypes.addressof(no_devices)
+        self._model = _load(path, params)
+        self._vocab: Any = lib.llama_model_get_vocab(self._model)
+        self.size: int = lib.llama_vocab_n_tokens(self._vocab)
+        self.bos = _present(lib.llama_vocab_bos(self._vocab))
+        self.eos = _present(lib.llama_vocab_eos(self._vocab))
+        self.adds_bos = bool(lib.llama_vocab_get_add_bos(self._vocab))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lib.llama_model_free(self._model)
+
+    def chat_template(self, name: str | None = None) -> str | None:
+        source = lib.llama_model_chat_template(self._model, name.encode() if name else None)
+        return source.decode(errors="replace") if source else None
+
+    @cached_property
+    def infill(self) -> tuple[int, int, int] | None:
+        """The prefix, suffix and middle tokens, where the model can fill in the middle."""
+        vocab = self._vocab
+        tokens = (
+            lib.llama_vocab_fim_pre(vocab),
+            lib.llama_vocab_fim_suf(vocab),
+            lib.llama_vocab_fim_mid(vocab),
+        )
+        return tokens if min(tokens) >= 0 else None
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """The bytes of every token, with control tokens spelt out."""
+        buffer = ctypes.create_string_buffer(16384)
+        spell = lib.llama_token_to_piece
+        return [
+            ctypes.string_at(buffer, max(0, spell(self._vocab, token, buffer, len(buffer), 0, True)))
+            for token in range(self.size)
+        ]
+
+    @cached_property
+    def _attributes(self) -> list[int]:
+        return [lib.llama_vocab_get_attr(self._vocab, token) for token in range(self.size)]
+
+    def _having(self, attribute: int) -> frozenset[int]:
+        return frozenset(token for token, bits in enumerate(self._attributes) if bits & attribute)
+
+    @cached_property
+    def control(self) -> frozenset[int]:
+        """Tokens that structure a conversation and are no part of its text."""
+        return self._having(lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN)
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        return frozenset(token for token in range(self.size) if lib.llama_vocab_is_eog(self._vocab, token))
+
+    @cached_property
+    def suppressed(self) -> list[int]:
+        """Tokens that the model's makers say must never be sampled."""
+        count = ctypes.c_int32()
+        tokens: Any = lib.llama_vocab_get_suppress_tokens(self._vocab, ctypes.pointer(count))
+        return list(tokens[: count.value]) if count.value else []
+
+    @cached_property
+    def markers(self) -> Markers:
+        return Markers({self.spelling(token): token for token in self.control})
+
+    def spelling(self, token: int | None) -> str:
+        return "" if token is None else self.pieces[token].decode(errors="replace")
+
+    def encode(self, text: str, parse_control: bool = False) -> list[int]:
+        """Tokens of `text`, with no BOS. Control tokens are read only on request, and never where escaped."""
+        if not parse_control:
+            return self._encode_plain(text)
+        tokens: list[int] = []
+        for before, plain, after in self.markers.split(text):
+            if before is not None and self._attributes[before] & lib.LLAMA_TOKEN_ATTR_RSTRIP:
+                plain = plain.lstrip(" \t\n\r\v\f")
+            if after is not None and self._attributes[after] & lib.LLAMA_TOKEN_ATTR_LSTRIP:
+                plain = plain.rstrip(" \t\n\r\v\f")
+            tokens += self._encode_plain(plain)
+            if after is not None:
+                tokens.append(after)
+        return tokens
+
+    def _encode_plain(self, text: str) -> list[int]:
+        data = text.encode()
+        room = len(data) + 4
+        while True:
+            tokens = (lib.llama_token * room)()
+            count = lib.llama_tokenize(self._vocab, data, len(data), tokens, room, False, False)
+            if count >= 0:
+                return tokens[:count]
+            room = -count
+
+
+def _present(token: int) -> int | None:
+    return token if token >= 0 else None
+
+
+class Model:
+    """Loaded weights."""
+
+    def __init__(self, path: Path, gpu_layers: int) -> None:
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = gpu_layers
+        self.handle = model = _load(path, params)
+        self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
+        self.trained_context: int = lib.llama_model_n_ctx_train(model)
+        self.weight_bytes: int = lib.llama_model_size(model)
+        # A recurrent state cannot be wound back to an earlier token.
+        self.can_trim = not (lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
+        self.generates = bool(
+            lib.llama_model_has_decoder(model)
+            and not lib.llama_model_has_encoder(model)
+            and not lib.llama_model_is_diffusion(model)
+            and self._metadata(f"{self._metadata('general.architecture')}.attention.causal") != "false"
+        )
+
+    def _metadata(self, key: str) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        lib.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+
+def _pointer(state: NDArray[np.uint8]) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+
+
+class Context:
+    """Attention memory for `slots` sequences, and the batch that advances them together."""
+
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+        params = lib.llama_context_default_params()
+        # llama.cpp gives each sequence an equal share, in steps of 256.
+        params.n_ctx = -(-context // 256) * 256 * slots
+        params.n_seq_max = slots
+        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
+        params.n_threads = params.n_threads_batch = threads
+        # A shared cache would make a request's output depend on its neighbours.
+        params.kv_unified = False
+        params.swa_full = True  # Keeps old positions, so that sliding-window models reuse prefixes too.
+        params.no_perf = True
+        self._context: Any = lib.llama_init_from_model(model.handle, params)
+        if not self._context:
+            raise EngineError(_cause())
+        self.can_trim = model.can_trim
+        self._vocabulary_size = model.vocabulary_size
+        self._memory: Any = lib.llama_get_memory(self._context)
+        self._batch: Any = lib.llama_batch_init(MAX_BATCH_TOKENS, 0, 1)
+        for row in range(MAX_BATCH_TOKENS):
+            self._batch.n_seq_id[row] = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lib.llama_batch_free(self._batch)
+        lib.llama_free(self._context)
+
+    def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """For each feed, its rows of logits. They are views, valid until the next call."""
+        batch = self._batch
+        tokens, positions, slots, outputs = batch.token, batch.pos, batch.seq_id, batch.logits
+        row = 0
+        for feed in feeds:
+            first_output = feed.position + len(feed.tokens) - feed.outputs
+            for position, token in enumerate(feed.tokens, feed.position):
+                tokens[row], positions[row], slots[row][0] = token, position, feed.slot
+                outputs[row] = position >= first_output
+                row += 1
+        batch.n_tokens = row
+        if status := lib.llama_decode(self._context, batch):
+            raise EngineError(f"decoding failed with status {status}: {_cause()}")
+        shape = (sum(feed.outputs for feed in feeds), self._vocabulary_size)
+        rows: Logits = np.empty(shape, np.float32) if not shape[0] else self._logits(shape)
+        views, start = [], 0
+        for feed in feeds:
+            views.append(rows[start : start + feed.outputs])
+            start += feed.outputs
+        return views
+
+    def _logits(self, shape: tuple[int, int]) -> Logits:
+        return np.ctypeslib.as_array(lib.llama_get_logits(self._context), shape)
+
+    def trim(self, slot: int, keep: int) -> int:
+        """Forget all but the first `keep` tokens. Returns how many are left: `keep`, or none."""
+        memory = self._memory
+        if (
+            keep
+            and lib.llama_memory_seq_rm(memory, slot, keep, -1)
+            and lib.llama_memory_seq_pos_max(memory, slot) == keep - 1
+            and (not self.can_trim or lib.llama_memory_seq_pos_min(memory, slot) == 0)
+        ):
+            return keep
+        lib.llama_memory_seq_rm(memory, slot, -1, -1)
+        return 0
+
+    def copy(self, source: int, target: int) -> None:
+        # `seq_cp` copies a slot's whole buffer; a saved state holds only the tokens in use.
+        self._restore(target, self._save(source))
+
+    def swap(self, first: int, second: int) -> None:
+        state = self._save(first)
+        self.copy(second, first)
+        self._restore(second, state)
+
+    def state_bytes(self, slot: int) -> int:
+        return int(lib.llama_state_seq_get_size(self._context, slot))
+
+    def _save(self, slot: int) -> NDArray[np.uint8]:
+        state = np.empty(self.state_bytes(slot), np.uint8)
+        lib.llama_state_seq_get_data(self._context, _pointer(state), len(state), slot)
+        return state
+
+    def _restore(self, slot: int, state: NDArray[np.uint8]) -> None:
+        self.trim(slot, 0)
+        if not lib.llama_state_seq_set_data(self._context, _pointer(state), len(state), slot):
+            raise EngineError(f"copying a cached prompt failed: {_cause()}")

@@ -1,0 +1,127 @@
+"""From a request to the tokens that the model continues."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tokenwire.core.errors import ApiError, unsupported
+from tokenwire.core.request import Conversation, Message, Prompts, Request
+from tokenwire.local.llama import Vocabulary
+from tokenwire.local.template import ChatTemplate, TemplateRefusal
+
+# Text this many times longer than the context, in characters, is refused without tokenizing all of it.
+_SURELY_TOO_LONG = 16
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    end_tokens: frozenset[int]
+    end_markers: tuple[str, ...] = ()
+    """Text that ends the turn, for a template whose marker is no token of this model."""
+    text: str = ""
+    """A raw prompt, as the client would see it."""
+
+
+class Prompter:
+    def __init__(self, vocabulary: Vocabulary, template_source: str | None, context: int) -> None:
+        self._vocabulary = vocabulary
+        self._context = context
+        self._end_of_turn = vocabulary.end_tokens
+        self._end_markers: tuple[str, ...] = ()
+        self._template = None
+        if source := template_source or vocabulary.chat_template():
+            bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
+            self._template = ChatTemplate(source, bos_token=bos, eos_token=eos)
+            self._learn_end_of_turn(self._template)
+
+    def _learn_end_of_turn(self, template: ChatTemplate) -> None:
+        """See what the template puts after an answer: a model's metadata often names another token."""
+        exchange = [{"role": "user", "content": "question"}, {"role": "assistant", "content": "ANSWER"}]
+        try:
+            after = template.render(exchange, add_generation_prompt=False).partition("ANSWER")[2].lstrip()
+        except TemplateRefusal:
+            return
+        if (token := self._vocabulary.markers.leading(after)) is not None:
+            self._end_of_turn |= {token}
+        elif marker := re.match(r"<[^<>\s]+>", after):
+            self._end_markers = (marker[0],)
+
+    def build(self, request: Request) -> list[Prompt]:
+        self._check_ids(list(request.sampling.logit_bias), "logit_bias")
+        given = request.input
+        if isinstance(given, Conversation):
+            prompts, param = [self._chat(given)], "messages"
+        else:
+            prompts, param = [self._raw(item, given) for item in given.items], "prompt"
+        for prompt in prompts:
+            if not prompt.tokens:
+                raise ApiError("The prompt is empty.", param=param, code="invalid_value")
+            if len(prompt.tokens) + (request.max_tokens != 0) > self._context:
+                raise self._too_long(str(len(prompt.tokens)), param)
+        return prompts
+
+    def _chat(self, conversation: Conversation) -> Prompt:
+        if not self._template:
+            raise unsupported(
+                "messages",
+                "This model has no chat template. Use /v1/completions, or serve with --chat-template.",
+            )
+        messages = [self._message(message) for message in conversation.messages]
+        try:
+            text = self._template.render(messages, add_generation_prompt=True)
+        except TemplateRefusal as refusal:
+            message = f"The model's chat template rejects these messages: {refusal}"
+            raise ApiError(message, param="messages", code="invalid_value") from None
+        return Prompt(self._with_bos(self._encode(text, "messages")), self._end_of_turn, self._end_markers)
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        escape = self._vocabulary.markers.escape
+        name = {"name": escape(message.name)} if message.name else {}
+        return {"role": message.role, "content": escape(message.content), **name}
+
+    def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
+        vocabulary = self._vocabulary
+        if isinstance(item, str):
+            tokens, text = self._encode(item, "prompt"), item
+        else:
+            self._check_ids(item, "prompt")
+            spelt = b"".join(vocabulary.pieces[token] for token in item[: self._context])
+            tokens, text = item, spelt.decode(errors="replace")
+        if prompts.suffix:
+            if not vocabulary.infill:
+                raise unsupported("suffix", "This model has no infill tokens, so it cannot use 'suffix'.")
+            before, after, middle = vocabulary.infill
+            tokens = [before, *tokens, after, *self._encode(prompts.suffix, "suffix"), middle]
+        if isinstance(item, str) or prompts.suffix:
+            tokens = self._with_bos(tokens)
+        return Prompt(tokens, vocabulary.end_tokens, text=text)
+
+    def _with_bos(self, tokens: list[int]) -> list[int]:
+        bos = self._vocabulary.bos
+        if bos is not None and tokens[:1] != [bos] and (self._vocabulary.adds_bos or not tokens):
+            return [bos, *tokens]
+        return tokens
+
+    def _encode(self, text: str, param: str) -> list[int]:
+        length = max(self._context * _SURELY_TOO_LONG, 2**18)
+        while length < len(text):
+            # Twice the context leaves room for the cut to have split a token.
+            if (count := len(self._vocabulary.encode(text[:length], True))) > 2 * self._context:
+                raise self._too_long(f"about {count * len(text) // length}", param)
+            length *= 2
+        return self._vocabulary.encode(text, True)
+
+    def _check_ids(self, tokens: list[int], param: str) -> None:
+        if max(tokens, default=0) >= self._vocabulary.size:
+            message = f"Invalid '{param}': this model's token ids are below {self._vocabulary.size}."
+            raise ApiError(message, param=param, code="invalid_value")
+
+    def _too_long(self, count: str, param: str) -> ApiError:
+        # Frameworks recognise this error by OpenAI's wording.
+        return ApiError(
+            f"This model's maximum context length is {self._context} tokens. However, your {param} resulted in "
+            f"{count} tokens, and the answer needs room too. Shorten the input, or serve with a larger --context.",
+            param=param,
+            code="context_length_exceeded",
+        )

@@ -1,0 +1,88 @@
+"""From tokens to text that is safe to send: whole characters, and nothing of a stop string."""
+
+import codecs
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokenwire.core.events import TokenLogprob
+from tokenwire.local.engine.messages import Score
+
+
+class Piece(NamedTuple):
+    """One token's text, or that of the few tokens that make up a character."""
+
+    text: str
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+class Detokenizer:
+    def __init__(self, pieces: Sequence[bytes], silent: frozenset[int], offset: int = 0) -> None:
+        """`silent` tokens give no text. `offset` is where the text starts, for logprobs."""
+        self._pieces = pieces
+        self._silent = silent
+        self._offset = offset
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._logprobs: list[TokenLogprob] = []
+
+    def add(self, token: int, score: Score | None) -> list[Piece]:
+        pieces = self._pieces
+        if score:
+            alternatives = [(pieces[other], logprob) for other, logprob in score.alternatives]
+            self._logprobs.append(TokenLogprob(pieces[token], score.logprob, alternatives, self._offset))
+        text = "" if token in self._silent else self._decoder.decode(pieces[token])
+        return [self._release(text)] if text else []
+
+    def flush(self) -> list[Piece]:
+        text = self._decoder.decode(b"", final=True)
+        return [self._release(text)] if text or self._logprobs else []
+
+    def _release(self, text: str) -> Piece:
+        logprobs, self._logprobs = self._logprobs, []
+        self._offset += len(text)
+        return Piece(text, logprobs)
+
+
+class StopFilter:
+    """Holds pieces back while they may begin a stop string, and lets them go one by one when they do not."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.matched: str | None = None
+        self._stops = stops
+        self._held: deque[Piece] = deque()
+        self._text = ""
+
+    def add(self, piece: Piece) -> list[Piece]:
+        if not self._stops:
+            return [piece]
+        self._held.append(piece)
+        text = self._text = self._text + piece.text
+        if found := [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]:
+            # The stop that is complete first wins, so the result does not depend on where tokens end.
+            _, start, self.matched = min(found)
+            released = self._release(start)
+            if rest := start - (len(text) - len(self._text)):
+                released.append(Piece(self._text[:rest], self._held[0].logprobs))
+            self._held.clear()
+            return released
+        return self._release(min(_possible_start(text, stop) for stop in self._stops))
+
+    def flush(self) -> list[Piece]:
+        return self._release(len(self._text))
+
+    def _release(self, length: int) -> list[Piece]:
+        """The whole pieces within the first `length` characters."""
+        released, used = [], 0
+        while self._held and used + len(self._held[0].text) <= length:
+            used += len(self._held[0].text)
+            released.append(self._held.popleft())
+        self._text = self._text[used:]
+        return released
+
+
+def _possible_start(text: str, stop: str) -> int:
+    """Where the end of `text` begins to spell `stop`, or its length if it does not."""
+    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    while start >= 0 and not stop.startswith(text[start:]):
+        start = text.find(stop[0], start + 1)
+    return start if start >= 0 else len(text)

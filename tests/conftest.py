@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    from tests.support.process import STARTER
+    from tokenwire.local.store.obtain import obtain
+
+    return obtain(STARTER).path
+
+
+@pytest.fixture(scope="session")
+def vocabulary(model_path):
+    from tokenwire.local.llama import Vocabulary
+
+    with Vocabulary(model_path) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def server(model_path):
+    from tests.support.process import STARTER, running
+
+    with running("serve", STARTER, "--context", 2048, "--parallel", 4) as started:
+        yield started
+        assert "Traceback" not in started.log
