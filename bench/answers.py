@@ -14,9 +14,7 @@ class Answer:
 
 
 def parse_stream(stream: bytes) -> Answer:
-    events = [
-        line.removeprefix(b"data:").strip() for line in stream.splitlines() if line.startswith(b"data:")
-    ]
+    events = [line.removeprefix(b"data:").strip() for line in stream.splitlines() if line.startswith(b"data:")]
     if events[-1:] != [b"[DONE]"]:
         raise BenchError(f"the stream ended without [DONE]: {stream[-300:]!r}")
 

@@ -44,9 +44,7 @@ class Server:
 
 
 def pull(model: str) -> Path:
-    result = subprocess.run(
-        [sys.executable, "-m", "tokenwire", "pull", model], stdout=subprocess.PIPE, text=True
-    )
+    result = subprocess.run([sys.executable, "-m", "tokenwire", "pull", model], stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
         raise BenchError(f"could not pull {model}")
     return Path(result.stdout.splitlines()[-1])

@@ -62,8 +62,6 @@ def _check_story(answer: Answer) -> None:
 
 WORKLOADS = (
     Workload("greedy", "One stream, greedy", "tok/s", partial(tokens_per_second, streams=1, temperature=0)),
-    Workload(
-        "sampled", "One stream, temperature 1", "tok/s", partial(tokens_per_second, streams=1, temperature=1)
-    ),
+    Workload("sampled", "One stream, temperature 1", "tok/s", partial(tokens_per_second, streams=1, temperature=1)),
     Workload("eight", "Eight streams, greedy", "tok/s", partial(tokens_per_second, streams=8, temperature=0)),
 )

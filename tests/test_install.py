@@ -113,9 +113,7 @@ def engine_install(wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Ins
 @contextmanager
 def serving(install: Install) -> Iterator[str]:
     command = [install.tokenwire, "serve", STARTER_MODEL, "--port", "0"]
-    with subprocess.Popen(
-        command, cwd=install.root, env=clean_environ(), stdout=subprocess.PIPE, text=True
-    ) as server:
+    with subprocess.Popen(command, cwd=install.root, env=clean_environ(), stdout=subprocess.PIPE, text=True) as server:
         try:
             urls = (re.search(r"(http://127\.0\.0\.1:\d+)/v1", line) for line in server.stdout)
             url = next(filter(None, urls), None)

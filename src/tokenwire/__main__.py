@@ -1,0 +1,3 @@
+from tokenwire.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+"""The command group, and the one place where an expected failure becomes a line of text."""
+
+from typing import Any
+
+import click
+
+from tokenwire.cli.serve import serve
+from tokenwire.cli.store import models, pull
+from tokenwire.core.errors import SetupError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SetupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tokenwire")
+def main() -> None:
+    """Exact OpenAI-compatible streaming, at both ends of the wire."""
+
+
+for command in (serve, pull, models):
+    main.add_command(command)

@@ -1,0 +1,109 @@
+"""One HTTP exchange: a bounded body in, and an answer out that notices when the client is gone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from msgspec.json import encode
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Send
+
+from tokenwire import sse
+from tokenwire.core.errors import ApiError
+
+MAX_BODY_BYTES = 16 * 2**20
+KEEP_ALIVE_SECONDS = 2.0
+STALL_SECONDS = 60.0
+
+STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(encode(content), status, headers, media_type="application/json")
+
+
+async def read_body(request: Request) -> bytes:
+    too_large = ApiError(
+        f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB.",
+        status=413,
+        code="request_too_large",
+    )
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+@asynccontextmanager
+async def while_connected(receive: Receive) -> AsyncIterator[asyncio.Timeout]:
+    """Interrupt the block with `ClientDisconnect` when the client leaves, or the yielded deadline passes."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        if not deadline.expired():
+            deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield deadline
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if deadline.expired():
+            raise ClientDisconnect from None
+        raise
+
+
+class EventStream:
+    """A streamed body. It pings while it is silent, and gives up on a reader that stalls."""
+
+    def __init__(self, send: Send, deadline: asyncio.Timeout) -> None:
+        self._send = send
+        self._deadline = deadline
+        self._writes = 0
+        self._blocked = False
+
+    async def __aenter__(self) -> "EventStream":
+        await self._send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
+        self._watchdog = asyncio.create_task(self._watch())
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        self._watchdog.cancel()
+        if error_type is None:
+            await self._send({"type": "http.response.body", "body": b""})
+
+    async def write(self, events: bytes) -> None:
+        if events:
+            self._blocked = True
+            await self._send({"type": "http.response.body", "body": events, "more_body": True})
+            self._blocked = False
+            self._writes += 1
+
+    async def _watch(self) -> None:
+        # One timer per stream, where a timeout around each write would cost one per token.
+        stalled = 0.0
+        while stalled < STALL_SECONDS:
+            writes = self._writes
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+            if self._writes != writes:
+                stalled = 0.0
+            elif self._blocked:
+                stalled += KEEP_ALIVE_SECONDS
+            else:
+                await self._send({"type": "http.response.body", "body": sse.KEEP_ALIVE, "more_body": True})
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)
