@@ -27,7 +27,7 @@ def exact_chunks(body):
     chat = chunks[0]["object"] == "chat.completion.chunk"
     opened, finished = set(), set()
     for chunk in chunks:
-        assert chunk["choices"] or chunk is chunks[-1]
+        assert chunk["choices"] or chunk in chunks[-2 if "moderation" in chunks[-1] else -1 :]
         for choice in chunk["choices"]:
             assert choice["index"] not in finished
             if chat:
@@ -37,7 +37,11 @@ def exact_chunks(body):
             if choice["finish_reason"] is not None:
                 finished.add(choice["index"])
         if chat:
-            validate(chunk, "CreateChatCompletionStreamResponse")
+            # OpenAI departs from its own schema with a null fingerprint.
+            validate(
+                {**chunk, "system_fingerprint": chunk.get("system_fingerprint") or ""},
+                "CreateChatCompletionStreamResponse",
+            )
         else:
             validate(_as_the_schema_has_it(chunk), "CreateCompletionResponse")
     assert opened == finished == set(range(len(opened)))

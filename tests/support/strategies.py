@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 from hypothesis import strategies as st
 
 _scalars = st.one_of(
@@ -14,3 +16,9 @@ json_values = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
     max_leaves=8,
 )
+
+
+def cut_up(whole):
+    """`whole`, text or bytes, in non-empty pieces."""
+    places = st.sets(st.integers(0, len(whole)), max_size=12).map(lambda cuts: sorted(cuts | {0, len(whole)}))
+    return places.map(lambda cuts: [whole[start:end] for start, end in pairwise(cuts)])

@@ -1,0 +1,93 @@
+"""`tokenwire accumulate` and `tokenwire repair`, and reading the captures that they and `check` take."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tokenwire.core.errors import SetupError
+
+request_option = click.option(
+    "--request",
+    "request_file",
+    type=click.Path(path_type=Path),
+    help="The request's JSON, for what it asked: n, tool_choice, include_usage.",
+)
+
+
+def read_pieces(name: str) -> Iterator[bytes]:
+    """A file's bytes, or standard input's as they arrive. The file is opened at once."""
+    try:
+        source: Any = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise SetupError(f"Cannot read {name}: {error.strerror}.") from None
+
+    def pieces() -> Iterator[bytes]:
+        with source:
+            yield from iter(lambda: source.read1(2**16), b"")
+
+    return pieces()
+
+
+def read_request(path: Path | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    try:
+        request = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"The request in {path} is not valid JSON: {error}") from None
+    if not isinstance(request, dict):
+        raise SetupError(f"The request in {path} must be a JSON object.")
+    return request
+
+
+def _failed(error: dict[str, Any]) -> SetupError:
+    from tokenwire.wire.values import excerpt
+
+    return SetupError(f"The stream failed: {excerpt(error['message'], 500)}")
+
+
+@click.command()
+@click.argument("file")
+@request_option
+def accumulate(file: str, request_file: Path | None) -> None:
+    """Print a captured stream's answer as JSON.
+
+    FILE is a capture, or - for standard input. A failed stream prints what it had, and exits 1.
+    """
+    from msgspec.json import format as indented
+
+    from tokenwire.wire import api
+    from tokenwire.wire.errors import StreamError
+    from tokenwire.wire.values import dumps
+
+    try:
+        click.echo(indented(dumps(api.accumulate(read_pieces(file), read_request(request_file)))))
+    except StreamError as failure:
+        click.echo(indented(dumps({**failure.partial, "error": failure.error})))
+        raise _failed(failure.error) from None
+
+
+@click.command()
+@click.argument("file")
+@request_option
+def repair(file: str, request_file: Path | None) -> None:
+    """Print a captured stream as it should have been.
+
+    FILE is a capture, or - for standard input. A failed stream ends in an error event, and exits 1.
+    """
+    from tokenwire.wire.repair import Repairer
+
+    repairer = Repairer(read_request(request_file))
+    for piece in read_pieces(file):
+        click.echo(repairer.feed(piece), nl=False)
+        if repairer.ended:
+            break
+    click.echo(repairer.end(), nl=False)
+    if repairer.error:
+        raise _failed(repairer.error)

@@ -1,0 +1,1 @@
+"""Other servers' streams: one reader behind checking, repairing and accumulating. It does no I/O."""

@@ -1,0 +1,72 @@
+"""Foreign bytes in, the bytes of an exact stream out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenwire import sse
+from tokenwire.wire import rules
+from tokenwire.wire.asked import Asked
+from tokenwire.wire.findings import Finding
+from tokenwire.wire.reader import Reader
+from tokenwire.wire.values import Json, dumps
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.events: list[bytes] = []
+        self.error: Json | None = None
+
+    def chunk(self, chunk: Json, raw: bytes | None) -> None:
+        self.events.append(sse.encode_event(raw or dumps(chunk)))
+
+    def comment(self, line: bytes) -> None:
+        self.events.append(line + b"\n" if line.isascii() else sse.KEEP_ALIVE)
+
+    def close(self, failure: Json | None, raw: bytes | None) -> None:
+        if failure:
+            self.error = failure["error"]
+            self.chunk(failure, raw)
+        else:
+            self.events.append(sse.DONE)
+
+
+class Repairer:
+    """Each call returns whole events, or nothing. No input makes it raise: a failure is an error event."""
+
+    def __init__(
+        self, request: Mapping[str, Any] | None = None, *, live: bool = False, usage_on_finish: bool = False
+    ) -> None:
+        """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes."""
+        self._writer = _Writer()
+        self._reader = Reader(self._writer, Asked.read(request), live=live, usage_on_finish=usage_on_finish)
+
+    @property
+    def ended(self) -> bool:
+        return self._reader.ended
+
+    @property
+    def error(self) -> Json | None:
+        """The error object that ended the stream, if one did."""
+        return self._writer.error
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._reader.findings.list()
+
+    def feed(self, data: bytes) -> bytes:
+        self._reader.framer.feed(data)
+        return self._take()
+
+    def end(self, cause: str | None = None) -> bytes:
+        """No more will come. `cause` says why, if the connection did not simply close."""
+        self._reader.framer.end(cause)
+        return self._take()
+
+    def fail(self, message: str, code: str) -> bytes:
+        self._reader.give_up(rules.STREAM_FAILED, message, code)
+        return self._take()
+
+    def _take(self) -> bytes:
+        data = b"".join(self._writer.events)
+        self._writer.events.clear()
+        return data
