@@ -6,13 +6,14 @@ BIN := .venv/bin
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
-.PHONY: help run test lint bench constraints
+.PHONY: help run test lint bench conformance constraints
 
 help:
 	@echo "make run          serve a model (MODEL=..., ARGS='--port 9000')"
 	@echo "make test         run the linters and the tests (ARGS go to pytest)"
 	@echo "make lint         run the linters only"
 	@echo "make bench        compare with llama-server (MODEL=..., ARGS='--rounds 9')"
+	@echo "make conformance  check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
 	@echo "make constraints  update constraints.txt (ARGS=--upgrade moves every pin)"
 
 run: $(STAMP)-local
@@ -29,6 +30,9 @@ lint: $(STAMP)-dev
 
 bench: $(STAMP)-bench
 	@$(BIN)/python -m bench --model "$(MODEL)" $(ARGS)
+
+conformance: $(STAMP)-bench
+	@$(BIN)/python -m bench.conformance --model "$(MODEL)" $(ARGS)
 
 # uv resolves for every platform and Python at once. It gets an environment of its own because
 # .venv cannot be set up while the pins disagree with pyproject.toml.

@@ -1,0 +1,46 @@
+"""Write docs/rules.md from the rule tables: `.venv/bin/python scripts/rules_doc.py`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokenwire.probe.rules import PROBE_RULES
+from tokenwire.wire.rules import RULES, Rule
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
+TEMPLATE = """\
+# Rules
+
+<!-- Generated from the rule tables by scripts/rules_doc.py. Edit those, then run it. -->
+
+[`tokenwire check`](check.md) reports faults under these names, and `--ignore` takes them. A fault is an error when
+it breaks OpenAI's schema or an official SDK, or leaves the stream unterminated. The rest are warnings.
+
+## Streams and answers
+
+These apply to captures and to live endpoints.
+
+{wire}
+
+## Live endpoints
+
+These take a connection, a clock or a second request.
+
+{live}
+"""
+
+
+def table(rules: Iterable[Rule]) -> str:
+    rows = [
+        (f"`{rule.name}`", rule.severity, rule.expected, ", ".join(rule.breaks), rule.repair or "None.")
+        for rule in rules
+    ]
+    lines = ("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
+    return "\n".join(["| Rule | Severity | Expected | Breaks | The proxy's repair |", "|---|---|---|---|---|", *lines])
+
+
+def render() -> str:
+    return TEMPLATE.format(wire=table(RULES.values()), live=table(PROBE_RULES.values()))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

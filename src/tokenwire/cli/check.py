@@ -1,0 +1,106 @@
+"""`tokenwire check`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tokenwire.cli.captures import read_pieces, read_request, request_option
+from tokenwire.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from tokenwire.probe.report import Outcome
+
+# A bare name is a file, so that a mistyped `capture.sse` is never looked up as a host and sent the key.
+_URL = re.compile(r"\w+://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)", re.IGNORECASE)
+# A shorter key is a placeholder such as "x", and masking it would garble every word.
+_SHORTEST_KEY = 4
+
+
+class CouldNotRun(click.ClickException):
+    exit_code = 2  # 1 means that the check ran, and found errors.
+
+
+@click.command()
+@click.argument("target", metavar="FILE|-|URL")
+@request_option
+@click.option("--model", help="The model to probe.  [default: the first in /models]")
+@click.option("--api-key", envvar="TOKENWIRE_UPSTREAM_KEY", show_envvar=True, help="Sent to URL, and nowhere else.")
+@click.option(
+    "--format", "format_name", type=click.Choice(["text", "json", "junit"]), default="text", show_default=True
+)
+@click.option("--ignore", metavar="RULE", multiple=True, help="Leave a rule out of the report. May be repeated.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="For each request to URL.",
+)
+def check(
+    target: str,
+    request_file: Path | None,
+    model: str | None,
+    api_key: str | None,
+    format_name: str,
+    ignore: tuple[str, ...],
+    timeout: float,
+) -> None:
+    """Lint a captured stream, or probe a live endpoint.
+
+    URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Exits with 0 when there are no
+    errors, 1 when there are, and 2 when it could not run.
+    """
+    from tokenwire.probe import report
+    from tokenwire.probe.formats import FORMATS
+
+    secrets = [key] if len(key := (api_key or "").strip()) >= _SHORTEST_KEY else []
+    try:
+        _require_known(ignore)
+        if _URL.match(target):
+            if request_file:
+                raise SetupError("--request goes with a capture. A URL is probed with requests of check's own.")
+            from tokenwire.probe.run import probe
+            from tokenwire.upstream.address import parse_address
+
+            address = parse_address(target, api_key)
+            secrets += address.secrets
+            target = str(address)
+            model, outcomes = probe(address, model, timeout)
+        elif model:
+            raise SetupError(f"--model goes with a URL, and {target} does not start with http:// or https://.")
+        else:
+            outcomes = [_lint(target, request_file)]
+    except SetupError as error:
+        raise CouldNotRun(report.printable(str(error), secrets)) from None
+    except KeyboardInterrupt:
+        raise CouldNotRun("Interrupted.") from None
+    result = report.build(target, model, outcomes, ignore, secrets)
+    click.echo(FORMATS[format_name](result))
+    raise SystemExit(1 if result.count("error") else 0)
+
+
+def _require_known(names: tuple[str, ...]) -> None:
+    from tokenwire.probe.rules import ALL_RULES
+
+    for name in names:
+        if name not in ALL_RULES:
+            (nearest,) = difflib.get_close_matches(name.lower(), ALL_RULES, n=1, cutoff=0)
+            raise SetupError(f"--ignore: there is no rule {name!r}. The nearest is {nearest!r}.")
+
+
+def _lint(name: str, request_file: Path | None) -> Outcome:
+    from tokenwire.probe.report import Outcome
+    from tokenwire.wire import api, rules
+
+    request = read_request(request_file)
+    findings = api.check(read_pieces(name), request)
+    for finding in findings:
+        if finding.rule == rules.UNREADABLE.name:
+            raise SetupError(f"{'The input' if name == '-' else name} is not {finding.expected}: {finding.actual}")
+    return Outcome(None, findings)

@@ -1,0 +1,1 @@
+"""Live probes of an endpoint, and the reports of `tokenwire check`."""
