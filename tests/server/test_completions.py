@@ -38,6 +38,11 @@ def test_a_prompt_may_use_control_tokens(server):
     assert whole(server, complete("<|im_start|>user<|im_end|>", max_tokens=1))["usage"]["prompt_tokens"] == 3
 
 
+def test_a_stop_may_spell_a_control_token(server):
+    chunks = streamed(server, complete("<|im_start|>user\nhi<|im_end|>\n", stop="<|im_start|>"))
+    assert (texts(chunks), finish(chunks)) == ([], "stop")
+
+
 def test_echo_scores_the_prompt_as_generation_would(server):
     prompt = "Counting: " + ", ".join(map(str, range(40))) + ","
     generated = whole(server, complete(prompt, max_tokens=3, logprobs=2))["choices"][0]

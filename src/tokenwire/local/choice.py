@@ -48,7 +48,10 @@ class ChoiceWriter:
         vocabulary, tokens = self._vocabulary, self._prompt.tokens
         # A BOS that we added is no part of the echoed text.
         added_bos = tokens[0] == vocabulary.bos and not self._prompt.text.startswith(vocabulary.spelling(tokens[0]))
-        detokenizer = Detokenizer(vocabulary.pieces, frozenset())
+        # Nor is the space that a SentencePiece tokenizer puts first.
+        start = b"".join(vocabulary.pieces[token] for token in tokens[added_bos : added_bos + 1])
+        added_space = start.startswith(b" ") and not self._prompt.text.startswith(start.decode(errors="ignore"))
+        detokenizer = Detokenizer(vocabulary.pieces, frozenset(), -added_space)
         pieces = []
         if not added_bos:
             pieces.append(Piece("", [events.TokenLogprob(vocabulary.pieces[tokens[0]], None, (), 0)]))

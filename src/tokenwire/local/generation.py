@@ -31,7 +31,7 @@ class LocalGeneration:
         self._ids = [worker.listen(partial(self._receive, choice)) for choice in self._choices]
         for index, prompt in enumerate(prompts):
             ids = self._ids[index * request.n : (index + 1) * request.n]
-            worker.submit(_submission(ids, request, prompt, vocabulary, worker.loaded.context))
+            worker.submit(_submission(self._ids[0], ids, request, prompt, vocabulary, worker.loaded.context))
 
     def __aiter__(self) -> Self:
         return self
@@ -89,16 +89,20 @@ class LocalGeneration:
         return events.Usage(self._prompt_tokens, sum(choice.generated for choice in self._choices), cached)
 
 
-def _submission(ids: list[int], request: Request, prompt: Prompt, vocabulary: Vocabulary, context: int) -> Submit:
+def _submission(
+    group: int, ids: list[int], request: Request, prompt: Prompt, vocabulary: Vocabulary, context: int
+) -> Submit:
     room = context - len(prompt.tokens)
-    end_tokens = list(prompt.end_tokens)
+    end_tokens, spelt = list(prompt.end_tokens), vocabulary.markers.tokens
     echo = isinstance(request.input, Prompts) and request.input.echo
     return Submit(
+        group,
         ids,
         prompt.tokens,
         max_tokens=room if request.max_tokens is None else min(room, request.max_tokens),
         sampling=request.sampling,
-        end_tokens=end_tokens,
+        # Control tokens give no text, so a stop string that spells one is matched as the token.
+        end_tokens=end_tokens + [spelt[stop] for stop in request.stop if spelt.get(stop) in vocabulary.control],
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
         top_logprobs=request.top_logprobs,
         score_prompt=echo and request.top_logprobs is not None,

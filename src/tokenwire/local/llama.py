@@ -2,8 +2,9 @@
 
 import ctypes
 import os
+import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +15,12 @@ from numpy.typing import NDArray
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
-from tokenwire.local.markers import Markers
+from tokenwire.local.markers import GUARD, Markers
 
 Logits = NDArray[np.float32]
 
+_RUN = 2048
+_ONE_RUN = re.compile(r"\s+|\S+")
 _ERROR_LEVEL = 4
 _errors: deque[str] = deque(maxlen=8)
 
@@ -67,6 +70,7 @@ class Vocabulary:
         self.size: int = lib.llama_vocab_n_tokens(self._vocab)
         self.bos = _present(lib.llama_vocab_bos(self._vocab))
         self.eos = _present(lib.llama_vocab_eos(self._vocab))
+        self._splits_by_regex = lib.llama_vocab_type(self._vocab) == lib.LLAMA_VOCAB_TYPE_BPE
         self.adds_bos = bool(lib.llama_vocab_get_add_bos(self._vocab))
 
     def __enter__(self) -> Self:
@@ -125,7 +129,13 @@ class Vocabulary:
 
     @cached_property
     def markers(self) -> Markers:
-        return Markers({self.spelling(token): token for token in self.control})
+        return Markers({self.spelling(token): token for token in self.control} | self._eager_markers.tokens)
+
+    @cached_property
+    def _eager_markers(self) -> Markers:
+        """Turn markers that are not flagged as control tokens. llama.cpp reads them in any text."""
+        spellings = {self.spelling(token): token for token in self._having(lib.LLAMA_TOKEN_ATTR_USER_DEFINED)}
+        return Markers({text: token for text, token in spellings.items() if re.fullmatch(r"<[|｜].+[|｜]>", text)})
 
     def spelling(self, token: int | None) -> str:
         return "" if token is None else self.pieces[token].decode(errors="replace")
@@ -140,12 +150,17 @@ class Vocabulary:
                 plain = plain.lstrip(" \t\n\r\v\f")
             if after is not None and self._attributes[after] & lib.LLAMA_TOKEN_ATTR_LSTRIP:
                 plain = plain.rstrip(" \t\n\r\v\f")
-            tokens += self._encode_plain(plain)
+            for piece in self._eager_markers.escape(plain).split(GUARD):
+                tokens += self._encode_plain(piece)
             if after is not None:
                 tokens.append(after)
         return tokens
 
     def _encode_plain(self, text: str) -> list[int]:
+        pieces = _short_runs(text) if self._splits_by_regex else [text]
+        return [token for piece in pieces for token in self._tokenize(piece)]
+
+    def _tokenize(self, text: str) -> list[int]:
         data = text.encode()
         room = len(data) + 4
         while True:
@@ -154,6 +169,16 @@ class Vocabulary:
             if count >= 0:
                 return tokens[:count]
             room = -count
+
+
+def _short_runs(text: str) -> Iterator[str]:
+    """Cut inside very long runs of space or of non-space, on which llama.cpp's regexes overflow the stack."""
+    start = 0
+    for end in range(_RUN, len(text), _RUN):
+        if _ONE_RUN.fullmatch(text, end - _RUN, end):
+            yield text[start:end]
+            start = end
+    yield text[start:]
 
 
 def _present(token: int) -> int | None:

@@ -37,11 +37,13 @@ class Prompter:
 
     def _learn_end_of_turn(self, template: ChatTemplate) -> None:
         """See what the template puts after an answer: a model's metadata often names another token."""
-        exchange = [{"role": "user", "content": "question"}, {"role": "assistant", "content": "ANSWER"}]
+        exchange = [{"role": "user", "content": "question"}, {"role": "assistant", "content": "zqanswerqz"}]
         try:
-            after = template.render(exchange, add_generation_prompt=False).partition("ANSWER")[2].lstrip()
+            after = template.render(exchange, add_generation_prompt=False).partition("zqanswerqz")[2].lstrip()
         except TemplateRefusal:
             return
+        if self._end_of_turn.intersection(self._vocabulary.encode(after, True)):
+            return  # What comes before that token may only close a part, and closes the reasoning too.
         if (token := self._vocabulary.markers.leading(after)) is not None:
             self._end_of_turn |= {token}
         elif marker := re.match(r"<[^<>\s]+>", after):
@@ -51,15 +53,15 @@ class Prompter:
         self._check_ids(list(request.sampling.logit_bias), "logit_bias")
         given = request.input
         if isinstance(given, Conversation):
-            prompts, param = [self._chat(given)], "messages"
-        else:
-            prompts, param = [self._raw(item, given) for item in given.items], "prompt"
-        for prompt in prompts:
-            if not prompt.tokens:
-                raise ApiError("The prompt is empty.", param=param, code="invalid_value")
-            if len(prompt.tokens) + (request.max_tokens != 0) > self._context:
-                raise self._too_long(str(len(prompt.tokens)), param)
-        return prompts
+            return [self._fitting(self._chat(given), request, "messages")]
+        return [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
+
+    def _fitting(self, prompt: Prompt, request: Request, param: str) -> Prompt:
+        if not prompt.tokens:
+            raise ApiError("The prompt is empty.", param=param, code="invalid_value")
+        if len(prompt.tokens) + (request.max_tokens != 0) > self._context:
+            raise self._too_long(str(len(prompt.tokens)), param)
+        return prompt
 
     def _chat(self, conversation: Conversation) -> Prompt:
         if not self._template:

@@ -29,7 +29,7 @@ class Detokenizer:
         pieces = self._pieces
         if score:
             alternatives = [(pieces[other], logprob) for other, logprob in score.alternatives]
-            self._logprobs.append(TokenLogprob(pieces[token], score.logprob, alternatives, self._offset))
+            self._logprobs.append(TokenLogprob(pieces[token], score.logprob, alternatives, max(self._offset, 0)))
         text = "" if token in self._silent else self._decoder.decode(pieces[token])
         return [self._release(text)] if text else []
 

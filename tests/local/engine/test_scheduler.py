@@ -29,8 +29,8 @@ class Rig:
     def swap(self, first, second):
         self.slots[first], self.slots[second] = self.slots[second], self.slots[first]
 
-    def add(self, prompt, generate=1):
-        sequence = Sequence(next(self.ids), list(prompt))
+    def add(self, prompt, generate=1, group=None):
+        sequence = Sequence(next(self.ids), group or next(self.ids), list(prompt))
         self.wanted[sequence] = len(prompt) + generate
         self.scheduler.add(sequence)
         return sequence
@@ -120,6 +120,17 @@ def test_conversations_with_one_system_prompt_keep_their_own_caches():
         turn = rig.add([*prompt, 9, 3, 3])
         rig.finish()
         assert turn.reused == 600
+
+
+def test_a_request_for_many_choices_does_not_hold_up_the_next():
+    rig = Rig(2)
+    for _ in range(128):
+        rig.add([1], generate=5, group=-1)
+    rig.step()
+    other = rig.add([2])
+    for _ in range(6):
+        rig.step()
+    assert other not in rig.wanted
 
 
 def test_busy_slots_become_neighbours():

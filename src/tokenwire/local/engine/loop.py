@@ -13,7 +13,7 @@ class _Job:
     """The continuation of one prompt."""
 
     def __init__(self, submit: Submit, choice: int, vocabulary_size: int) -> None:
-        self.sequence = Sequence(submit.ids[choice], submit.prompt, submit.score_prompt)
+        self.sequence = Sequence(submit.ids[choice], submit.group, submit.prompt, submit.score_prompt)
         self._submit = submit
         self._choice = choice
         self._vocabulary_size = vocabulary_size

@@ -24,6 +24,8 @@ class Settings(_Message):
 class Submit(_Message):
     """One prompt, to be continued once for each id."""
 
+    group: int
+    """The same for all prompts of one request."""
     ids: list[int]
     prompt: list[int]
     max_tokens: int

@@ -1,6 +1,7 @@
 """Which tokens go into the next batch. It knows no model, only slots and their token lists."""
 
 from bisect import bisect_left
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, Memory
@@ -19,6 +20,8 @@ _SCORED_CHUNK = 64
 @dataclass(eq=False)
 class Sequence:
     id: int
+    group: int
+    """Sequences of one request share a group, and groups share the slots fairly."""
     tokens: list[int]
     """The prompt, then what was generated. A new list once it has a slot."""
     scores_prompt: bool = False
@@ -53,18 +56,18 @@ class Scheduler:
         """A step prefills `shared_chunk` tokens beside running streams, and `solo_chunk` without any."""
         self._memory = memory
         self._slots = [_Slot() for _ in range(slots)]
-        self._waiting: dict[int, Sequence] = {}
+        self._waiting: dict[int, list[Sequence]] = {}
         self._shared_chunk = shared_chunk
         self._solo_chunk = solo_chunk
         self._step = 0
         self._steps_with_gap = 0
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting[sequence.id] = sequence
+        self._waiting.setdefault(sequence.group, []).append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """Free the sequence's place. What it cached stays for later prompts."""
-        self._waiting.pop(sequence.id, None)
+        self._stop_waiting(sequence)
         for slot in self._slots:
             if slot.sequence is sequence:
                 slot.sequence, slot.last_used = None, self._step
@@ -117,13 +120,29 @@ class Scheduler:
         if not self._waiting:
             return
         # A sequence that waits for a shared prefix keeps its claim on a slot, so nothing overtakes it for ever.
-        free = sum(not slot.sequence for slot in self._slots)
-        for sequence in list(self._waiting.values())[:free]:
+        for sequence in self._next_in_line():
             wanted = [] if sequence.scores_prompt else sequence.tokens[:-1]
             ready = {slot: self._reusable(slot.cached, wanted) for slot in self._slots}
             if not self._worth_waiting(wanted, max(ready.values())):
                 self._place(sequence, ready)
-                del self._waiting[sequence.id]
+                self._stop_waiting(sequence)
+
+    def _next_in_line(self) -> list[Sequence]:
+        """One for each free slot: from the request that would hold the fewest, and then the oldest."""
+        held = Counter(slot.sequence.group for slot in self._slots if slot.sequence)
+        free = len(self._slots) - held.total()
+        ranked = [
+            (held[group] + place, sequence)
+            for group, line in self._waiting.items()
+            for place, sequence in enumerate(line[:free])
+        ]
+        return [sequence for _, sequence in sorted(ranked, key=lambda pair: pair[0])[:free]]
+
+    def _stop_waiting(self, sequence: Sequence) -> None:
+        if sequence in (line := self._waiting.get(sequence.group, [])):
+            line.remove(sequence)
+            if not line:
+                del self._waiting[sequence.group]
 
     def _reusable(self, cached: list[int], wanted: list[int]) -> int:
         shared = common_prefix(cached, wanted)
