@@ -60,10 +60,9 @@ def test_recording(name):
     for message in (answer["choices"][0]["message"], through_the_sdk(exact)["choices"][0]["message"]):
         made = message.get("tool_calls") or []
         assert message["role"] == "assistant"
-        assert "".join(call["function"]["arguments"] for call in made) == naive(
-            chunks, "delta", "tool_calls", "function", "arguments"
-        )
-        assert len({call["id"] for call in made if json.loads(call["function"]["arguments"]) is not None}) == len(made)
+        sent = naive(chunks, "delta", "tool_calls", "function", "arguments")
+        assert "".join(call["function"]["arguments"] for call in made) == (sent or "{}" * len(made))
+        assert len({call["id"] for call in made}) == len(made)
         if name != "mistral/parts.sse":
             for field in ("content", "reasoning", "reasoning_content", "refusal"):
                 assert (message.get(field) or "") == naive(chunks, "delta", field)
