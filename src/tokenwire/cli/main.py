@@ -4,6 +4,9 @@ from typing import Any
 
 import click
 
+from tokenwire.cli.check import check
+from tokenwire.cli.proxy import proxy
+from tokenwire.cli.captures import accumulate, repair
 from tokenwire.cli.serve import serve
 from tokenwire.cli.store import models, pull
 from tokenwire.core.errors import SetupError
@@ -23,5 +26,5 @@ def main() -> None:
     """Exact OpenAI-compatible streaming, at both ends of the wire."""
 
 
-for command in (serve, pull, models):
+for command in (serve, proxy, pull, models, accumulate, repair, check):
     main.add_command(command)

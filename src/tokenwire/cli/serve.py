@@ -61,6 +61,7 @@ def serve(
     from tokenwire.server import listen
     from tokenwire.server.app import create_app
     from tokenwire.server.catalog import Catalog
+    from tokenwire.server.guard import Guard
 
     template = _read_template(chat_template) if chat_template else None
     listener = listen.bind(host, port)  # Before a long download, not after it.
@@ -69,7 +70,7 @@ def serve(
     async def run() -> None:
         settings = Settings(str(stored.path), **engine)
         async with LocalBackend.open(stored.name, settings, template=template, queue=queue) as backend:
-            app = create_app(Catalog([backend]), Options(usage_on_finish))
+            app = Guard(create_app(Catalog([backend]), Options(usage_on_finish)), bound_to=listener.getsockname()[0])
             banner = _banner(stored.name, backend.loaded, listen.base_url(listener))
             await listen.serve(app, listener, on_ready=lambda: click.echo(banner), on_stop=backend.interrupt)
 

@@ -46,7 +46,11 @@ def create_app(catalog: Catalog, options: Options) -> Starlette:
         Route("/v1/completions", GenerateEndpoint(completions.parse, catalog, options), methods=["POST"]),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", get_model),
-        Route("/health", _health),
     ]
+    return app_with(routes)
+
+
+def app_with(routes: list[Route]) -> Starlette:
+    """These routes, a health check, and every error in the envelope."""
     handlers = dict.fromkeys((ApiError, HTTPException, Exception), _error_response)
-    return Starlette(routes=routes, exception_handlers=handlers)
+    return Starlette(routes=[*routes, Route("/health", _health)], exception_handlers=handlers)

@@ -1,7 +1,7 @@
 """One HTTP exchange: a bounded body in, and an answer out that notices when the client is gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -28,18 +28,18 @@ def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | 
     return Response(encode(content), status, headers, media_type="application/json")
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     too_large = ApiError(
-        f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB.",
+        f"The request body is larger than {limit // 2**20} MiB.",
         status=413,
         code="request_too_large",
     )
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     async for piece in request.stream():
         body += piece
-        if len(body) > MAX_BODY_BYTES:
+        if len(body) > limit:
             raise too_large
     return bytes(body)
 
@@ -70,14 +70,15 @@ async def while_connected(receive: Receive) -> AsyncIterator[asyncio.Timeout]:
 class EventStream:
     """A streamed body. It pings while it is silent, and gives up on a reader that stalls."""
 
-    def __init__(self, send: Send, deadline: asyncio.Timeout) -> None:
+    def __init__(self, send: Send, deadline: asyncio.Timeout, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
         self._send = send
+        self._headers = STREAM_HEADERS + [header for header in headers if header[0] not in dict(STREAM_HEADERS)]
         self._deadline = deadline
         self._writes = 0
         self._blocked = False
 
     async def __aenter__(self) -> "EventStream":
-        await self._send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
+        await self._send({"type": "http.response.start", "status": 200, "headers": self._headers})
         self._watchdog = asyncio.create_task(self._watch())
         return self
 

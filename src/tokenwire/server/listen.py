@@ -5,7 +5,9 @@ import errno
 import logging
 import os
 import socket
+import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -30,6 +32,16 @@ def bind(host: str, port: int) -> socket.socket:
         raise SetupError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def allow_many_connections() -> None:
+    """A relayed stream takes two descriptors, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 def base_url(listener: socket.socket) -> str:

@@ -1,0 +1,193 @@
+"""Requests to one upstream. Every way in which they fail is an `ApiError`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from io import BytesIO
+from types import SimpleNamespace
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from tokenwire.core.errors import ApiError
+from tokenwire.upstream.address import Address
+from tokenwire.upstream.headers import Headers, for_caller, for_upstream
+
+CONNECT_SECONDS = 10.0
+MAX_ANSWER_BYTES = 256 * 2**20
+_LINGER_SECONDS = 0.05
+_MAX_HEADER_BYTES = 64 * 1024
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class Interrupted(ApiError):
+    CODE = "server_shutting_down"
+
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down.", status=503, code=self.CODE)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    method: str
+    path: str
+    """Under the base URL, percent-encoded."""
+    query: str = ""
+    headers: Headers = ()
+    body: bytes = b""
+
+
+class Reply:
+    """An answer whose headers have arrived."""
+
+    def __init__(self, response: aiohttp.ClientResponse, upstream: "Upstream") -> None:
+        self._response = response
+        self._upstream = upstream
+        self._failure: ApiError | None = None
+        self.status = response.status
+        self.headers = [(name, upstream.address.redact(value)) for name, value in for_caller(response.raw_headers)]
+        self.content_type = response.content_type
+
+    async def read(self) -> bytes:
+        """All that has arrived, waiting if nothing has. It is empty at the end."""
+        if self._failure is None:
+            try:
+                return await self._response.content.readany()
+            except _FAILURES as error:
+                self._failure = self._upstream.explain(error)
+            # Once the connection has failed, aiohttp has no public way to what arrived before it did.
+            if unread := b"".join(self._response.content._buffer):
+                return unread
+        raise self._failure
+
+    async def read_all(self) -> bytes:
+        body = bytearray()
+        while piece := await self.read():
+            body += piece
+            if len(body) > MAX_ANSWER_BYTES:
+                message = f"The upstream's answer is larger than {MAX_ANSWER_BYTES // 2**20} MiB."
+                raise ApiError(message, status=502, code="upstream_error")
+        return bytes(body)
+
+    async def linger(self) -> None:
+        """Give the body's end a moment to follow its last event, so that the connection can be used again."""
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await self.read()
+
+
+class Upstream:
+    """An async context manager. `timeout` is the longest silence that a request sits through."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self._timeout = timeout
+        self._interrupted = False
+        self._waiting: set[asyncio.Timeout] = set()
+        self._reading: set[aiohttp.ClientResponse] = set()
+
+    async def __aenter__(self) -> "Upstream":
+        self._pooled = self._session(force_close=False)
+        self._unpooled = self._session(force_close=True)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pooled.close()
+        await self._unpooled.close()
+
+    def _session(self, *, force_close: bool) -> aiohttp.ClientSession:
+        reuse = aiohttp.TraceConfig()
+        reuse.on_connection_reuseconn.append(_note_reuse)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=self._timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+            max_field_size=_MAX_HEADER_BYTES,
+            trace_configs=[reuse],
+        )
+
+    @asynccontextmanager
+    async def request(self, outgoing: Outgoing) -> AsyncIterator[Reply]:
+        """Leaving the block before the answer's end closes the connection, which tells the upstream to stop."""
+        if self._interrupted:
+            raise Interrupted
+        try:
+            # aiohttp's read timeout starts only once the upstream has taken the whole request.
+            async with asyncio.timeout(self._timeout) as waiting:
+                self._waiting.add(waiting)
+                try:
+                    response = await self._send(outgoing)
+                finally:
+                    self._waiting.discard(waiting)
+        except _FAILURES as error:
+            raise self.explain(error) from None
+        self._reading.add(response)
+        try:
+            yield Reply(response, self)
+        finally:
+            self._reading.discard(response)
+            response.close()
+
+    async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        connection = SimpleNamespace(reused=False)
+
+        async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            return await session.request(
+                outgoing.method,
+                self.address.url(outgoing.path, outgoing.query),
+                headers=for_upstream(outgoing.headers, self.address.authorization),
+                data=BytesIO(outgoing.body) if outgoing.body else None,
+                allow_redirects=False,
+                trace_request_ctx=connection,
+            )
+
+        try:
+            return await send(self._pooled)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+            # Servers drop kept connections without notice. A new one that fails is a real failure.
+            if not connection.reused:
+                raise
+        return await send(self._unpooled)
+
+    def interrupt(self) -> None:
+        """Make every open request, and any later one, fail with `Interrupted`."""
+        self._interrupted = True
+        for waiting in self._waiting:
+            if not waiting.expired():
+                waiting.reschedule(0)
+        for response in self._reading:
+            response.close()
+
+    def explain(self, error: Exception) -> ApiError:
+        """In our own words, because aiohttp's can quote the URL's query or the upstream's bytes."""
+        if self._interrupted:
+            return Interrupted()
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            message = f"Cannot reach the upstream at {self.address}: {_why_unreachable(error)}."
+            return ApiError(message, status=502, code="upstream_unreachable")
+        if isinstance(error, TimeoutError):
+            message = f"The upstream sent nothing for {self._timeout:g} seconds."
+            return ApiError(message, status=504, code="upstream_timeout")
+        if isinstance(error, aiohttp.ClientResponseError):
+            return ApiError("The upstream's answer is not valid HTTP.", status=502, code="upstream_error")
+        return ApiError("The upstream's answer broke off before its end.", status=502, code="upstream_error")
+
+
+async def _note_reuse(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
+    context.trace_request_ctx.reused = True
+
+
+def _why_unreachable(error: OSError) -> str:
+    match error:
+        case aiohttp.ConnectionTimeoutError():
+            return f"no connection within {CONNECT_SECONDS:g} seconds"
+        case aiohttp.ClientConnectorDNSError():
+            return "its host name is not known"
+        case aiohttp.ClientConnectorCertificateError():
+            return "its TLS certificate is not trusted (SSL_CERT_FILE names other authorities)"
+        case aiohttp.ClientSSLError():
+            return "the TLS handshake failed (it may want http://)"
+    return os.strerror(error.errno).lower() if error.errno else "the connection failed"

@@ -1,0 +1,82 @@
+"""The bodies of a relayed completion. No I/O, so the proxy and the SDK's transport share it."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tokenwire.wire.answer import mend_answer
+from tokenwire.wire.errors import StreamError
+from tokenwire.wire.failures import error_object
+from tokenwire.wire.findings import Finding
+
+log = logging.getLogger("tokenwire")
+
+
+def read_request(body: bytes) -> dict[str, Any] | None:
+    """None for what is no JSON object. Refusing that is the upstream's business."""
+    request = _json_or_none(body)
+    return request if isinstance(request, dict) else None
+
+
+def wants_stream(request: dict[str, Any] | None, answer_type: str) -> bool:
+    if request is None:
+        return answer_type.startswith("text/event-stream")
+    # Lenient servers take 1 and "true" for true.
+    return request.get("stream") in (True, "true")
+
+
+def asking_for_usage(request: dict[str, Any] | None) -> bytes | None:
+    """The body with `include_usage` set, or None where it needs no change or cannot take one."""
+    if request is None or not wants_stream(request, ""):
+        return None
+    options = request.get("stream_options") or {}
+    if not isinstance(options, dict) or options.get("include_usage"):
+        return None
+    try:
+        return _encode({**request, "stream_options": {**options, "include_usage": True}})
+    except RecursionError:
+        return None
+
+
+def mended(body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes) -> tuple[int, bytes]:
+    """The status and body for a non-streamed answer that came as a 200."""
+    try:
+        body, findings = mend_answer(body, request)
+    except StreamError as failure:
+        # Its text stays out of the log: it may quote the caller's key or prompt.
+        log.warning("The upstream's 200 answer is an error, or is cut short.")
+        return 502, redact(_encode({"error": failure.error}))
+    log_findings(findings)
+    return 200, body
+
+
+def enveloped(body: bytes, status: int) -> bytes:
+    """An error's body in OpenAI's envelope."""
+    value = _json_or_none(body)
+    text = body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
+    error = error_object(value or text)
+    if isinstance(value, dict) and value.get("error") == error:
+        return body
+    # "server_error" is the default for an error with no type, and here the status knows better.
+    if 400 <= status < 500 and error["type"] == "server_error" and b"server_error" not in body:
+        error["type"] = "rate_limit_error" if status == 429 else "invalid_request_error"
+    return _encode({"error": error})
+
+
+def log_findings(findings: Iterable[Finding]) -> None:
+    fired = [f"{each.rule} x{each.count}{'' if each.repaired else ' (not repaired)'}" for each in findings]
+    if fired:
+        log.info("Rules fired: %s", ", ".join(fired))
+
+
+def _json_or_none(body: bytes) -> Any:
+    try:
+        # Not msgspec, which refuses the half surrogate pairs that real bodies hold.
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _encode(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

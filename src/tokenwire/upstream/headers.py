@@ -1,0 +1,55 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Sequence
+
+Headers = Sequence[tuple[bytes, bytes]]
+"""Names are in lower case."""
+
+_HOP_BY_HOP = frozenset(
+    {
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"transfer-encoding",
+        b"upgrade",
+    }
+)
+_ABOUT_THE_CALLERS_HOP = frozenset({b"host", b"origin", b"content-length", b"expect", b"accept-encoding"})
+_CREDENTIALS = frozenset({b"authorization", b"x-api-key", b"api-key"})
+_ABOUT_THE_UPSTREAMS_HOP = frozenset({b"date", b"alt-svc", b"strict-transport-security"})
+_DECODED = frozenset({b"gzip", b"deflate", b"br", b"zstd"})
+
+ABOUT_THE_BODY = frozenset(
+    {b"content-type", b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"etag"}
+)
+
+
+def without(headers: Headers, names: frozenset[bytes]) -> list[tuple[bytes, bytes]]:
+    return [(name, value) for name, value in headers if name not in names]
+
+
+def _end_to_end(headers: Headers) -> Headers:
+    listed = b",".join(value for name, value in headers if name == b"connection").lower().split(b",")
+    return without(headers, _HOP_BY_HOP.union(map(bytes.strip, listed)))
+
+
+def for_upstream(headers: Headers, authorization: str | None) -> list[tuple[str, str]]:
+    kept = without(_end_to_end(headers), _ABOUT_THE_CALLERS_HOP)
+    if authorization:
+        kept = [*without(kept, _CREDENTIALS), (b"authorization", authorization.encode())]
+    # A compressor holds events back until it has a block's worth.
+    kept.append((b"accept-encoding", b"identity"))
+    return [(name.decode(), value.decode(errors="replace")) for name, value in kept]
+
+
+def for_caller(received: Headers) -> Headers:
+    """The headers that are still true once aiohttp has undone any compression."""
+    headers = [(name.lower(), value) for name, value in received]
+    kept = without(_end_to_end(headers), _ABOUT_THE_UPSTREAMS_HOP)
+    if dict(headers).get(b"content-encoding", b"").lower() in _DECODED:
+        return without(kept, ABOUT_THE_BODY - {b"content-type"})
+    return kept
