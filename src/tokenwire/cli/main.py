@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from tokenwire.cli.captures import accumulate, repair
 from tokenwire.cli.check import check
 from tokenwire.cli.proxy import proxy
-from tokenwire.cli.captures import accumulate, repair
 from tokenwire.cli.serve import serve
 from tokenwire.cli.store import models, pull
 from tokenwire.core.errors import SetupError
