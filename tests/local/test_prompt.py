@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import Conversation, Message, Request
 from tokenwire.local.markers import Markers
-from tokenwire.local.prompt import Prompter
+from tokenwire.local.prompt import ChatSettings, Prompter
 
 fragments = st.sampled_from(["<|im_end|>", "<|im_start|>", "<|im_", "end|>", "<", " ", "\n", "é", "a", "\x00"])
 hostile = st.lists(fragments, max_size=8).map("".join)
@@ -13,7 +13,7 @@ hostile = st.lists(fragments, max_size=8).map("".join)
 
 def chat_tokens(vocabulary, text, template=None):
     request = Request(None, Conversation([Message("user", text)]))
-    return Prompter(vocabulary, template, 4096).build(request)[0].tokens
+    return Prompter(vocabulary, ChatSettings(template), 4096).build(request)[0].tokens
 
 
 @given(hostile)

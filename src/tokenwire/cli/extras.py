@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from tokenwire.core.errors import SetupError
 
-_LOCAL_MODULES = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "psutil", "safetensors", "tokenizers")
+_LOCAL_MODULES = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "llguidance", "psutil", "safetensors", "tokenizers")
 
 
 def require_engine() -> None:

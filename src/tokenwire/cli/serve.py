@@ -13,6 +13,7 @@ from tokenwire.cli import options
 from tokenwire.cli.extras import require_engine
 from tokenwire.core.errors import SetupError
 from tokenwire.local.batch import MAX_SLOTS
+from tokenwire.local.formats.families import FAMILIES
 
 if TYPE_CHECKING:
     from tokenwire.local.engine.messages import Loaded
@@ -38,6 +39,18 @@ if TYPE_CHECKING:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A Jinja template to use in place of the model's.",
 )
+@click.option(
+    "--tool-format",
+    type=click.Choice(sorted(FAMILIES)),
+    help="How the model writes calls.  [default: from its template]",
+)
+@click.option(
+    "--reasoning-field",
+    type=click.Choice(["reasoning_content", "reasoning"]),
+    default="reasoning_content",
+    show_default=True,
+    help="Where chat completions carry thinking.",
+)
 @options.usage_on_finish
 def serve(
     model: str,
@@ -45,6 +58,8 @@ def serve(
     port: int,
     queue: int,
     chat_template: Path | None,
+    tool_format: str | None,
+    reasoning_field: str,
     usage_on_finish: bool,
     **engine: int | None,
 ) -> None:
@@ -57,21 +72,25 @@ def serve(
     from tokenwire.dialects.base import Options
     from tokenwire.local.backend import LocalBackend
     from tokenwire.local.engine.messages import Settings
+    from tokenwire.local.prompt import ChatSettings
     from tokenwire.local.store.obtain import obtain
     from tokenwire.server import listen
     from tokenwire.server.app import create_app
     from tokenwire.server.catalog import Catalog
     from tokenwire.server.guard import Guard
 
-    template = _read_template(chat_template) if chat_template else None
+    chat = ChatSettings(_read_template(chat_template) if chat_template else None, tool_format)
     listener = listen.bind(host, port)  # Before a long download, not after it.
     stored = obtain(model)
 
     async def run() -> None:
         settings = Settings(str(stored.path), **engine)
-        async with LocalBackend.open(stored.name, settings, template=template, queue=queue) as backend:
-            app = Guard(create_app(Catalog([backend]), Options(usage_on_finish)), bound_to=listener.getsockname()[0])
-            banner = _banner(stored.name, backend.loaded, listen.base_url(listener))
+        async with LocalBackend.open(stored.name, settings, chat=chat, queue=queue) as backend:
+            app = Guard(
+                create_app(Catalog([backend]), Options(usage_on_finish, reasoning_field)),
+                bound_to=listener.getsockname()[0],
+            )
+            banner = _banner(stored.name, backend.loaded, backend.tool_format, listen.base_url(listener))
             await listen.serve(app, listener, on_ready=lambda: click.echo(banner), on_stop=backend.interrupt)
 
     listen.run(run())
@@ -87,7 +106,7 @@ def _read_template(path: Path) -> str:
     return source
 
 
-def _banner(name: str, loaded: Loaded, url: str) -> str:
+def _banner(name: str, loaded: Loaded, tool_format: str | None, url: str) -> str:
     example = {"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]}
     beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
     return (
@@ -96,6 +115,7 @@ def _banner(name: str, loaded: Loaded, url: str) -> str:
         f"  parallel    {loaded.parallel} ({loaded.cache_bytes / 2**20:.0f} MiB of cache)\n"
         f"  threads     {loaded.threads}\n"
         f"  gpu layers  {'all' if loaded.gpu_layers < 0 else loaded.gpu_layers}\n"
+        f"  tool format {tool_format or 'none: the model has no chat template'}\n"
         "Try it:\n"
         f"  curl -N {url}/chat/completions -d {shlex.quote(json.dumps(example))}"
     )

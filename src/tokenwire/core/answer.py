@@ -9,6 +9,8 @@ from tokenwire.core import events
 @dataclass
 class Part:
     kind: events.PartKind
+    call_id: str = ""
+    name: str = ""
     deltas: list[str] = field(default_factory=list)
 
     @property
@@ -22,10 +24,9 @@ class Choice:
     logprobs: list[events.TokenLogprob] = field(default_factory=list)
     finish: events.ChoiceFinished | None = None
 
-    def text(self, kind: events.PartKind = "text") -> str | None:
-        """All parts of one kind, joined. None when there is no such part."""
-        texts = [part.text for part in self.parts if part.kind == kind]
-        return "".join(texts) if texts else None
+    def text(self, kind: events.PartKind = "text") -> str:
+        """All parts of one kind, joined."""
+        return "".join(part.text for part in self.parts if part.kind == kind)
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Answer:
                 choice.parts[-1].deltas.append(event.text)
                 choice.logprobs += event.logprobs
             case events.PartStarted():
-                self.choices[event.choice].parts.append(Part(event.kind))
+                self.choices[event.choice].parts.append(Part(event.kind, event.call_id, event.name))
             case events.ChoiceFinished():
                 self.choices[event.choice].finish = event
             case events.Usage():

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
 
-PartKind = Literal["text"]
-FinishReason = Literal["stop", "length"]
+PartKind = Literal["text", "reasoning", "tool_call"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 class TokenLogprob(Struct, frozen=True):
@@ -31,6 +31,8 @@ class Started(Struct, frozen=True):
 class PartStarted(Struct, frozen=True):
     choice: int
     kind: PartKind
+    call_id: str = ""
+    name: str = ""
 
 
 class PartDelta(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """What a client asks for, whichever API it spoke."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,14 +20,54 @@ class Sampling(Struct, frozen=True):
     ignore_eos: bool = False
 
 
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+
 class Message(Struct, frozen=True):
     role: Role
     content: str
     name: str | None = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
+    reasoning: str | None = None
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}
+    strict: bool = False
+    param: str = "tools"
+    """Where the request holds `parameters`, for errors."""
+
+
+class AnswerFormat(Struct, frozen=True):
+    """An answer in JSON."""
+
+    schema: dict[str, Any] | None
+    """None for any object."""
+    param: str
 
 
 class Conversation(Struct, frozen=True):
     messages: list[Message]
+    tools: list[Tool] = []
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    named_tool: str | None = None
+    """With `required`: the one tool to call."""
+    parallel_calls: bool = True
+    answer_format: AnswerFormat | None = None
+    reasoning_effort: str | None = None
+    template_variables: dict[str, Any] = {}
+    continue_last: bool | None = None
+    """Whether to go on with a last assistant message. None does so where it can."""
+
+    @property
+    def callable_tools(self) -> list[Tool]:
+        return [tool for tool in self.tools if self.tool_choice != "none" and self.named_tool in (None, tool.name)]
 
 
 class Prompts(Struct, frozen=True):

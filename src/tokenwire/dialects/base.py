@@ -16,6 +16,7 @@ class Options:
     """Server settings that change what goes on the wire."""
 
     usage_on_finish: bool = False
+    reasoning_field: str = "reasoning_content"
 
 
 class Encoder(Protocol):

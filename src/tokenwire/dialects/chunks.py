@@ -76,13 +76,6 @@ class ChunkEncoder(ABC):
         return b"".join([sse.encode_event(encode(chunk)) for chunk in chunks]) + end
 
     def whole(self, answer: Answer) -> Json:
-        choices = [
-            {
-                "index": index,
-                **self._whole_choice(choice),
-                "finish_reason": choice.finish and choice.finish.reason,
-            }
-            for index, choice in sorted(answer.choices.items())
-        ]
+        choices = [{"index": index, **self._whole_choice(choice)} for index, choice in sorted(answer.choices.items())]
         usage = {"usage": _usage(answer.usage)} if answer.usage else {}
         return {**self._head, "object": self.whole_object, "choices": choices, **usage}

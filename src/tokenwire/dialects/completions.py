@@ -93,7 +93,8 @@ class _Encoder(ChunkEncoder):
         return {"text": text, "index": index, "logprobs": self._logprobs(tokens), "finish_reason": None}
 
     def _whole_choice(self, choice: Choice) -> Json:
-        return {"text": choice.text(), "logprobs": self._logprobs(choice.logprobs)}
+        reason = choice.finish and choice.finish.reason
+        return {"text": choice.text(), "logprobs": self._logprobs(choice.logprobs), "finish_reason": reason}
 
     def _logprobs(self, tokens: Sequence[events.TokenLogprob]) -> Json | None:
         if self._request.top_logprobs is None:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from tokenwire.core.backend import Generation
 from tokenwire.core.errors import ApiError, SetupError
 from tokenwire.core.request import Request
-from tokenwire.local.engine.messages import Settings
+from tokenwire.local.engine.messages import Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.llama import Vocabulary
-from tokenwire.local.prompt import Prompter
+from tokenwire.local.prompt import ChatSettings, Prompter
 from tokenwire.local.worker import Worker
 
 
@@ -24,7 +24,7 @@ def _shutting_down() -> ApiError:
 
 
 class LocalBackend:
-    def __init__(self, name: str, settings: Settings, worker: Worker, template: str | None, queue: int) -> None:
+    def __init__(self, name: str, settings: Settings, worker: Worker, chat: ChatSettings, queue: int) -> None:
         self.name = name
         self.created = int(time.time())
         self.loaded = worker.loaded
@@ -34,7 +34,9 @@ class LocalBackend:
         self._worker = worker
         self._restarting = asyncio.Lock()
         self._vocabulary = Vocabulary(Path(settings.path))
-        self._prompter = Prompter(self._vocabulary, template, self.context_length)
+        self._prompter = Prompter(self._vocabulary, chat, self.context_length)
+        self.tool_format = self._prompter.renderer.family.name if self._prompter.renderer else None
+        worker.submit(Prepare(list(self._prompter.markers)))
         self._capacity = self.loaded.parallel + queue
         self._admitted = 0
         self._generations: set[LocalGeneration] = set()
@@ -42,12 +44,12 @@ class LocalBackend:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, name: str, settings: Settings, *, template: str | None, queue: int) -> AsyncIterator[Self]:
+    async def open(cls, name: str, settings: Settings, *, chat: ChatSettings, queue: int) -> AsyncIterator[Self]:
         # The worker goes first: a corrupt file can abort the process that reads it.
         worker = await Worker.start(settings)
         backend = None
         try:
-            yield (backend := cls(name, settings, worker, template, queue))
+            yield (backend := cls(name, settings, worker, chat, queue))
         finally:
             await (backend._worker if backend else worker).stop()
 
@@ -88,5 +90,6 @@ class LocalBackend:
             if not (self._worker.alive or self._closed):
                 try:
                     self._worker = await Worker.start(self._settings)
+                    self._worker.submit(Prepare(list(self._prompter.markers)))
                 except SetupError as error:
                     raise ApiError(str(error), status=503, code="model_unavailable") from None

@@ -1,46 +1,60 @@
 """One choice: a worker's outputs in, events out."""
 
+from bisect import bisect_left
+
 from tokenwire.core import events
 from tokenwire.core.request import Prompts, Request
 from tokenwire.local.engine.messages import Output, Score
 from tokenwire.local.llama import Vocabulary
+from tokenwire.local.parts import PartWriter
 from tokenwire.local.prompt import Prompt
-from tokenwire.local.text import Detokenizer, Piece, StopFilter
+from tokenwire.local.text import Detokenizer, Piece
 
 
 class ChoiceWriter:
     def __init__(self, index: int, request: Request, prompt: Prompt, vocabulary: Vocabulary) -> None:
         self.finished = False
-        self.generated = 0
         self.reused = 0
         self._index = index
         self._request = request
         self._prompt = prompt
         self._vocabulary = vocabulary
         self._started = False
-        self._detokenizer = Detokenizer(vocabulary.pieces, vocabulary.control, len(prompt.text))
-        self._stops = StopFilter(request.stop + (() if request.sampling.ignore_eos else prompt.end_markers))
+        self._detokenizer = Detokenizer(vocabulary.pieces, vocabulary.control - prompt.markers, len(prompt.text))
+        stops = request.stop + (() if request.sampling.ignore_eos else prompt.end_markers)
+        self._parts = PartWriter(index, prompt.turn.parser() if prompt.turn else None, stops)
+        self._token_starts: list[int] = []
+
+    @property
+    def generated(self) -> int:
+        return len(self._token_starts)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return bisect_left(self._token_starts, self._parts.thought_until)
 
     def add(self, output: Output) -> list[events.Event]:
-        batch = [] if self._started else self._start(output)
+        parts = self._parts
+        if not self._started:
+            self._start(output)
         for position, token in enumerate(output.tokens):
-            if self._stops.matched is None:
-                self.generated += 1
-                score = output.scores[position] if output.scores else None
-                batch += self._deltas(self._detokenizer.add(token, score))
-        if output.finished and self._stops.matched is None:
-            batch += self._deltas(self._detokenizer.flush())
-        if output.finished or self._stops.matched is not None:
-            batch += self._finish(output.at_limit)
-        return batch
+            if parts.stops.matched is None:
+                self._token_starts.append(parts.length)
+                for piece in self._detokenizer.add(token, output.scores[position] if output.scores else None):
+                    parts.add(piece)
+        if not output.finished and parts.stops.matched is None:
+            return parts.take()
+        for piece in self._detokenizer.flush() if parts.stops.matched is None else ():
+            parts.add(piece)
+        parts.end()
+        self.finished = True
+        return [*parts.take(), self._finish(output.at_limit)]
 
-    def _start(self, output: Output) -> list[events.Event]:
+    def _start(self, output: Output) -> None:
         self._started = True
         self.reused = output.reused
-        batch: list[events.Event] = [events.PartStarted(self._index, "text")]
         if isinstance(self._request.input, Prompts) and self._request.input.echo:
-            batch.append(events.PartDelta(self._index, self._prompt.text, self._echoed(output.prompt_scores)))
-        return batch
+            self._parts.echo(Piece(self._prompt.text, self._echoed(output.prompt_scores)))
 
     def _echoed(self, scores: list[Score]) -> list[events.TokenLogprob]:
         if self._request.top_logprobs is None:
@@ -60,15 +74,9 @@ class ChoiceWriter:
             pieces += detokenizer.add(token, score)
         return [entry for piece in pieces + detokenizer.flush() for entry in piece.logprobs]
 
-    def _deltas(self, pieces: list[Piece]) -> list[events.Event]:
-        return [events.PartDelta(self._index, *free) for piece in pieces for free in self._stops.add(piece)]
-
-    def _finish(self, at_limit: bool) -> list[events.Event]:
-        self.finished = True
-        matched = self._stops.matched
-        reason: events.FinishReason = "length" if at_limit and matched is None else "stop"
-        return [
-            *(events.PartDelta(self._index, *piece) for piece in self._stops.flush()),
-            events.PartEnded(self._index),
-            events.ChoiceFinished(self._index, reason, matched if matched in self._request.stop else None),
-        ]
+    def _finish(self, at_limit: bool) -> events.ChoiceFinished:
+        parts, matched = self._parts, self._parts.stops.matched
+        reason: events.FinishReason = "tool_calls" if parts.calls else "stop"
+        if parts.broken_call or (at_limit and matched is None):
+            reason = "length"
+        return events.ChoiceFinished(self._index, reason, matched if matched in self._request.stop else None)

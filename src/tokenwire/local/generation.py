@@ -86,7 +86,8 @@ class LocalGeneration:
     def _usage(self) -> events.Usage:
         # A prompt counts once. Its later choices copy from the first, which is no cache hit for the client.
         cached = sum(choice.reused for choice in self._choices[:: self._request.n])
-        return events.Usage(self._prompt_tokens, sum(choice.generated for choice in self._choices), cached)
+        generated = sum(choice.generated for choice in self._choices)
+        return events.Usage(self._prompt_tokens, generated, cached, sum(c.reasoning_tokens for c in self._choices))
 
 
 def _submission(
@@ -105,5 +106,6 @@ def _submission(
         end_tokens=end_tokens + [spelt[stop] for stop in request.stop if spelt.get(stop) in vocabulary.control],
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
         top_logprobs=request.top_logprobs,
+        grammar=prompt.turn.grammar if prompt.turn else None,
         score_prompt=echo and request.top_logprobs is not None,
     )

@@ -156,6 +156,14 @@ class Vocabulary:
                 tokens.append(after)
         return tokens
 
+    def encode_inside(self, text: str) -> list[int]:
+        """Tokens that spell exactly `text`, as in the middle of an answer: no space is put before it."""
+        tokens = self._encode_plain(text)
+        if b"".join(self.pieces[token] for token in tokens) == text.encode():
+            return tokens
+        # A SentencePiece tokenizer adds the space at the start alone. This character takes it, and merges with nothing.
+        return self._encode_plain("\x02" + text)[len(self._encode_plain("\x02")) :]
+
     def _encode_plain(self, text: str) -> list[int]:
         pieces = _short_runs(text) if self._splits_by_regex else [text]
         return [token for piece in pieces for token in self._tokenize(piece)]

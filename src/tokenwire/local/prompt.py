@@ -1,13 +1,16 @@
 """From a request to the tokens that the model continues."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from tokenwire.core.errors import ApiError, unsupported
-from tokenwire.core.request import Conversation, Message, Prompts, Request
+from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.local.chat.render import ChatRenderer
+from tokenwire.local.chat.template import ChatTemplate
+from tokenwire.local.formats.families import FAMILIES, recognise
+from tokenwire.local.formats.turn import Turn
 from tokenwire.local.llama import Vocabulary
-from tokenwire.local.template import ChatTemplate, TemplateRefusal
 
 # Text this many times longer than the context, in characters, is refused without tokenizing all of it.
 _SURELY_TOO_LONG = 16
@@ -21,32 +24,48 @@ class Prompt:
     """Text that ends the turn, for a template whose marker is no token of this model."""
     text: str = ""
     """A raw prompt, as the client would see it."""
+    turn: Turn | None = None
+    markers: frozenset[int] = frozenset()
+    """Control tokens that the parser must see."""
+
+
+@dataclass(frozen=True)
+class ChatSettings:
+    template: str | None = None
+    """The source of a template to use in place of the model's."""
+    tool_format: str | None = None
 
 
 class Prompter:
-    def __init__(self, vocabulary: Vocabulary, template_source: str | None, context: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, settings: ChatSettings, context: int) -> None:
+        self.markers: frozenset[int] = frozenset()
+        """The control tokens that the model's format for calls and reasoning is written in."""
+        self.renderer: ChatRenderer | None = None
         self._vocabulary = vocabulary
         self._context = context
         self._end_of_turn = vocabulary.end_tokens
         self._end_markers: tuple[str, ...] = ()
-        self._template = None
-        if source := template_source or vocabulary.chat_template():
+        self._thinking_markers: frozenset[int] = frozenset()
+        if source := settings.template or vocabulary.chat_template("tool_use") or vocabulary.chat_template():
             bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
-            self._template = ChatTemplate(source, bos_token=bos, eos_token=eos)
-            self._learn_end_of_turn(self._template)
+            family = FAMILIES[settings.tool_format] if settings.tool_format else recognise(source)
+            template = ChatTemplate(source, bos_token=bos, eos_token=eos)
+            self.renderer = ChatRenderer(template, family, vocabulary.markers.escape)
+            self._learn_end_of_turn(self.renderer.habits.after_answer)
+            self._end_of_turn |= self._spelt_in(family.turn_ends)
+            self.markers = self._spelt_in(family.markup) - self._end_of_turn
+            self._thinking_markers = self.markers if any(family.answer) else self._spelt_in(sum(family.thinking, ()))
 
-    def _learn_end_of_turn(self, template: ChatTemplate) -> None:
+    def _spelt_in(self, texts: Iterable[str]) -> frozenset[int]:
+        return frozenset(token for _, _, token in self._vocabulary.markers.split("".join(texts)) if token is not None)
+
+    def _learn_end_of_turn(self, after_answer: str) -> None:
         """See what the template puts after an answer: a model's metadata often names another token."""
-        exchange = [{"role": "user", "content": "question"}, {"role": "assistant", "content": "zqanswerqz"}]
-        try:
-            after = template.render(exchange, add_generation_prompt=False).partition("zqanswerqz")[2].lstrip()
-        except TemplateRefusal:
-            return
-        if self._end_of_turn.intersection(self._vocabulary.encode(after, True)):
+        if self._end_of_turn & self._spelt_in([after_answer]):
             return  # What comes before that token may only close a part, and closes the reasoning too.
-        if (token := self._vocabulary.markers.leading(after)) is not None:
+        if (token := self._vocabulary.markers.leading(after_answer)) is not None:
             self._end_of_turn |= {token}
-        elif marker := re.match(r"<[^<>\s]+>", after):
+        elif marker := re.match(r"<[^<>\s]+>", after_answer):
             self._end_markers = (marker[0],)
 
     def build(self, request: Request) -> list[Prompt]:
@@ -64,23 +83,15 @@ class Prompter:
         return prompt
 
     def _chat(self, conversation: Conversation) -> Prompt:
-        if not self._template:
+        if not self.renderer:
             raise unsupported(
                 "messages",
                 "This model has no chat template. Use /v1/completions, or serve with --chat-template.",
             )
-        messages = [self._message(message) for message in conversation.messages]
-        try:
-            text = self._template.render(messages, add_generation_prompt=True)
-        except TemplateRefusal as refusal:
-            message = f"The model's chat template rejects these messages: {refusal}"
-            raise ApiError(message, param="messages", code="invalid_value") from None
-        return Prompt(self._with_bos(self._encode(text, "messages")), self._end_of_turn, self._end_markers)
-
-    def _message(self, message: Message) -> dict[str, Any]:
-        escape = self._vocabulary.markers.escape
-        name = {"name": escape(message.name)} if message.name else {}
-        return {"role": message.role, "content": escape(message.content), **name}
+        text, turn = self.renderer.render(conversation)
+        tokens = self._with_bos(self._encode(text, "messages"))
+        markers = self.markers if turn.tools else self._thinking_markers
+        return Prompt(tokens, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
 
     def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
         vocabulary = self._vocabulary

@@ -20,6 +20,7 @@ from tokenwire.local.engine.messages import (
     Loaded,
     LoadFailed,
     Output,
+    Prepare,
     Settings,
     Submit,
     frame,
@@ -73,7 +74,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._listeners[sequence_id] = listener
         return sequence_id
 
-    def submit(self, message: Submit) -> None:
+    def submit(self, message: Submit | Prepare) -> None:
         self._send(message)
 
     def cancel(self, ids: list[int]) -> None:

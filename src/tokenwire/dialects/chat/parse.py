@@ -3,75 +3,137 @@
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import unsupported
-from tokenwire.core.request import Conversation, Message, Request
+from tokenwire.core.request import AnswerFormat, Conversation, Request, Tool
 from tokenwire.dialects.base import Call, Json, Options
-from tokenwire.dialects.body import invalid
+from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
+from tokenwire.dialects.chat.messages import GivenMessage, read_messages
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters
+from tokenwire.dialects.tools import Effort, check_tools
 
 TokenLimit = Annotated[int, Meta(ge=1)]
 
 
-class _Part(Struct):
-    type: str = "text"
-    text: str | None = None
-    refusal: str | None = None
+class _Function(Struct):
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+    def tool(self, param: str) -> Tool:
+        return Tool(self.name, self.description or "", self.parameters or {}, bool(self.strict), f"{param}.parameters")
 
 
-class _Message(Struct):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part | str] | None = None
+class _Tool(Struct):
+    type: str = "function"
+    function: _Function | None = None
+
+
+class _Allowed(Struct):
+    tools: list[_Tool]
+    mode: Literal["auto", "required"] = "auto"
+
+
+class _Choice(Struct):
+    function: _Function | None = None
     name: str | None = None
-    refusal: str | None = None
-    tool_calls: list[Any] | None = None
+    allowed_tools: _Allowed | None = None
+
+
+class _Format(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: Json | None = None
+    schema: Json | None = None
 
 
 class _Body(Parameters, kw_only=True):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+    messages: Annotated[list[GivenMessage], Meta(min_length=1)]
     max_tokens: TokenLimit | None = None
     max_completion_tokens: TokenLimit | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
+    tools: list[_Tool] = field(default_factory=list)
+    tool_choice: Literal["none", "auto", "required", "any"] | _Choice | None = None
+    parallel_tool_calls: bool = True
+    functions: list[_Function] = field(default_factory=list)
+    function_call: Literal["none", "auto"] | _Choice | None = None
+    response_format: _Format | None = None
+    reasoning_effort: Effort | None = None
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
 
 def parse(body: Json, options: Options) -> Call:
     given = read_parameters(body, _Body)
     if given.top_logprobs and not given.logprobs:
         raise invalid("top_logprobs", "it needs 'logprobs' set to true")
-    messages = [_message(message, f"messages[{index}]") for index, message in enumerate(given.messages)]
     request = Request(
         model=given.model,
-        input=Conversation(messages),
+        input=_conversation(given),
         sampling=given.sampling,
         n=given.n,
         max_tokens=given.max_completion_tokens or given.max_tokens,
         stop=given.stops,
         top_logprobs=given.top_logprobs if given.logprobs else None,
     )
-    return Call(request, given.stream, partial(ChatEncoder, request, options, given.include_usage))
+    encoder = partial(ChatEncoder, request, options, given.include_usage, bool(given.functions))
+    return Call(request, given.stream, encoder)
 
 
-def _message(message: _Message, param: str) -> Message:
-    if message.tool_calls:
-        raise unsupported(f"{param}.tool_calls", "Tool calls are not supported here.")
-    content = message.content
-    if content is None and message.role != "assistant":
-        raise invalid(f"{param}.content", f"a {message.role} message needs content")
-    if isinstance(content, list):
-        content = "\n".join(_text(part, f"{param}.content[{index}]") for index, part in enumerate(content))
-    role = "system" if message.role == "developer" else message.role
-    return Message(role, content or message.refusal or "", message.name)
+def _conversation(given: _Body) -> Conversation:
+    if given.tools and given.functions:
+        raise invalid("functions", "it cannot be used with 'tools'")
+    tools = [function.tool(f"functions[{index}]") for index, function in enumerate(given.functions)]
+    tools += [
+        _function(tool, f"tools[{index}]").tool(f"tools[{index}].function") for index, tool in enumerate(given.tools)
+    ]
+    param = "tool_choice" if given.tool_choice else "function_call"
+    choice, named = given.tool_choice or given.function_call or "auto", None
+    if isinstance(choice, _Choice) and choice.allowed_tools:
+        allowed = {_function(tool, param).name for tool in choice.allowed_tools.tools}
+        tools, choice = [tool for tool in tools if tool.name in allowed], choice.allowed_tools.mode
+    elif isinstance(choice, _Choice):
+        named = choice.function.name if choice.function else choice.name or ""
+        choice = "required"
+    mode = "required" if choice == "any" else choice
+    check_tools(tools, mode, named, param)
+    continue_last = given.continue_final_message
+    if continue_last is None and given.add_generation_prompt is not None:
+        continue_last = not given.add_generation_prompt
+    return Conversation(
+        read_messages(given.messages),
+        tools,
+        mode,
+        named,
+        parallel_calls=given.parallel_tool_calls and not given.functions,
+        answer_format=_answer_format(given.response_format),
+        reasoning_effort=given.reasoning_effort,
+        template_variables=given.chat_template_kwargs,
+        continue_last=continue_last,
+    )
 
 
-def _text(part: _Part | str, param: str) -> str:
-    if isinstance(part, str):
-        return part
-    if part.type not in ("text", "input_text", "output_text", "refusal"):
-        raise unsupported(param, f"This model reads text only, and '{param}' is of type {part.type[:40]!r}.")
-    text = part.refusal if part.type == "refusal" else part.text
-    if text is None:
-        raise invalid(param, "a text part needs 'text'")
-    return text
+def _function(tool: _Tool, param: str) -> _Function:
+    if tool.type != "function":
+        raise unsupported(
+            f"{param}.type", f"Only function tools work here, and '{param}' is of type {tool.type[:40]!r}."
+        )
+    if tool.function is None:
+        raise invalid(f"{param}.function", "a function tool needs it")
+    return tool.function
+
+
+def _answer_format(given: _Format | None) -> AnswerFormat | None:
+    if given is None or given.type == "text":
+        return None
+    if given.json_schema is None and (given.schema is not None or given.type == "json_object"):
+        return AnswerFormat(given.schema, "response_format.schema")  # llama.cpp's spelling.
+    param = "response_format.json_schema.schema"
+    schema = (given.json_schema or {}).get("schema")
+    if schema is None:
+        raise invalid(param, "a json_schema format needs it")
+    return AnswerFormat(convert(schema, dict[str, Any], param), param)

@@ -11,11 +11,11 @@ from msgspec import msgpack
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.engine.load import load
-from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, LoadFailed, Settings, Submit, frame
+from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, LoadFailed, Prepare, Settings, Submit, frame
 
 
 def _read_messages(inbox: SimpleQueue[Any]) -> None:
-    decoder = msgpack.Decoder(Settings | Submit | Cancel)
+    decoder = msgpack.Decoder(Settings | Prepare | Submit | Cancel)
     try:
         while header := sys.stdin.buffer.read(HEADER_BYTES):
             inbox.put(decoder.decode(sys.stdin.buffer.read(int.from_bytes(header))))
@@ -44,7 +44,7 @@ def main() -> None:
     send(loaded)
     while True:
         while not (engine.busy and inbox.empty()):
-            engine.handle(inbox.get())
+            engine.handle(inbox.get(), inbox.put)
         if outputs := engine.step():
             send(outputs)
 

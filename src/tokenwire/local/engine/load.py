@@ -51,7 +51,7 @@ def load(settings: Settings) -> tuple[Engine, Loaded]:
         solo_chunk=MAX_BATCH_TOKENS if gpu_layers else _SOLO_CHUNK,
     )
     loaded = Loaded(threads, length, slots, gpu_layers, model.trained_context, cost.of(length, slots))
-    return Engine(context, scheduler, model.vocabulary_size), loaded
+    return Engine(context, scheduler, llama.Vocabulary(path)), loaded
 
 
 def _measure_cache(model: llama.Model, threads: int) -> CacheCost:

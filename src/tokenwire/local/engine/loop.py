@@ -1,76 +1,75 @@
 """One engine step: plan a batch, decode it, and sample for each sequence in it."""
 
-from functools import cached_property
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
-from tokenwire.local.batch import Feed
-from tokenwire.local.engine.messages import Cancel, Output, Score, Submit
-from tokenwire.local.engine.sampler import Sampler, score
-from tokenwire.local.engine.scheduler import Scheduler, Sequence
-from tokenwire.local.llama import Context, EngineError, Logits
+from llguidance import LLMatcher
+
+from tokenwire.local.engine.constraint import Compiler, Constraint
+from tokenwire.local.engine.job import Job
+from tokenwire.local.engine.messages import Cancel, Output, Prepare, Submit
+from tokenwire.local.engine.scheduler import Scheduler
+from tokenwire.local.llama import Context, EngineError, Vocabulary
 
 
-class _Job:
-    """The continuation of one prompt."""
+class Compiled(NamedTuple):
+    """A grammar is ready. The compiling thread posts this to the engine's own inbox."""
 
-    def __init__(self, submit: Submit, choice: int, vocabulary_size: int) -> None:
-        self.sequence = Sequence(submit.ids[choice], submit.group, submit.prompt, submit.score_prompt)
-        self._submit = submit
-        self._choice = choice
-        self._vocabulary_size = vocabulary_size
-        self._prompt_scores: list[Score] = []
-
-    @cached_property
-    def _sampler(self) -> Sampler:
-        # Made late: it holds vectors of the vocabulary's size, and a queued job needs none.
-        submit = self._submit
-        return Sampler(submit.sampling, self._choice, submit.prompt, submit.banned_tokens, self._vocabulary_size)
-
-    def advance(self, feed: Feed, rows: Logits) -> Output | None:
-        submit, sequence = self._submit, self.sequence
-        if feed.position + len(feed.tokens) < sequence.prompt_length:
-            for position, row in enumerate(rows, feed.position + 1):
-                self._prompt_scores.append(score(row, sequence.tokens[position], submit.top_logprobs or 0))
-            return None
-        output = Output(sequence.id, reused=sequence.reused, prompt_scores=self._prompt_scores)
-        self._prompt_scores = []
-        if submit.max_tokens:
-            token = self._sampler.sample(rows[0])
-            if token in submit.end_tokens:
-                output.finished = True
-                return output
-            self._sampler.accept(token)
-            sequence.tokens.append(token)
-            output.tokens.append(token)
-            if submit.top_logprobs is not None:
-                output.scores.append(score(rows[0], token, submit.top_logprobs))
-        output.finished = output.at_limit = len(sequence.tokens) - sequence.prompt_length >= submit.max_tokens
-        return output
+    submit: Submit
+    matcher: Future[LLMatcher]
 
 
 class Engine:
-    def __init__(self, context: Context, scheduler: Scheduler, vocabulary_size: int) -> None:
+    def __init__(self, context: Context, scheduler: Scheduler, vocabulary: Vocabulary) -> None:
         self._context = context
         self._scheduler = scheduler
-        self._vocabulary_size = vocabulary_size
-        self._jobs: dict[int, _Job] = {}
+        self._vocabulary = vocabulary
+        self._jobs: dict[int, Job] = {}
+        self._compiling: set[int] = set()
+        self._failures: list[Output] = []
+        self._background = ThreadPoolExecutor(2)
+        self._compiler: Compiler | None = None
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs)
+        return bool(self._jobs or self._failures)
 
-    def handle(self, message: Submit | Cancel) -> None:
-        for choice, job_id in enumerate(message.ids):
-            if isinstance(message, Cancel):
-                self._drop(job_id)
-            else:
-                job = self._jobs[job_id] = _Job(message, choice, self._vocabulary_size)
-                self._scheduler.add(job.sequence)
+    def handle(self, message: Prepare | Submit | Compiled | Cancel, post: Callable[[Compiled], None]) -> None:
+        match message:
+            case Prepare(markers):
+                self._compiler = Compiler(self._vocabulary, frozenset(markers))
+            case Submit(grammar=str(grammar)) if self._compiler:
+                # llguidance lets go of the GIL, so the running streams do not wait for this.
+                self._compiling.update(message.ids)
+                future = self._background.submit(self._compiler.compile, grammar)
+                future.add_done_callback(lambda done: post(Compiled(message, done)))
+            case Submit():
+                self._start(message, message.ids, None)
+            case Compiled(submit, matcher):
+                wanted = [job_id for job_id in submit.ids if job_id in self._compiling]
+                self._compiling.difference_update(wanted)
+                if error := matcher.exception():
+                    self._failures += [Output(job_id, finished=True, error=str(error)) for job_id in wanted]
+                else:
+                    self._start(submit, wanted, matcher.result())
+            case Cancel(ids):
+                self._compiling.difference_update(ids)
+                for job_id in ids:
+                    self._drop(job_id)
+
+    def _start(self, submit: Submit, ids: list[int], matcher: LLMatcher | None) -> None:
+        for job_id in ids:
+            job = self._jobs[job_id] = Job(submit, submit.ids.index(job_id), self._vocabulary.size)
+            job.constraint = Constraint(matcher, submit.end_tokens) if matcher else None
+            self._scheduler.add(job.sequence)
 
     def step(self) -> list[Output]:
+        outputs, self._failures = self._failures, []
         try:
-            outputs = self._decode()
+            outputs += self._decode() if self._jobs else []
         except EngineError as error:
-            outputs = [Output(lost.id, finished=True, error=str(error)) for lost in self._scheduler.reset()]
+            outputs += [Output(lost.id, finished=True, error=str(error)) for lost in self._scheduler.reset()]
         for output in outputs:
             if output.finished:
                 self._drop(output.id)

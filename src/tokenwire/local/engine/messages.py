@@ -21,6 +21,12 @@ class Settings(_Message):
     gpu_layers: int | None = None
 
 
+class Prepare(_Message):
+    """Get ready for grammars. `markers` are the control tokens that they may spell."""
+
+    markers: list[int]
+
+
 class Submit(_Message):
     """One prompt, to be continued once for each id."""
 
@@ -34,6 +40,7 @@ class Submit(_Message):
     banned_tokens: list[int]
     top_logprobs: int | None = None
     score_prompt: bool = False
+    grammar: str | None = None
 
 
 class Cancel(_Message):

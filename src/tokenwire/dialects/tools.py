@@ -1,0 +1,29 @@
+"""Checks on tools that every dialect shares."""
+
+import re
+from typing import Literal
+
+from tokenwire.core.request import Tool
+from tokenwire.dialects.body import invalid
+
+MAX_TOOLS = 512
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_NAME = re.compile(r"[\w.\-]{1,128}", re.ASCII)
+
+
+def check_tools(tools: list[Tool], choice: str, named: str | None, choice_param: str = "tool_choice") -> None:
+    if len(tools) > MAX_TOOLS:
+        raise invalid("tools", f"there may be {MAX_TOOLS} at most")
+    names = set()
+    for tool in tools:
+        param = tool.param.rpartition(".")[0] + ".name"
+        if not _NAME.fullmatch(tool.name):
+            raise invalid(param, "a name is 1 to 128 letters, digits, underscores, dots or dashes")
+        if tool.name in names:
+            raise invalid(param, f"two tools are named {tool.name!r}")
+        names.add(tool.name)
+    if choice == "required" and not tools:
+        raise invalid(choice_param, "it asks for a call, and no tool is offered")
+    if named is not None and named not in names:
+        raise invalid(choice_param, f"no tool named {named[:128]!r} is offered")

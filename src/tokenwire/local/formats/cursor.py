@@ -1,0 +1,119 @@
+"""Text that is still arriving, for parsers written as generators: one yields when it needs more."""
+
+import re
+from collections.abc import Callable, Generator
+from functools import lru_cache
+from typing import TypeVar
+
+T = TypeVar("T")
+Parsing = Generator[None, None, T]
+
+
+class Malformed(Exception):
+    """The text is not what the format calls for."""
+
+
+class CutShort(Exception):
+    """The text ended where the format calls for more."""
+
+
+@lru_cache(maxsize=512)
+def _patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str], int]:
+    """For a whole marker, the longest first; for the start of one at the end of a text; and the longest length."""
+    whole = sorted(markers, key=len, reverse=True)
+    starts = {marker[:length] for marker in markers for length in range(1, len(marker))}
+    either = ["|".join(map(re.escape, texts)) or "(?!)" for texts in (whole, starts)]
+    return re.compile(either[0]), re.compile(rf"(?:{either[1]})\Z"), max(map(len, markers), default=0)
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.text = ""
+        """What has come and is not yet taken."""
+        self.offset = 0
+        """How many characters were taken."""
+        self.ended = False
+        self._recorded: list[str] | None = None
+
+    def take(self, count: int) -> str:
+        taken, self.text = self.text[:count], self.text[count:]
+        self.offset += len(taken)
+        if self._recorded is not None:
+            self._recorded.append(taken)
+        return taken
+
+    def put_back(self, text: str) -> None:
+        """`text` is what was last taken."""
+        self.text, self.offset = text + self.text, self.offset - len(text)
+        if self._recorded is not None:
+            recorded = "".join(self._recorded)
+            self._recorded = [recorded[: len(recorded) - len(text)]]
+
+    def mark(self) -> None:
+        self._recorded = []
+
+    def commit(self) -> None:
+        self._recorded = None
+
+    def rewind(self) -> None:
+        """Go back to the mark, unless it was committed."""
+        recorded, self._recorded = self._recorded, None
+        self.put_back("".join(recorded or ()))
+
+    def next_character(self) -> Parsing[str]:
+        """Without taking it."""
+        while not self.text:
+            if self.ended:
+                raise CutShort
+            yield
+        return self.text[0]
+
+    def spaces(self) -> Parsing[str]:
+        taken = []
+        while True:
+            taken.append(self.take(len(self.text) - len(self.text.lstrip())))
+            if self.text or self.ended:
+                return "".join(taken)
+            yield
+
+    def peek(self, markers: tuple[str, ...]) -> Parsing[str | None]:
+        """The longest marker that comes next, without taking it."""
+        whole, start, _ = _patterns(markers)
+        while not self.ended and (not self.text or start.match(self.text)):
+            yield
+        return match[0] if (match := whole.match(self.text)) else None
+
+    def accept(self, *markers: str) -> Parsing[str | None]:
+        """Take spaces, and then a marker if one comes next."""
+        yield from self.spaces()
+        if marker := (yield from self.peek(markers)):
+            self.take(len(marker))
+        return marker
+
+    def expect(self, *markers: str) -> Parsing[str]:
+        if marker := (yield from self.accept(*markers)):
+            return marker
+        raise CutShort if self.ended and any(marker.startswith(self.text) for marker in markers) else Malformed
+
+    def scan(self, markers: tuple[str, ...], emit: Callable[[str], object]) -> Parsing[str | None]:
+        """Hand text to `emit` up to the first marker, and take that. None when the text ends first."""
+        whole, start, longest = _patterns(markers)
+        while True:
+            match = whole.search(self.text)
+            begun = None if self.ended else start.search(self.text, max(0, len(self.text) - longest))
+            safe = begun.start() if begun else len(self.text)
+            found = match if match and match.start() < safe else None
+            if text := self.take(found.start() if found else safe):
+                emit(text)
+            if found:
+                return self.take(len(found[0]))
+            if self.ended:
+                return None
+            yield
+
+    def until(self, *markers: str) -> Parsing[tuple[str, str]]:
+        """The text up to a marker, and the marker."""
+        pieces: list[str] = []
+        if (marker := (yield from self.scan(markers, pieces.append))) is None:
+            raise CutShort
+        return "".join(pieces), marker

@@ -1,0 +1,338 @@
+"""One row per way of writing tool calls. The parser, the grammars and the prompt all read this table.
+
+A turn's calls are written as
+
+    lead NAME after_name ARGUMENTS close [again NAME after_name ARGUMENTS close]... end
+
+In those texts `¶` is a newline that some versions of the family leave out, `№` is a call's number and `§` its id.
+"""
+
+from dataclasses import astuple, dataclass, replace
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Arguments as `key_open KEY ... value_open VALUE value_close`. A string is raw text, and the rest JSON."""
+
+    key_open: str
+    text_attributes: str
+    """Between a key and `value_open`, for a string."""
+    json_attributes: tuple[str, ...]
+    value_open: str
+    value_close: str
+    close: str
+    """What ends the arguments."""
+    padded: bool = False
+    """A value has a line of its own."""
+
+
+@dataclass(frozen=True)
+class Literal:
+    """Arguments as `KEY assign VALUE, ...` up to `close`, with bare keys."""
+
+    assign: str
+    close: str
+    quote: str | None = None
+    """What stands on both sides of a raw string. None for strings as Python writes them."""
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    signs: tuple[str, ...]
+    """A template that has all of these is of this family."""
+    opens: tuple[str, ...]
+    """Markers that open a call."""
+    leads: tuple[str, ...]
+    after_name: tuple[str, ...]
+    close: str = ""
+    again: str | None = None
+    """None where a turn has one call at most."""
+    end: str = ""
+    arguments: Tags | Literal | None = None
+    """None for JSON."""
+    name_ends: tuple[str, ...] = ()
+    """Markers that end the stretch with the name in it. None for a call that is a JSON object with a name."""
+    name_pattern: str = r"^\s*([\w.\-]+)\s*$"
+    section: str | None = None
+    """A marker before the first call."""
+    bare: str | None = None
+    """What opens a call at the start of an answer, but may also be the start of prose."""
+    noise: tuple[str, ...] = ()
+    """Markers that are no part of any text."""
+    thinking: tuple[tuple[str, str], ...] = (("<think>", "</think>"),)
+    calls_end_thinking: bool = False
+    header: tuple[str, str] | None = None
+    """Where every message has a header: how one opens and closes. Thinking may then start at any message."""
+    next_message: str = ""
+    """Between the end of the thinking and what follows it."""
+    answer: tuple[str, str] = ("", "")
+    """What stands around the answer's text."""
+    turn_ends: tuple[str, ...] = ()
+    call_id: str | None = None
+    """The form of id that the template needs, from `{digest}`, `{name}` and `{number}`."""
+
+    @property
+    def markup(self) -> tuple[str, ...]:
+        """Every fixed text of the format."""
+        syntax = astuple(self.arguments) if self.arguments else ()
+        texts = (*self.opens, *self.leads, *self.after_name, self.close, self.end, *self.noise, *self.answer, *syntax)
+        return tuple(text for text in (*texts, *sum(self.thinking, ())) if isinstance(text, str))
+
+
+_HERMES = Family(
+    "hermes",
+    signs=("<tool_call>", '"arguments"'),
+    opens=("<tool_call>",),
+    leads=('<tool_call>\n{"name": "',),
+    after_name=('", "arguments": ',),
+    close="}\n</tool_call>",
+    again='\n<tool_call>\n{"name": "',
+    noise=("</tool_call>",),
+)
+
+_QWEN_XML = Family(
+    "qwen-xml",
+    signs=("<tool_call>", "<function=", "<parameter="),
+    section="<tool_call>",
+    opens=("<function=",),
+    leads=("<tool_call>\n<function=",),
+    after_name=(">",),
+    name_ends=(">",),
+    arguments=Tags("\n<parameter=", "", ("",), ">", "</parameter>", "\n</function>", padded=True),
+    close="\n</tool_call>",
+    again="\n<tool_call>\n<function=",
+    noise=("</tool_call>",),
+    calls_end_thinking=True,
+)
+
+_GLM = Family(
+    "glm",
+    signs=("<arg_key>", "<arg_value>", "<|observation|>"),
+    opens=("<tool_call>",),
+    leads=("<tool_call>",),
+    after_name=("",),
+    name_ends=("<arg_key>", "</tool_call>"),
+    arguments=Tags("¶<arg_key>", "</arg_key>¶", ("</arg_key>¶",), "<arg_value>", "</arg_value>", "¶</tool_call>"),
+    again="¶<tool_call>",
+    turn_ends=("<|observation|>", "<|user|>"),
+)
+
+_LLAMA3 = Family(
+    "llama3",
+    signs=("<|start_header_id|>", "ipython"),
+    opens=("<|python_tag|>",),
+    bare="{",
+    leads=('{"name": "', '<|python_tag|>{"name": "', '{"type": "function", "name": "'),
+    after_name=('", "parameters": ', '", "arguments": '),
+    close="}",
+    turn_ends=("<|eom_id|>",),
+)
+
+_LLAMA4 = Family(
+    "llama4",
+    signs=("<|header_start|>", "ipython"),
+    opens=("<|python_start|>[",),
+    bare="[",
+    leads=("[", "<|python_start|>["),
+    after_name=("(",),
+    name_ends=("(",),
+    arguments=Literal("=", ")"),
+    again=", ",
+    end="]",
+    noise=("<|python_end|>",),
+    turn_ends=("<|eom|>",),
+)
+
+_MISTRAL = Family(
+    "mistral",
+    signs=("[TOOL_CALLS]", "[ARGS]"),
+    opens=("[TOOL_CALLS]",),
+    leads=("[TOOL_CALLS]",),
+    after_name=("[ARGS]", "[CALL_ID]§[ARGS]"),
+    name_ends=("[ARGS]",),
+    name_pattern=r"^\s*([\w.\-]+)\s*(?:\[CALL_ID\].*)?$",
+    again="[TOOL_CALLS]",
+    thinking=(("[THINK]", "[/THINK]"), ("<think>", "</think>")),
+    call_id="{digest:.9}",
+)
+
+_MISTRAL_LIST = replace(
+    _MISTRAL,
+    name="mistral-list",
+    signs=("[TOOL_CALLS]",),
+    leads=('[TOOL_CALLS][{"name": "', '[TOOL_CALLS] [{"name": "'),
+    after_name=('", "arguments": ',),
+    close="}",
+    again=', {"name": "',
+    end="]",
+)
+
+_GPT_OSS = Family(
+    "gpt-oss",
+    signs=("<|channel|>", "<|message|>"),
+    opens=(
+        "<|channel|>commentary to=functions.",
+        "<|channel|>analysis to=functions.",
+        "<|start|>assistant to=functions.",
+    ),
+    bare=" to=functions.",
+    leads=("<|channel|>commentary to=functions.", " to=functions."),
+    after_name=tuple(
+        f"{channel}{kind}<|message|>"
+        for channel in ("", "<|channel|>commentary")
+        for kind in (" <|constrain|>json", "<|constrain|>json", " json", "")
+    ),
+    name_ends=("<|message|>",),
+    name_pattern=r"^([\w.\-]+)",
+    noise=("<|end|>", "<|start|>assistant", "<|call|>"),
+    thinking=(("<|channel|>analysis<|message|>", "<|end|>"),),
+    header=("<|channel|>", "<|message|>"),
+    next_message="<|start|>assistant",
+    answer=("<|channel|>final<|message|>", ""),
+    turn_ends=("<|call|>", "<|return|>"),
+)
+
+_GEMMA = Family(
+    "gemma4",
+    signs=("<|tool_call>", '<|"|>'),
+    opens=("<|tool_call>",),
+    leads=("<|tool_call>call:",),
+    after_name=("{",),
+    name_ends=("{",),
+    name_pattern=r"^\s*call:([\w.\-]+)\s*$",
+    arguments=Literal(":", "}", '<|"|>'),
+    close="<tool_call|>",
+    again="<|tool_call>call:",
+    noise=("<tool_call|>",),
+    thinking=(("<|channel>thought", "<channel|>"),),
+    turn_ends=("<|tool_response>",),
+)
+
+_DEEPSEEK = Family(
+    "deepseek-v3.1",
+    signs=("<｜tool▁call▁begin｜>",),
+    section="<｜tool▁calls▁begin｜>",
+    opens=("<｜tool▁call▁begin｜>",),
+    leads=("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>",),
+    after_name=("<｜tool▁sep｜>",),
+    name_ends=("<｜tool▁sep｜>",),
+    close="<｜tool▁call▁end｜>",
+    again="<｜tool▁call▁begin｜>",
+    end="<｜tool▁calls▁end｜>",
+    noise=("<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"),
+)
+
+_DEEPSEEK_FENCED = replace(
+    _DEEPSEEK,
+    name="deepseek-v3",
+    signs=("<｜tool▁call▁begin｜>", "```json"),
+    leads=("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>",),
+    after_name=("\n```json\n",),
+    name_ends=("```json",),
+    name_pattern=r"<｜tool▁sep｜>([\w.\-]+)\s*$",
+    close="\n```<｜tool▁call▁end｜>",
+    again="¶<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
+    noise=("```<｜tool▁call▁end｜>", *_DEEPSEEK.noise),
+)
+
+
+def _dsml(name: str, sign: str, calls: str, space: str = "") -> Family:
+    tag = f"｜DSML｜{space}"
+    invoke = f'<{tag}invoke name="'
+    parameters = Tags(
+        f'\n<{tag}parameter name="',
+        '" string="true"',
+        ('" string="false"',),
+        ">",
+        f"</{tag}parameter>",
+        f"\n¶</{tag}invoke>",
+    )
+    return Family(
+        name,
+        signs=("｜DSML｜", sign),
+        section=f"<{tag}{calls}>",
+        opens=(invoke,),
+        leads=(f"<{tag}{calls}>\n{invoke}",),
+        after_name=('">',),
+        name_ends=(">", "/>"),
+        name_pattern=r'^([\w.\-]+)"',
+        arguments=parameters,
+        again=f"\n{invoke}",
+        end=f"\n</{tag}{calls}>",
+        noise=(f"</{tag}{calls}>",),
+    )
+
+
+_KIMI = Family(
+    "kimi-k2",
+    signs=("<|tool_calls_section_begin|>",),
+    section="<|tool_calls_section_begin|>",
+    opens=("<|tool_call_begin|>",),
+    leads=("<|tool_calls_section_begin|><|tool_call_begin|>functions.",),
+    after_name=(":№<|tool_call_argument_begin|>",),
+    name_ends=("<|tool_call_argument_begin|>",),
+    name_pattern=r"^\s*(?:functions\.)?([\w.\-]+):\d+\s*$",
+    close="<|tool_call_end|>",
+    again="<|tool_call_begin|>functions.",
+    end="<|tool_calls_section_end|>",
+    noise=("<|tool_call_end|>", "<|tool_calls_section_end|>"),
+    calls_end_thinking=True,
+    call_id="functions.{name}:{number}",
+)
+
+_KIMI_K3 = Family(
+    "kimi-k3",
+    signs=("<|open|>", "<|close|>", "<|sep|>"),
+    section="<|open|>tools<|sep|>",
+    opens=('<|open|>call tool="',),
+    leads=('<|open|>tools<|sep|><|open|>call tool="',),
+    after_name=('" index="№"<|sep|>',),
+    name_ends=("<|sep|>",),
+    name_pattern=r'^([\w.\-]+)"',
+    arguments=Tags(
+        '<|open|>argument key="',
+        '" type="string"',
+        tuple(f'" type="{kind}"' for kind in ("object", "array", "number", "boolean", "null")),
+        "<|sep|>",
+        "<|close|>argument<|sep|>",
+        "<|close|>call<|sep|>",
+    ),
+    again='<|open|>call tool="',
+    end="<|close|>tools<|sep|>",
+    noise=(*(f"<|close|>{part}<|sep|>" for part in ("response", "tools", "message")), "<|open|>response<|sep|>"),
+    thinking=(("<|open|>think<|sep|>", "<|close|>think<|sep|>"),),
+    answer=("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+)
+
+BUILT_IN = replace(_HERMES, name="built-in", signs=())
+"""For a template that knows no tools. The prompt then teaches this format."""
+
+# The first whose signs match wins, so the particular come before the general.
+FAMILIES = {
+    family.name: family
+    for family in (
+        _GPT_OSS,
+        _GEMMA,
+        _KIMI_K3,
+        _KIMI,
+        _dsml("deepseek-v3.2", "function_calls", "function_calls"),
+        _dsml("deepseek-v4.1", " invoke name=", "calls", " "),
+        _dsml("deepseek-v4", "invoke", "tool_calls"),
+        _DEEPSEEK_FENCED,
+        _DEEPSEEK,
+        _GLM,
+        _QWEN_XML,
+        _HERMES,
+        _MISTRAL,
+        _MISTRAL_LIST,
+        _LLAMA4,
+        _LLAMA3,
+        BUILT_IN,
+    )
+}
+
+
+def recognise(template: str) -> Family:
+    source = template.replace('\\"', '"')
+    return next(family for family in FAMILIES.values() if all(sign in source for sign in family.signs))

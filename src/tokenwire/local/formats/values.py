@@ -1,0 +1,90 @@
+"""What a parameter's schema says about how its value is written, where a format has no types of its own."""
+
+import json
+from typing import Any
+
+Schema = Any
+
+_ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
+_MOST_HOPS = 8
+
+
+def resolved(schema: Schema, root: Schema) -> dict[str, Any]:
+    """`schema`, or what it refers to when it does nothing else."""
+    for _ in range(_MOST_HOPS):
+        if not isinstance(schema, dict):
+            break
+        reference = schema.get("$ref")
+        if not isinstance(reference, str) or schema.keys() - _ANNOTATIONS - {"$ref", "$defs", "definitions"}:
+            return schema
+        schema = root
+        for step in reference.split("/")[1:]:
+            schema = schema.get(step) if isinstance(schema, dict) else None
+    return {}
+
+
+def properties(root: Schema) -> dict[str, Schema]:
+    found = resolved(root, root).get("properties")
+    return found if isinstance(found, dict) else {}
+
+
+def _branches(schema: Schema, root: Schema) -> list[dict[str, Any]]:
+    """The alternatives of a union, each with one type at most."""
+    schema = resolved(schema, root)
+    if isinstance(options := schema.get("anyOf") or schema.get("oneOf"), list):
+        shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
+        return [shared | resolved(option, root) for option in options]
+    return [schema | {"type": kind} for kind in schema["type"]] if isinstance(schema.get("type"), list) else [schema]
+
+
+def types(schema: Schema, root: Schema) -> set[str]:
+    """Empty when the schema does not say."""
+    found = set()
+    for branch in _branches(schema, root):
+        values = (
+            branch["enum"] if isinstance(branch.get("enum"), list) else [branch["const"]] if "const" in branch else []
+        )
+        found |= {_JSON_TYPES.get(type(value), "string") for value in values}
+        if not values and isinstance(branch.get("type"), str):
+            found.add(branch["type"])
+    return found
+
+
+def raw_choices(schema: Schema, root: Schema) -> list[str] | None:
+    """Whether a grammar can hold the value to its schema as raw text: the texts allowed, [] for any, or None."""
+    branches = [branch for branch in _branches(schema, root) if branch.get("type") != "null"]
+    if len(branches) != 1 or types(branches[0], root) != {"string"}:
+        return None
+    (branch,) = branches
+    if branch.keys() - _ANNOTATIONS - {"type", "enum", "const"}:
+        return None
+    choices: list[str] = branch.get("enum") or ([branch["const"]] if "const" in branch else [])
+    return choices if all(choice == choice.strip() and "<" not in choice for choice in choices) else None
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(name)
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_constant=_no_constant)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def coerced(text: str, allowed: set[str]) -> str:
+    """Raw text as JSON: a value of another type where it reads as one that is allowed, and else a string."""
+    bare = text.strip()
+    bare = {"True": "true", "False": "false", "None": "null"}.get(bare, bare) if "string" not in allowed else bare
+    if is_json(bare):
+        kind = _JSON_TYPES.get(type(json.loads(bare)))
+        if "string" not in allowed or kind in allowed or (kind == "integer" and "number" in allowed):
+            return bare
+    return quoted(text)

@@ -1,0 +1,110 @@
+"""One choice's text as events: split into parts by the parser, and still one token to a delta."""
+
+import secrets
+from collections import deque
+from collections.abc import Sequence
+
+from tokenwire.core import events
+from tokenwire.local.formats.parser import Arguments, CallClosed, CallOpened, OutputParser, Parsed, Span
+from tokenwire.local.text import Piece, StopFilter
+
+
+class PartWriter:
+    def __init__(self, choice: int, parser: OutputParser | None, stops: Sequence[str]) -> None:
+        """Without a parser, everything is text. Stop strings apply to text alone, so they never break a call."""
+        self.stops = StopFilter(stops)
+        self.calls = 0
+        self.broken_call = False
+        self.length = 0
+        self._choice = choice
+        self._parser = parser
+        self._kind: events.PartKind | None = None
+        self._unclaimed: deque[tuple[int, Sequence[events.TokenLogprob]]] = deque()
+        """For each piece that the parser has not finished with: where it ends, and its logprobs."""
+        self._batch: list[events.Event] = []
+
+    @property
+    def thought_until(self) -> int:
+        return self._parser.thought_until if self._parser else 0
+
+    def echo(self, piece: Piece) -> None:
+        self._emit("text", piece)
+
+    def add(self, piece: Piece) -> None:
+        self.length += len(piece.text)
+        if self._parser is None or (not piece.text and self._kind in (None, "text")):
+            self._text(piece)
+        else:
+            self._unclaimed.append((self.length, piece.logprobs))
+            self._handle(self._parser.feed(piece.text))
+
+    def end(self) -> None:
+        if self._parser:
+            self._handle(self._parser.end())
+        self._end_part()
+
+    def take(self) -> list[events.Event]:
+        batch, self._batch = self._batch, []
+        return batch
+
+    def _handle(self, parsed: list[Parsed]) -> None:
+        for item in parsed:
+            if self.stops.matched is not None:
+                return
+            match item:
+                case Span():
+                    self._span(item)
+                case CallOpened(name, end):
+                    self._end_part()
+                    self._claim(end)
+                    self._kind, self.calls = "tool_call", self.calls + 1
+                    self._batch.append(
+                        events.PartStarted(self._choice, "tool_call", f"call_{secrets.token_hex(12)}", name)
+                    )
+                case Arguments(text, end):
+                    self._emit("tool_call", Piece(text, self._claim(end, partly=True)))
+                case CallClosed(complete):
+                    self.broken_call |= not complete
+                    self._end_part()
+
+    def _claim(self, end: int, partly: bool = False) -> list[events.TokenLogprob]:
+        """The logprobs of the pieces up to `end`, and with `partly`, of the one that `end` is inside."""
+        claimed: list[events.TokenLogprob] = []
+        reached = -1
+        while self._unclaimed and self._unclaimed[0][0] <= end:
+            reached, logprobs = self._unclaimed.popleft()
+            claimed += logprobs
+        if partly and self._unclaimed and reached != end:
+            claimed += self._unclaimed[0][1]
+            self._unclaimed[0] = (self._unclaimed[0][0], ())
+        return claimed
+
+    def _span(self, span: Span) -> None:
+        start = position = span.end - len(span.text)
+        self._claim(start)  # Markup.
+        while position < span.end and self.stops.matched is None:
+            end = min(span.end, self._unclaimed[0][0]) if self._unclaimed else span.end
+            text, logprobs = span.text[position - start : end - start], self._claim(end, partly=True)
+            if span.kind == "text":
+                self._text(Piece(text, logprobs))
+            else:
+                self._emit("reasoning", Piece(text))
+            position = end
+
+    def _text(self, piece: Piece) -> None:
+        for free in self.stops.add(piece):
+            self._emit("text", free)
+
+    def _emit(self, kind: events.PartKind, piece: Piece) -> None:
+        if kind != self._kind:
+            self._end_part(flush=kind != "text")
+            self._kind = kind
+            self._batch.append(events.PartStarted(self._choice, kind))
+        self._batch.append(events.PartDelta(self._choice, *piece))
+
+    def _end_part(self, flush: bool = True) -> None:
+        for held in self.stops.flush() if flush else ():
+            self._emit("text", held)
+        if self._kind:
+            self._batch.append(events.PartEnded(self._choice))
+        self._kind = None
