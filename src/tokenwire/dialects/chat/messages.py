@@ -1,6 +1,7 @@
 """The messages of a chat completion request."""
 
 import json
+from collections import OrderedDict
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ class _Part(Struct):
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
+    thinking: "str | list[_Part] | None" = None
 
 
 class _Function(Struct):
@@ -48,7 +50,7 @@ class GivenMessage(Struct):
 
 def read_messages(given: list[GivenMessage]) -> list[Message]:
     messages = []
-    unanswered: list[str] = []
+    unanswered: OrderedDict[str, None] = OrderedDict()
     for index, message in enumerate(given):
         param = f"messages[{index}]"
         role: Role = _ROLES.get(message.role, message.role)  # type: ignore[arg-type]
@@ -59,12 +61,14 @@ def read_messages(given: list[GivenMessage]) -> list[Message]:
         answers = None
         if role == "tool":
             # The older API has no ids, so there a result answers the first call that has none yet.
-            answers = message.tool_call_id or (unanswered[0] if unanswered else None)
+            answers = message.tool_call_id or next(iter(unanswered), None)
             if answers is None:
                 raise invalid(f"{param}.tool_call_id", "a tool message must say which call it answers")
-        unanswered = [call.id for call in calls] or [call_id for call_id in unanswered if call_id != answers]
-        reasoning = message.reasoning_content or (message.reasoning if isinstance(message.reasoning, str) else None)
-        messages.append(Message(role, _content(message, f"{param}.content"), message.name, calls, answers, reasoning))
+            unanswered.pop(answers, None)
+        elif calls:
+            unanswered = OrderedDict.fromkeys(call.id for call in calls)
+        content, reasoning = _content(message, f"{param}.content"), _reasoning(message, f"{param}.content")
+        messages.append(Message(role, content, message.name, calls, answers, reasoning))
     return messages
 
 
@@ -73,8 +77,25 @@ def _content(message: GivenMessage, param: str) -> str:
     if content is None and message.role in ("system", "developer", "user"):
         raise invalid(param, f"a {message.role} message needs content")
     if isinstance(content, list):
-        content = "\n".join(_text(part, f"{param}[{index}]") for index, part in enumerate(content))
+        parts = [(index, part) for index, part in enumerate(content) if not _is_thinking(message, part)]
+        content = "\n".join(_text(part, f"{param}[{index}]") for index, part in parts)
     return content or message.refusal or ""
+
+
+def _is_thinking(message: GivenMessage, part: _Part | str) -> bool:
+    return message.role == "assistant" and isinstance(part, _Part) and part.type == "thinking"
+
+
+def _reasoning(message: GivenMessage, param: str) -> str | None:
+    """From either field, or from content parts as Mistral's and Anthropic's clients keep it."""
+    if given := message.reasoning_content or (message.reasoning if isinstance(message.reasoning, str) else None):
+        return given
+    thoughts = []
+    for index, part in enumerate(message.content if isinstance(message.content, list) else []):
+        if isinstance(part, _Part) and _is_thinking(message, part) and part.thinking:
+            pieces = [part.thinking] if isinstance(part.thinking, str) else part.thinking
+            thoughts += [_text(piece, f"{param}[{index}].thinking") for piece in pieces]
+    return "\n".join(thoughts) or None
 
 
 def _text(part: _Part | str, param: str) -> str:

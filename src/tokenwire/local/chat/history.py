@@ -2,35 +2,73 @@
 
 import hashlib
 import json
+import re
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from tokenwire.core.request import Conversation, Message, Tool, ToolCall
 from tokenwire.local.chat import lesson
-from tokenwire.local.chat.habits import Habits
+from tokenwire.local.chat.habits import Habits, with_reasoning
 from tokenwire.local.formats.families import BUILT_IN, Family
+from tokenwire.local.formats.signs import is_written_by
 from tokenwire.local.formats.writing import write_calls
 
 Json = dict[str, Any]
 
+_DEEPEST_ARGUMENTS = 64
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
-def escaped(value: Any, escape: Callable[[str], str]) -> Any:
+
+def escaped(value: Any, escape: Callable[[str], str], room: int = 256) -> Any:
     """Every string of a JSON value, keys too, kept from spelling a control token."""
+    if not room:
+        raise RecursionError
     if isinstance(value, dict):
-        return {escape(key): escaped(item, escape) for key, item in value.items()}
+        return {escape(key): escaped(item, escape, room - 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [escaped(item, escape) for item in value]
+        return [escaped(item, escape, room - 1) for item in value]
     return escape(value) if isinstance(value, str) else value
 
 
-def _parsed(arguments: str) -> Json:
+def _arguments(text: str, escape: Callable[[str], str]) -> Json:
     """A call that `length` cut short can be in the history too. Templates want an object all the same."""
-    try:
-        value = json.loads(arguments or "{}")
-        json.dumps(value, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
-        value = arguments
-    return value if isinstance(value, dict) else {"arguments": arguments}
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text.strip() or "{}")
+        if isinstance(value, str):  # Some clients encode the string that they were given once more.
+            value = json.loads(value)
+        if isinstance(value, dict | None):
+            # Escapes in the string can spell lone surrogates, which the request was cleaned of.
+            return dict(escaped(value or {}, lambda part: escape(_SURROGATE.sub("\ufffd", part)), _DEEPEST_ARGUMENTS))
+    return {"arguments": escape(text)}
+
+
+@dataclass
+class _Step:
+    message: Message
+    results: list[list[str]]
+    """For each of the message's calls, what came back."""
+
+
+def _steps(messages: list[Message]) -> list[_Step]:
+    """Results go with their calls, since most templates pair them by position. One with no call stays a step."""
+    steps = []
+    waiting: dict[str | None, deque[list[str]]] = {}
+    for message in messages:
+        if message.role == "tool" and (calls := waiting.get(message.tool_call_id)):
+            # Some clients give every call the same id.
+            (calls.popleft() if len(calls) > 1 else calls[0]).append(message.content)
+            continue
+        steps.append(step := _Step(message, [[] for _ in message.tool_calls]))
+        if message.role in ("user", "assistant") and not message.tool_calls:
+            waiting = {}
+        fresh: dict[str | None, deque[list[str]]] = {}
+        for call, results in zip(message.tool_calls, step.results, strict=True):
+            fresh.setdefault(call.id, deque()).append(results)
+        waiting |= fresh
+    return steps
 
 
 class History:
@@ -41,14 +79,14 @@ class History:
         self._family = family
         self._habits = habits
         self._escape = escape
-        self._native_calls = habits.calls and family is not BUILT_IN
-        self._calls: dict[str, tuple[str, str]] = {}
-        """For each id that the client used: ours, and the tool's name."""
+        self._native_calls = family is not BUILT_IN and is_written_by(family, habits.written_call)
+        self._native_results = self._native_calls or (family is not BUILT_IN and habits.results)
         self._count = 0
         # The list stays whole under a named tool, so that the prompt's start, and its cache, stay the same.
         offered = [] if conversation.tool_choice == "none" else conversation.tools
         self._definitions = [self._definition(tool) for tool in offered]
-        self.tools = self._definitions if habits.tools and family is not BUILT_IN else []
+        teaches = habits.tools and family is not BUILT_IN and (self._native_calls or not habits.written_call)
+        self.tools = self._definitions if teaches else []
 
     def _definition(self, tool: Tool) -> Json:
         parameters = {"type": "object", "properties": {}} | tool.parameters
@@ -58,97 +96,109 @@ class History:
     def messages(self) -> list[Json]:
         rules: list[str] = []
         turns: list[Json] = []
-        for message in self._conversation.messages:
-            if message.role == "system" and not turns:
-                rules.append(self._escape(message.content))
+        for step in _steps(self._conversation.messages):
+            if step.message.role == "system" and not turns:
+                rules.append(self._escape(step.message.content))
             else:
-                self._append(turns, message)
+                first, *others = self._turns(step)
+                # Some clients send an answer's text and its calls as two messages.
+                turns += (
+                    [*_merged([turns.pop(), first]), *others] if turns and "tool_calls" in first else [first, *others]
+                )
+        if self.tools and self._habits.tools_need_question and (not turns or turns[0]["role"] != "user"):
+            turns.insert(0, {"role": "user", "content": ""})
         if self._definitions and not self.tools:
             rules.append(lesson.instructions(self._family, self._definitions))
             if self._family is BUILT_IN:
                 turns = lesson.examples() + turns
-        if rules and self._habits.system:
-            return [{"role": "system", "content": "\n\n".join(rules)}, *turns]
-        return merge_neighbours([*({"role": "user", "content": rule} for rule in rules), *turns]) if rules else turns
+        if self._habits.needs_reasoning:
+            turns = [with_reasoning(turn, "") | turn if turn["role"] == "assistant" else turn for turn in turns]
+        return self._with_rules(turns, "\n\n".join(filter(None, rules))) if rules else turns
 
-    def _append(self, turns: list[Json], message: Message) -> None:
-        escape = self._escape
+    def _with_rules(self, turns: list[Json], rules: str) -> list[Json]:
+        habits = self._habits
+        asks = [position for position, turn in enumerate(turns) if turn["role"] == "user"]
+        if habits.system and (habits.lasting_system or asks[-1:] == [len(turns) - 1]):
+            return [{"role": "system", "content": rules}, *turns]
+        # A template that has a system message only beside the last question gets it in that same place.
+        place = asks[-1] if habits.system and asks else 0
+        joined = _merged([{"role": "user", "content": rules}, *turns[place : place + 1]])
+        return [*turns[:place], *joined, *turns[place + 1 :]]
+
+    def _turns(self, step: _Step) -> list[Json]:
+        message, escape = step.message, self._escape
         turn: Json = {"role": message.role, "content": escape(message.content)}
+        if message.role == "tool":
+            return [{"role": "user", "content": lesson.result(escape(message.name or "tool"), turn["content"])}]
         if message.name:
             turn["name"] = escape(message.name)
         if message.role == "system" and not self._habits.late_system:
             turn["role"] = "user"
-        elif message.role == "assistant":
-            self._add_calls(turn, message.tool_calls)
-            if message.reasoning:
-                # Templates differ on the name. One refuses `thinking` beside both text and calls.
-                names = ["reasoning_content", "reasoning"] + ["thinking"] * (
-                    not (message.content and message.tool_calls)
-                )
-                turn |= dict.fromkeys(names, escape(message.reasoning))
-        elif message.role == "tool":
-            given = message.tool_call_id or ""
-            call_id, name = self._calls.get(given) or (
-                self._id(given, message.name or "tool"),
-                turn.get("name", "tool"),
-            )
-            if self._native_calls:
-                turn |= {"tool_call_id": call_id, "name": name}
-            else:
-                turn = {"role": "user", "content": lesson.result(name, turn["content"])}
-                turns[-1:] = merge_neighbours([*turns[-1:], turn])
-                return
-        turns.append(turn)
+        if message.role == "assistant" and message.reasoning:
+            turn = with_reasoning(turn, escape(message.reasoning))
+        pairs = list(zip(message.tool_calls, step.results, strict=True))
+        # Where a message holds one call at most, each is followed by its own result.
+        groups = [pairs] if self._family.again else [[pair] for pair in pairs]
+        turns = []
+        for group in filter(None, groups):
+            turns += self._exchange(turn, group)
+            turn = {"role": "assistant", "content": ""}
+        return turns or [turn]
 
-    def _add_calls(self, turn: Json, calls: list[ToolCall]) -> None:
-        written = []
-        for call in calls:
-            name, arguments = self._escape(call.name), escaped(_parsed(call.arguments), self._escape)
-            self._calls[call.id] = (self._id(call.id, call.name), name)
-            self._count += 1
-            if self._native_calls:
-                as_given = json.dumps(arguments, ensure_ascii=False) if self._habits.arguments_as_text else arguments
-                function = {"name": name, "arguments": as_given}
-                turn.setdefault("tool_calls", []).append(
-                    {"id": self._calls[call.id][0], "type": "function", "function": function}
-                )
-            else:
-                written.append((name, arguments))
-        if written:
-            turn["content"] = "\n".join(filter(None, [turn["content"], write_calls(self._family, written)]))
-        elif calls and self._habits.null_content:
-            turn["content"] = None
-
-    def _id(self, given: str, name: str) -> str:
-        digest = hashlib.sha256(given.encode()).hexdigest()
-        form = self._family.call_id
-        return self._escape(form.format(digest=digest, name=name, number=self._count) if form else given)
-
-
-def merge_neighbours(turns: list[Json]) -> list[Json]:
-    """For templates that insist on roles taking turns."""
-    merged: list[Json] = []
-    for turn in turns:
-        last = merged[-1] if merged else None
-        if last and last["role"] == turn["role"] != "tool" and "tool_calls" not in last:
-            merged[-1] = {**last, **turn, "content": "\n\n".join(filter(None, [last["content"], turn["content"]]))}
+    def _exchange(self, turn: Json, pairs: list[tuple[ToolCall, list[str]]]) -> list[Json]:
+        calls, results = [], []
+        for position, (call, contents) in enumerate(pairs):
+            name, call_id = self._escape(call.name), self._id(call, position)
+            calls.append((call_id, name, _arguments(call.arguments, self._escape)))
+            for content in map(self._escape, contents):
+                if self._native_results:
+                    results.append({"role": "tool", "content": content, "tool_call_id": call_id, "name": name})
+                else:
+                    results.append({"role": "user", "content": lesson.result(name, content)})
+        if self._native_calls:
+            turn = turn | {"tool_calls": [self._call(*call) for call in calls]}
         else:
-            merged.append(turn)
-    return merged
+            written = write_calls(self._family, [call[1:] for call in calls])
+            turn = turn | {"content": "\n".join(filter(None, [turn["content"], written]))}
+        return [turn, *_merged(results)]
+
+    def _call(self, call_id: str, name: str, arguments: Json) -> Json:
+        given = json.dumps(arguments, ensure_ascii=False) if self._habits.arguments_as_text else arguments
+        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": given}}
+
+    def _id(self, call: ToolCall, position: int) -> str:
+        """Ids are ours: a client's may repeat, or break a template's rules. They stay the same from turn to turn."""
+        digest = hashlib.sha256(f"{self._count} {call.id}".encode()).hexdigest()
+        number = position if self._habits.numbers_each_turn else self._count
+        self._count += 1
+        return self._escape(
+            (self._family.call_id or "{digest:.9}").format(digest=digest, name=call.name, number=number)
+        )
 
 
-def one_call_per_turn(turns: list[Json]) -> list[Json]:
-    """For templates that take a single call in a message: each call, followed by its own result."""
-    results = {turn["tool_call_id"]: turn for turn in turns if turn["role"] == "tool"}
-    split: list[Json] = []
-    moved: set[int] = set()
+def _merged(turns: list[Json]) -> list[Json]:
+    runs: list[list[Json]] = []
     for turn in turns:
-        if len(calls := turn.get("tool_calls", ())) < 2:
-            split += [] if id(turn) in moved else [turn]
-            continue
-        for position, call in enumerate(calls):
-            split.append({**({"role": "assistant", "content": ""} if position else turn), "tool_calls": [call]})
-            if result := results.get(call["id"]):
-                split.append(result)
-                moved.add(id(result))
-    return split
+        last = runs[-1][-1] if runs else None
+        if last and last["role"] == turn["role"] != "tool" and "tool_calls" not in last:
+            runs[-1].append(turn)
+        else:
+            runs.append([turn])
+    return [
+        {key: value for turn in run for key, value in turn.items()}
+        | {"content": "\n\n".join(turn["content"] for turn in run if turn["content"])}
+        for run in runs
+    ]
+
+
+def alternating(turns: list[Json]) -> list[Json]:
+    """For templates that insist on the user starting, and on an answer between any two of the user's messages."""
+    fitted: list[Json] = []
+    asked = False
+    for turn in _merged(turns):
+        if turn["role"] in ("user", "assistant") and (turn["role"] == "user") == asked:
+            fitted.append({"role": "assistant", "content": " "} if asked else {"role": "user", "content": ""})
+        fitted.append(turn)
+        if turn["role"] != "system":
+            asked = turn["role"] != "assistant" or "tool_calls" in turn
+    return fitted if any(turn["role"] == "user" for turn in fitted) else [*fitted, {"role": "user", "content": ""}]

@@ -1,6 +1,7 @@
 """Chat templates. One that comes with a model is untrusted code, so all run in Jinja's sandbox."""
 
 import json
+import re
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
@@ -13,6 +14,8 @@ from tokenwire.core.errors import SetupError
 from tokenwire.local.markers import GUARD
 
 _MAX_PROMPT_CHARACTERS = 64 * 2**20
+# Lone surrogates are our own marks, and must come through a filter as they are.
+_BEYOND_ASCII = re.compile("[^\x00-\x7e\ud800-\udfff]+")
 
 
 class TemplateRefusal(Exception):
@@ -35,13 +38,46 @@ def _refuse(message: str) -> NoReturn:
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     # Jinja's own filter escapes for HTML and sorts keys, which is not what models were trained on.
-    text = json.dumps(value, ensure_ascii=ensure_ascii, **options)
-    return text.replace("\\udfff", GUARD) if ensure_ascii else text
+    text = json.dumps(value, ensure_ascii=False, default=list, **options)
+    return _BEYOND_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text) if ensure_ascii else text
+
+
+class _GivenList(list[Any]):
+    """A list that the template did not make, and may not change."""
+
+
+class _GuardedText(str):
+    def __repr__(self) -> str:
+        """Some templates print a value as Python does, which would spell the guard out."""
+        return re.sub(r"\\(\\|udfff)", lambda escape: GUARD if escape[1] == "udfff" else escape[0], super().__repr__())
+
+
+class _Message(dict[str, Any]):
+    def __eq__(self, other: object) -> bool:
+        """Templates find the last question by comparing, and a user may well ask the same thing twice."""
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+
+def _given(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_given(key): _given(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return _GivenList(map(_given, value))
+    return _GuardedText(value) if isinstance(value, str) and GUARD in value else value
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # Kimi's templates keep a queue of call ids.
+        return (type(obj) is list and attr in ("append", "pop")) or super().is_safe_attribute(obj, attr, value)
 
 
 class ChatTemplate:
     def __init__(self, source: str, *, bos_token: str, eos_token: str) -> None:
-        environment = ImmutableSandboxedEnvironment(
+        environment = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
@@ -50,6 +86,8 @@ class ChatTemplate:
             strftime_now=lambda pattern: datetime.now().strftime(pattern),
             bos_token=bos_token,
             eos_token=eos_token,
+            functions="",  # FireFunction's template fails without these two.
+            datetime="",
         )
         self.source = source
         try:
@@ -60,13 +98,21 @@ class ChatTemplate:
                 "Give a working one with --chat-template."
             ) from None
 
-    def render(self, messages: list[dict[str, Any]], **variables: Any) -> str:
+    def render(self, messages: list[dict[str, Any]], /, **variables: Any) -> str:
         pieces, size = [], 0
         try:
-            for piece in self._template.generate(variables, messages=messages):
+            turns = _GivenList(_Message(_given(message)) for message in messages)
+            for piece in self._template.generate(_given(variables), messages=turns):
                 pieces.append(piece)
                 if (size := size + len(piece)) > _MAX_PROMPT_CHARACTERS:
                     _refuse("the prompt grows without end")
         except Exception as error:  # A template can raise anything.
-            raise TemplateRefusal(str(error).replace(GUARD, "")[:500]) from None
+            raise TemplateRefusal(str(error)[:500].encode(errors="ignore").decode()) from None
         return "".join(pieces)
+
+    def attempt(self, messages: list[dict[str, Any]], **variables: Any) -> str:
+        """The prompt, or nothing if the template refuses."""
+        try:
+            return self.render(messages, **{"add_generation_prompt": True, **variables})
+        except TemplateRefusal:
+            return ""

@@ -1,0 +1,50 @@
+"""The text that a model wrote before its calls, for templates that drop it or put it after them."""
+
+import re
+from typing import Any
+
+from tokenwire.local.formats.families import Family
+
+Json = dict[str, Any]
+
+# A lone surrogate, so no request can hold it. It stands around a number, ahead of the first call's name.
+_MARK = "\udffd"
+_MARKED = re.compile(f"{_MARK}(\\d+){_MARK}")
+
+
+def set_aside(turns: list[Json], family: Family) -> tuple[list[Json], dict[str, str]]:
+    """The turns with no text beside their calls, and the texts that `put_back` must restore."""
+    kept: list[Json] = []
+    asides: dict[str, str] = {}
+    for turn in turns:
+        if not (turn["content"] and "tool_calls" in turn):
+            kept.append(turn)
+        elif family.bare and not family.header:
+            # A call with no marker is one only at the start of a message.
+            kept += [{"role": "assistant", "content": turn["content"]}, turn | {"content": ""}]
+        else:
+            first, *others = turn["tool_calls"]
+            function = first["function"] | {"name": f"{_MARK}{len(asides)}{_MARK}{first['function']['name']}"}
+            asides[str(len(asides))] = turn["content"]
+            kept.append(turn | {"content": "", "tool_calls": [first | {"function": function}, *others]})
+    return kept, asides
+
+
+def put_back(prompt: str, asides: dict[str, str], family: Family) -> str:
+    *pieces, rest = _MARKED.split(prompt)
+    restored = []
+    for before, number in zip(pieces[::2], pieces[1::2], strict=True):
+        # A template may repeat the name in the result, and only its first use is the call.
+        if (text := asides.pop(number, None)) is not None:
+            if family.header:
+                text = "commentary".join(family.header) + text + family.thinking[0][1] + family.next_message
+            place = _start_of_call(before, family)
+            before = before[:place] + text + before[place:]
+        restored.append(before)
+    return "".join(restored) + rest
+
+
+def _start_of_call(before: str, family: Family) -> int:
+    if leads := [lead for lead in family.leads if before.endswith(lead)]:
+        return len(before) - max(map(len, leads))
+    return max(0, *(before.rfind(marker) for marker in ([family.section] if family.section else family.opens)))
