@@ -53,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         for field in request:
             if self.has(f"refuses {field}"):
                 return 400, envelope(f"Unsupported: {field}")
+            if self.has(f"limits {field}"):
+                return 429, envelope("Slow down")
             if self.has(f"fails on {field}"):
                 return 500, envelope("Oops")
         return None

@@ -147,6 +147,17 @@ def test_an_endpoint_that_will_not_answer_is_one_line_without_the_key(always, wo
     assert KEY[:8] not in line
 
 
+def test_a_run_that_is_shut_out_halfway_reports_what_it_found():
+    with pretender("repeats role", "limits tools") as upstream:
+        result = tokenwire("check", upstream.url, "--format", "json")
+        assert upstream.seen[-1][1]["tools"]
+        junit = tokenwire("check", upstream.url, "--format", "junit").stdout
+    report = json.loads(result.stdout)
+    assert (result.returncode, found(report)) == (2, {"role-repeated": "shape"})
+    assert list(skipped(report)) == [row.name for row in PROBES[4:]]
+    assert all("Slow down" in each for each in (report["stopped"], result.stderr, junit))
+
+
 def test_no_model_listed():
     with pretender(always=(200, {"data": []})) as upstream:
         assert "--model" in could_not_run(upstream.url)

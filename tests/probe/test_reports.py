@@ -48,7 +48,7 @@ def test_the_json_format_is_fixed_and_an_ignored_error_does_not_fail():
     assert "chunk" in report["findings"][0].pop("actual")
     finding = {"rule": rule.name, "severity": "warning", "event": 1, "count": 1, "expected": rule.expected}
     finding |= {"breaks": list(rule.breaks), "repaired": True, "probes": []}
-    assert report == {"version": 1, "target": "-", "model": None, "findings": [finding], "probes": []}
+    assert report == {"version": 1, "target": "-", "model": None, "stopped": None, "findings": [finding], "probes": []}
 
 
 def test_junit_fails_errors_only():

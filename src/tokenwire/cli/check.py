@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,7 @@ def check(
     from tokenwire.probe.formats import FORMATS
 
     secrets = [key] if len(key := (api_key or "").strip()) >= _SHORTEST_KEY else []
+    stopped = None
     try:
         _require_known(ignore)
         if _URL.match(target):
@@ -71,7 +73,7 @@ def check(
             address = parse_address(target, api_key)
             secrets += address.secrets
             target = str(address)
-            model, outcomes = probe(address, model, timeout)
+            model, outcomes, stopped = probe(address, model, timeout)
         elif model:
             raise SetupError(f"--model goes with a URL, and {target} does not start with http:// or https://.")
         else:
@@ -81,7 +83,10 @@ def check(
     except KeyboardInterrupt:
         raise CouldNotRun("Interrupted.") from None
     result = report.build(target, model, outcomes, ignore, secrets)
+    result = replace(result, stopped=stopped and report.printable(stopped, secrets))
     click.echo(FORMATS[format_name](result))
+    if result.stopped:
+        raise CouldNotRun(result.stopped)
     raise SystemExit(1 if result.count("error") else 0)
 
 

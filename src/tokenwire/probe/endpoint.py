@@ -12,6 +12,7 @@ import aiohttp
 from tokenwire.core.errors import SetupError
 from tokenwire.sse import DONE
 from tokenwire.upstream.address import Address
+from tokenwire.upstream.client import UNREACHABLE, why_unreachable
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.values import TooLarge, copied, excerpt
 
@@ -62,9 +63,16 @@ class Endpoint:
         """A POST, or a GET when there is no body."""
         url, started = f"{self.address}{route}", time.monotonic()
         method, headers = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
+        if self.address.authorization:  # Not in the session's headers, which aiohttp also sends to a proxy.
+            headers["Authorization"] = self.address.authorization
         try:
             async with self.http.request(
-                method, self.address.url(route), data=body, headers=headers, allow_redirects=False
+                method,
+                self.address.url(route),
+                data=body,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self.address.proxy,
             ) as response:
                 if 300 <= response.status < 400:
                     target = excerpt(response.headers.get("Location", "nowhere"), 2000)
@@ -72,6 +80,8 @@ class Endpoint:
                 reply = await _read(response, started)
         except TimeoutError:
             raise SetupError(f"{url} did not finish within {self.http.timeout.total:g} s. Raise --timeout.") from None
+        except UNREACHABLE as error:
+            raise SetupError(f"Cannot reach {url}{why_unreachable(self.address, error)}.") from None
         except aiohttp.ClientError as error:
             raise SetupError(f"No answer from {url}: {excerpt(str(error), 2000)}") from None
         for secret in map(str.encode, self.address.secrets):
@@ -105,11 +115,10 @@ async def _read(response: aiohttp.ClientResponse, started: float) -> Reply:
 
 @asynccontextmanager
 async def connect(address: Address, timeout_s: float) -> AsyncIterator[Endpoint]:
-    credentials = {"Authorization": address.authorization} if address.authorization else {}
     async with aiohttp.ClientSession(
         # Some servers drop a reused connection after a stream.
         connector=aiohttp.TCPConnector(force_close=True),
         timeout=aiohttp.ClientTimeout(total=timeout_s),
-        headers={"Accept-Encoding": "identity", **credentials},
+        headers={"Accept-Encoding": "identity"},
     ) as http:
         yield Endpoint(address, http)

@@ -23,6 +23,8 @@ def as_text(report: Report) -> str:
     summary = f"{_counted(report.count('error'), 'error')}, {_counted(report.count('warning'), 'warning')}."
     if repaired := sum(entry.finding.repaired for entry in report.entries):
         summary += f" `tokenwire proxy` repairs {repaired} of {len(report.entries)}."
+    if report.stopped:
+        summary += " The check is incomplete."
     return "\n\n".join([*blocks, summary])
 
 
@@ -68,7 +70,7 @@ def as_json(report: Report) -> str:
         for finding, probes in report.entries
     ]
     verdicts = [{"name": name, "status": status, "reason": reason} for name, status, reason in report.verdicts]
-    header = {"version": JSON_VERSION, "target": report.target, "model": report.model}
+    header = {"version": JSON_VERSION, "target": report.target, "model": report.model, "stopped": report.stopped}
     return json.dumps({**header, "findings": findings, "probes": verdicts}, indent=2)
 
 
@@ -93,10 +95,12 @@ def as_junit(report: Report) -> str:
             ElementTree.SubElement(case("probes", name), "skipped", message=reason)
         elif status != "failed":
             case("probes", name)
+    if report.stopped:
+        ElementTree.SubElement(case("probes", "all"), "error", message=report.stopped)
     if len(suite) == 0:  # CI systems take an empty suite for a broken run.
         case("rules", "all")
     counts = {"tests": len(suite), "failures": report.count("error"), "skipped": len(suite.findall("*/skipped"))}
-    suite.attrib |= {"errors": "0", **{name: str(count) for name, count in counts.items()}}
+    suite.attrib |= {"errors": "1" if report.stopped else "0", **{name: str(count) for name, count in counts.items()}}
     ElementTree.indent(suites)
     # ASCII, so that the declaration is true whatever the terminal's encoding.
     document: bytes = ElementTree.tostring(suites, encoding="us-ascii", xml_declaration=True)

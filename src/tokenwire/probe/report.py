@@ -37,6 +37,8 @@ class Report:
     model: str | None
     entries: list[Entry]
     verdicts: list[Verdict]
+    stopped: str | None = None
+    """Why a run of probes ended early."""
 
     def count(self, severity: Severity) -> int:
         return sum(entry.finding.severity == severity for entry in self.entries)

@@ -35,19 +35,30 @@ PROBES = (
 )
 
 
-def probe(address: Address, model: str | None, timeout_s: float) -> tuple[str, list[Outcome]]:
-    """The model that was asked, and what each probe found."""
+class Run(NamedTuple):
+    model: str
+    outcomes: list[Outcome]
+    stopped: str | None
+    """Why the last probes could not run, if they could not."""
+
+
+def probe(address: Address, model: str | None, timeout_s: float) -> Run:
     return asyncio.run(_probe(address, model, timeout_s))
 
 
-async def _probe(address: Address, model: str | None, timeout_s: float) -> tuple[str, list[Outcome]]:
+async def _probe(address: Address, model: str | None, timeout_s: float) -> Run:
     async with connect(address, timeout_s) as endpoint:
         subject = Subject(endpoint, model or await _first_model(endpoint))
         no_chat = await _greet(subject)
-        return subject.model, [
-            Outcome(row.name, [], no_chat) if no_chat and row.needs_chat else await _outcome(row, subject)
-            for row in PROBES
-        ]
+        outcomes, stopped = [], None
+        for row in PROBES:
+            skipped = "not reached" if stopped else no_chat if row.needs_chat else None
+            try:
+                outcomes.append(Outcome(row.name, [], skipped) if skipped else await _outcome(row, subject))
+            except SetupError as error:
+                stopped = str(error)
+                outcomes.append(Outcome(row.name, subject.found, "the run stopped here"))
+        return Run(subject.model, outcomes, stopped)
 
 
 async def _outcome(row: Probe, subject: Subject) -> Outcome:

@@ -2,9 +2,11 @@
 
 import re
 from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
@@ -25,6 +27,8 @@ class Address:
     query: str = field(repr=False)
     authorization: str | None = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
+    proxy: URL | None = field(repr=False)
+    """The HTTP proxy that the environment names for it."""
 
     def __str__(self) -> str:
         return str(self.base).rstrip("/")
@@ -60,9 +64,27 @@ def parse_address(typed: str, key: str | None = None) -> Address:
     authorization = f"Bearer {key}" if key else f"Basic {login}" if login else None
     keys_in_query = [value for name, value in url.query.items() if re.search("key|token|secret", name, re.IGNORECASE)]
     secrets = (key, login, url.password or "", *keys_in_query)
-    return Address(
-        base, url.raw_query_string, authorization, tuple(each for each in secrets if len(each) >= _SHORTEST_SECRET)
-    )
+    hidden = tuple(each for each in secrets if len(each) >= _SHORTEST_SECRET)
+    return Address(base, url.raw_query_string, authorization, hidden, _proxy_for(base))
+
+
+def _proxy_for(base: URL) -> URL | None:
+    # aiohttp's `trust_env` would also send logins from ~/.netrc, and start a thread for each request.
+    typed = getproxies().get(base.scheme)
+    if not typed or _is_loopback(base.host or "") or proxy_bypass(base.raw_authority):
+        return None
+    with suppress(ValueError):
+        proxy = URL(typed if "://" in typed else f"http://{typed}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise SetupError(f"{base.scheme.upper()}_PROXY must be an http:// or https:// URL. NO_PROXY exempts a host.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 def _parse_url(typed: str) -> URL:

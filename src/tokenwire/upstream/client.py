@@ -17,6 +17,7 @@ from tokenwire.upstream.headers import Headers, for_caller, for_upstream
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
+UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _LINGER_SECONDS = 0.05
 _MAX_HEADER_BYTES = 64 * 1024
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -141,6 +142,7 @@ class Upstream:
                 headers=for_upstream(outgoing.headers, self.address.authorization),
                 data=BytesIO(outgoing.body) if outgoing.body else None,
                 allow_redirects=False,
+                proxy=self.address.proxy,
                 trace_request_ctx=connection,
             )
 
@@ -165,8 +167,8 @@ class Upstream:
         """In our own words, because aiohttp's can quote the URL's query or the upstream's bytes."""
         if self._interrupted:
             return Interrupted()
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            message = f"Cannot reach the upstream at {self.address}: {_why_unreachable(error)}."
+        if isinstance(error, UNREACHABLE):
+            message = f"Cannot reach the upstream at {self.address}{why_unreachable(self.address, error)}."
             return ApiError(message, status=502, code="upstream_unreachable")
         if isinstance(error, TimeoutError):
             message = f"The upstream sent nothing for {self._timeout:g} seconds."
@@ -180,8 +182,16 @@ async def _note_reuse(_session: aiohttp.ClientSession, context: SimpleNamespace,
     context.trace_request_ctx.reused = True
 
 
-def _why_unreachable(error: OSError) -> str:
+def why_unreachable(address: Address, error: OSError | aiohttp.ClientHttpProxyError) -> str:
+    """The rest of a sentence that ends in the address."""
+    route = f" through the proxy at {address.proxy.origin()}" if address.proxy else ""
+    return f"{route}: {_cause(error)}"
+
+
+def _cause(error: OSError | aiohttp.ClientHttpProxyError) -> str:
     match error:
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy refused with HTTP {error.status}"
         case aiohttp.ConnectionTimeoutError():
             return f"no connection within {CONNECT_SECONDS:g} seconds"
         case aiohttp.ClientConnectorDNSError():
