@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from tokenwire.core import events
-from tokenwire.local.formats.parser import Arguments, CallClosed, CallOpened, OutputParser, Parsed, Span
+from tokenwire.local.formats.calls import Arguments, CallClosed, CallOpened
+from tokenwire.local.formats.parser import OutputParser, Parsed, Span
 from tokenwire.local.text import Piece, StopFilter
 
 
@@ -21,6 +22,10 @@ class PartWriter:
         self._kind: events.PartKind | None = None
         self._unclaimed: deque[tuple[int, Sequence[events.TokenLogprob]]] = deque()
         """For each piece that the parser has not finished with: where it ends, and its logprobs."""
+        self._silent: list[events.TokenLogprob] = []
+        """Of tokens with no text, which go with the next piece."""
+        self._begun: Span | None = None
+        """The first part of a piece whose rest the parser still holds."""
         self._batch: list[events.Event] = []
 
     @property
@@ -32,15 +37,21 @@ class PartWriter:
 
     def add(self, piece: Piece) -> None:
         self.length += len(piece.text)
-        if self._parser is None or (not piece.text and self._kind in (None, "text")):
+        if self._parser is None:
             self._text(piece)
+        elif not piece.text:
+            self._silent += piece.logprobs
         else:
-            self._unclaimed.append((self.length, piece.logprobs))
+            self._unclaimed.append((self.length, [*self._silent, *piece.logprobs] if self._silent else piece.logprobs))
+            self._silent = []
             self._handle(self._parser.feed(piece.text))
 
     def end(self) -> None:
         if self._parser:
             self._handle(self._parser.end())
+            self._send_begun()
+        if self._silent and self.stops.matched is None and self._kind != "reasoning" and not self.calls:
+            self._text(Piece("", self._silent))
         self._end_part()
 
     def take(self) -> list[events.Event]:
@@ -49,6 +60,10 @@ class PartWriter:
 
     def _handle(self, parsed: list[Parsed]) -> None:
         for item in parsed:
+            begun = self._begun
+            if begun and isinstance(item, Span) and (item.kind, item.end - len(item.text)) == (begun.kind, begun.end):
+                item, self._begun = item._replace(text=begun.text + item.text), None
+            self._send_begun()
             if self.stops.matched is not None:
                 return
             match item:
@@ -83,13 +98,26 @@ class PartWriter:
         start = position = span.end - len(span.text)
         self._claim(start)  # Markup.
         while position < span.end and self.stops.matched is None:
-            end = min(span.end, self._unclaimed[0][0]) if self._unclaimed else span.end
-            text, logprobs = span.text[position - start : end - start], self._claim(end, partly=True)
-            if span.kind == "text":
-                self._text(Piece(text, logprobs))
-            else:
-                self._emit("reasoning", Piece(text))
+            end = self._unclaimed[0][0]
+            if end > span.end:
+                self._begun = span._replace(text=span.text[position - start :])
+                return
+            self._send(Span(span.kind, span.text[position - start : end - start], end))
             position = end
+
+    def _send_begun(self) -> None:
+        """The rest of its piece was markup."""
+        begun, self._begun = self._begun, None
+        if begun and self.stops.matched is None:
+            self._send(begun)
+
+    def _send(self, span: Span) -> None:
+        logprobs = self._claim(span.end, partly=True)
+        if span.kind == "text":
+            self._text(Piece(span.text, logprobs))
+        else:
+            self._flush_text()
+            self._emit("reasoning", Piece(span.text))
 
     def _text(self, piece: Piece) -> None:
         for free in self.stops.add(piece):
@@ -97,14 +125,20 @@ class PartWriter:
 
     def _emit(self, kind: events.PartKind, piece: Piece) -> None:
         if kind != self._kind:
-            self._end_part(flush=kind != "text")
+            self._close_part()
             self._kind = kind
             self._batch.append(events.PartStarted(self._choice, kind))
         self._batch.append(events.PartDelta(self._choice, *piece))
 
-    def _end_part(self, flush: bool = True) -> None:
-        for held in self.stops.flush() if flush else ():
+    def _flush_text(self) -> None:
+        for held in self.stops.flush():
             self._emit("text", held)
+
+    def _end_part(self) -> None:
+        self._flush_text()
+        self._close_part()
+
+    def _close_part(self) -> None:
         if self._kind:
             self._batch.append(events.PartEnded(self._choice))
         self._kind = None

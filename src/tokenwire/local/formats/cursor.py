@@ -1,12 +1,16 @@
 """Text that is still arriving, for parsers written as generators: one yields when it needs more."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Generator
 from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
 Parsing = Generator[None, None, T]
+
+# Taking text copies what is left. A short window keeps that linear, however much arrives or is put back at once.
+_WINDOW = 1024
 
 
 class Malformed(Exception):
@@ -15,6 +19,14 @@ class Malformed(Exception):
 
 class CutShort(Exception):
     """The text ended where the format calls for more."""
+
+
+def discard(text: str) -> None:
+    """For `scan`, where the text goes nowhere."""
+
+
+def _windows(text: str) -> list[str]:
+    return [text[start : start + _WINDOW] for start in range(0, len(text), _WINDOW)]
 
 
 @lru_cache(maxsize=512)
@@ -29,11 +41,31 @@ def _patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str
 class Cursor:
     def __init__(self) -> None:
         self.text = ""
-        """What has come and is not yet taken."""
+        """The next of what has come and is not yet taken."""
         self.offset = 0
         """How many characters were taken."""
-        self.ended = False
+        self._waiting: deque[str] = deque()
+        self._closed = False
         self._recorded: list[str] | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Nothing will follow `text`."""
+        return self._closed and not self._waiting
+
+    def add(self, text: str) -> None:
+        self._waiting += _windows(text)
+        self.refill()
+
+    def close(self) -> None:
+        self._closed = True
+
+    def refill(self) -> bool:
+        """Give a parser that has yielded the next window, if there is one."""
+        if not self._waiting:
+            return False
+        self.text += self._waiting.popleft()
+        return True
 
     def take(self, count: int) -> str:
         taken, self.text = self.text[:count], self.text[count:]
@@ -45,9 +77,15 @@ class Cursor:
     def put_back(self, text: str) -> None:
         """`text` is what was last taken."""
         self.text, self.offset = text + self.text, self.offset - len(text)
-        if self._recorded is not None:
-            recorded = "".join(self._recorded)
-            self._recorded = [recorded[: len(recorded) - len(text)]]
+        if len(self.text) > 2 * _WINDOW:
+            self._waiting.extendleft(reversed(_windows(self.text[_WINDOW:])))
+            self.text = self.text[:_WINDOW]
+        left = len(text)
+        while self._recorded and left > 0:
+            last = self._recorded.pop()
+            left -= len(last)
+            if left < 0:
+                self._recorded.append(last[:-left])
 
     def mark(self) -> None:
         self._recorded = []
@@ -83,6 +121,13 @@ class Cursor:
             yield
         return match[0] if (match := whole.match(self.text)) else None
 
+    def comes(self, markers: tuple[str, ...]) -> Parsing[bool]:
+        """Whether a marker comes next, or the text ends where one may have."""
+        return bool((yield from self.peek(markers))) or self._ends_within(markers)
+
+    def _ends_within(self, markers: tuple[str, ...]) -> bool:
+        return self.ended and any(marker.startswith(self.text) for marker in markers)
+
     def accept(self, *markers: str) -> Parsing[str | None]:
         """Take spaces, and then a marker if one comes next."""
         yield from self.spaces()
@@ -93,7 +138,7 @@ class Cursor:
     def expect(self, *markers: str) -> Parsing[str]:
         if marker := (yield from self.accept(*markers)):
             return marker
-        raise CutShort if self.ended and any(marker.startswith(self.text) for marker in markers) else Malformed
+        raise CutShort if self._ends_within(markers) else Malformed
 
     def scan(self, markers: tuple[str, ...], emit: Callable[[str], object]) -> Parsing[str | None]:
         """Hand text to `emit` up to the first marker, and take that. None when the text ends first."""

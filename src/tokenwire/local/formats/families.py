@@ -24,6 +24,8 @@ class Tags:
     """What ends the arguments."""
     padded: bool = False
     """A value has a line of its own."""
+    escaped_keys: bool = False
+    """A key has `&amp;` and `&quot;` for `&` and `"`."""
 
 
 @dataclass(frozen=True)
@@ -297,6 +299,7 @@ _KIMI_K3 = Family(
         "<|sep|>",
         "<|close|>argument<|sep|>",
         "<|close|>call<|sep|>",
+        escaped_keys=True,
     ),
     again='<|open|>call tool="',
     end="<|close|>tools<|sep|>",

@@ -1,6 +1,7 @@
 """What a parameter's schema says about how its value is written, where a format has no types of its own."""
 
 import json
+import re
 from typing import Any
 
 Schema = Any
@@ -8,6 +9,16 @@ Schema = Any
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
 _MOST_HOPS = 8
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_WORDS = (*_PYTHON_WORDS, *_PYTHON_WORDS.values())
+_STARTS = {
+    "object": r"\{",
+    "array": r"\[",
+    "integer": r"[-\d]",
+    "number": r"[-\d]",
+    "boolean": r"(t|tr|tru|true|f|fa|fal|fals|false)\s*$",
+    "null": r"(n|nu|nul|null)\s*$",
+}
 
 
 def resolved(schema: Schema, root: Schema) -> dict[str, Any]:
@@ -75,14 +86,26 @@ def is_json(text: str) -> bool:
     return True
 
 
+def encodable(json_text: str) -> str:
+    """With lone surrogates as escapes, since UTF-8 cannot carry them."""
+    return json_text.encode(errors="backslashreplace").decode()
+
+
 def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return encodable(json.dumps(text, ensure_ascii=False))
+
+
+def may_be_other(start: str, allowed: set[str]) -> bool:
+    """Whether raw text that starts so, spaces aside, may yet be `coerced` to something other than itself."""
+    if "string" not in allowed:
+        return start[:1] in '{["-0123456789' or any(word.startswith(start.rstrip()) for word in _WORDS)
+    return any(re.match(_STARTS[kind], start) for kind in allowed & _STARTS.keys()) or not start
 
 
 def coerced(text: str, allowed: set[str]) -> str:
     """Raw text as JSON: a value of another type where it reads as one that is allowed, and else a string."""
     bare = text.strip()
-    bare = {"True": "true", "False": "false", "None": "null"}.get(bare, bare) if "string" not in allowed else bare
+    bare = _PYTHON_WORDS.get(bare, bare) if "string" not in allowed else bare
     if is_json(bare):
         kind = _JSON_TYPES.get(type(json.loads(bare)))
         if "string" not in allowed or kind in allowed or (kind == "integer" and "number" in allowed):
