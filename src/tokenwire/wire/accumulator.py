@@ -146,7 +146,9 @@ class Accumulator:
         for index, call in enumerate(choice.tools.calls):
             certain = calls_before is None or self._is_over(call, choice, opened_before=index < calls_before)
             if certain and self._fold.first_time(choice.index, index):
-                arguments = call.arguments.text or ("" if choice.reason == "length" else "{}")
+                arguments = "".join(call.input) if call.custom else call.arguments.text
+                if not (call.custom or arguments.strip() or choice.reason in ("length", "content_filter")):
+                    arguments += "{}"
                 update = updates.ToolCallFinished(choice.index, index, call.header["id"], call.name, arguments)
                 self._fold.updates.append(update)
 

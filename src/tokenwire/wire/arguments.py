@@ -55,9 +55,23 @@ class Arguments:
     def repeated_by(self, fragment: str) -> bool:
         return 0 < self._length <= len(fragment) and fragment.startswith("".join(self._fragments))
 
+    def restated_by(self, fragment: str) -> bool:
+        """Whether a fragment is the finished arguments again, however it is spaced."""
+        if self._doubted or not (fragment.lstrip().startswith("{") and self.complete):
+            return False
+        again = _parse(fragment)
+        return again.complete and again.value() == self._parser.value()
+
+    def came_whole_as(self, fragment: str) -> bool:
+        return self._fragments == [fragment] and self.complete
+
     def add(self, function: Json) -> None:
         fragment = function["arguments"]
         if not fragment:
+            return
+        if fragment == "null" and not self._length:
+            self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, function)
+            function["arguments"] = ""
             return
         if self._doubted and not fragment.startswith(self._doubted[-1]["arguments"]):
             self._resolve(snapshots=False)
@@ -68,8 +82,8 @@ class Arguments:
         self._placeholder = function if fragment == "{}" and not self._length else None
         if self._doubted or self.repeated_by(fragment):
             self._doubt(function)
-        elif fragment == "{}" and self._length and self.complete:
-            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, "`{}` after the real arguments")
+        elif self._length and (self.complete if fragment == "{}" else self.restated_by(fragment)):
+            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, f"`{fragment}` after the real arguments")
             function["arguments"] = ""
         else:
             self._keep(fragment)

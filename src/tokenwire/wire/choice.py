@@ -87,13 +87,14 @@ class Choice:
             call.arguments.settle()
             if call.custom or cut_short:
                 continue
-            if call.arguments.empty:
+            if not call.arguments.text.strip(" \t\r\n"):
                 self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, f"no arguments for {call.name}")
                 late.append((call.header, self.entry({"tool_calls": [call.entry("{}")]})))
             elif not call.arguments.complete:
                 self._findings.note(rules.TOOL_ARGUMENTS_INVALID, call.arguments.text)
-        if self.tools.calls and self.reason == "stop" and not self._asked.named_tool:
-            self._findings.edit(rules.FINISH_AFTER_CALL, {"finish_reason": "stop"})
+        misnamed = self.reason == "function_call" or (self.reason == "stop" and not self._asked.named_tool)
+        if self.tools.calls and misnamed:
+            self._findings.edit(rules.FINISH_AFTER_CALL, {"finish_reason": self.reason})
             self.finish["finish_reason"] = "tool_calls"
         return late
 

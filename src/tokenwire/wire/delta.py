@@ -9,6 +9,7 @@ from tokenwire.wire.values import Json, dumps, set_aside
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TEXT_FIELDS = ("content", "refusal", *REASONING_FIELDS)
+_INNER_TEXT_FIELDS = ("text", "summary", "transcript", "arguments")
 _THINKING_PARTS = ("thinking", "reasoning", "reasoning_text")
 
 
@@ -43,6 +44,15 @@ class DeltaMender:
                 self._function_call(delta)
             elif isinstance(value, list):
                 self._number_entries(field, value)
+                for entry in value:
+                    self._join_halves(field, entry)
+            elif isinstance(value, dict):
+                self._join_halves(field, value)
+
+    def _join_halves(self, field: str, holder: Any) -> None:
+        for key in _INNER_TEXT_FIELDS if isinstance(holder, dict) else ():
+            if isinstance(holder.get(key), str):
+                holder[key] = self._halves.join(f"{field}.{key}", holder[key])
 
     def _role(self, delta: Json) -> None:
         role = delta.get("role")
@@ -93,6 +103,11 @@ class DeltaMender:
             self._findings.edit(rules.FIELD_TYPE, {"function_call": call})
             set_aside(delta, "function_call")
             return
+        if not (self._function_name or any(call.values())):
+            self._findings.edit(rules.FIELD_TYPE, {"function_call": call})
+            del delta["function_call"]
+            return
+        self._join_halves("function_call", call)
         if "name" in call:
             if isinstance(name := call["name"], str) and name not in ("", self._function_name):
                 self._function_name += name

@@ -1,11 +1,15 @@
 """Recognising a failure, however it is spelt."""
 
+import re
 from typing import Any
 
-from tokenwire.wire.values import Json, dumps, excerpt
+from tokenwire.wire.values import Json, dumps, excerpt, integer
 
 _MESSAGE_KEYS = ("message", "error", "detail", "msg", "error_message", "errors")
 _CHUNK_KEYS = ("choices", "usage", "object")
+_STATUS_KEYS = ("status", "code", "status_code", "statusCode")
+_NAMES_A_FAILURE = re.compile("error|exception|^err(_|msg|code)", re.IGNORECASE)
+_NAMES_A_MESSAGE = re.compile("(message|msg|title|description|reason)$", re.IGNORECASE)
 
 
 def is_failure(chunk: Json) -> bool:
@@ -13,7 +17,33 @@ def is_failure(chunk: Json) -> bool:
         return True
     if chunk.get("choices") or chunk.get("usage") or chunk.get("object"):
         return False
-    return isinstance(chunk.get("message"), str) or any(chunk.get(key) for key in _MESSAGE_KEYS[2:])
+    return (
+        isinstance(chunk.get("message"), str)
+        or chunk.get("error") in ({}, "")
+        or any(chunk.get(key) for key in _MESSAGE_KEYS[2:])
+        or any(value and _NAMES_A_FAILURE.search(key) for key, value in chunk.items())
+        or any(400 <= (integer(chunk.get(key)) or 0) < 600 for key in _STATUS_KEYS)
+    )
+
+
+def inner_failure(chunk: Json, choices: list[Json]) -> Any:
+    """A failure that a chunk reports in a choice, a delta or a vendor's object."""
+    for choice in choices:
+        for holder in (choice, choice.get("delta")):
+            if isinstance(holder, dict) and says_something(holder.get("error")):
+                return holder.pop("error")
+    for key, holder in chunk.items():
+        if type(holder) is dict:
+            if key.startswith("x_") and says_something(holder.get("error")):
+                return holder["error"]
+            if not choices and (integer(holder.get("status_code")) or 0) >= 400:
+                return holder
+    return None
+
+
+def says_something(error: Any) -> bool:
+    """Servers that write out empty structs send `{"code": 0, "message": ""}` when all is well."""
+    return any(error.values()) if isinstance(error, dict) else bool(error)
 
 
 def own_error(message: str, code: str) -> Json:
@@ -28,8 +58,11 @@ def error_object(value: Any) -> Json:
         value = {"message": value}
     elif isinstance(value.get("error"), dict):
         value = value["error"]
+    elif len(value) == 1 and isinstance(inner := next(iter(value.values())), dict):
+        value = {"type": next(iter(value)), **inner}
     error = {key: item for key, item in value.items() if key not in _CHUNK_KEYS}
-    source = next((key for key in _MESSAGE_KEYS if error.get(key)), None)
+    others = (key for key in error if _NAMES_A_MESSAGE.search(key) or key.lower() == "error")
+    source = next((key for key in (*_MESSAGE_KEYS, *others) if error.get(key)), None)
     message = error.pop(source) if source else "The server reported an error and gave no reason."
     kind = error.get("type") or error.get("error_type")
     return {

@@ -28,9 +28,10 @@ def read_finish(choice: Json, legacy: bool, findings: Findings) -> str | None:
     """Mend the choice's `finish_reason`, and return it."""
     if "finish_reason" not in choice:
         findings.edit(rules.FINISH_ABSENT, "no `finish_reason`")
-    elif (given := choice["finish_reason"]) is None or (given in _KNOWN and not (legacy and "call" in given)):
+        choice["finish_reason"] = _misplaced(choice)
+    if (given := choice["finish_reason"]) is None or (given in _KNOWN and not (legacy and "call" in given)):
         return None if given is None else str(given)
-    elif not given or _spelling(given) in _NOT_YET:
+    if not given or _spelling(given) in _NOT_YET:
         findings.edit(rules.FINISH_EMPTY, {"finish_reason": given})
     else:
         findings.edit(rules.FINISH_UNKNOWN, {"finish_reason": given})
@@ -40,6 +41,13 @@ def read_finish(choice: Json, legacy: bool, findings: Findings) -> str | None:
         return reason
     choice["finish_reason"] = None
     return None
+
+
+def _misplaced(choice: Json) -> str | None:
+    """A reason under another name. Missing it would turn a `length` into the `stop` that [DONE] implies."""
+    inner = choice["delta"].pop("finish_reason", None) if isinstance(choice.get("delta"), dict) else None
+    reasons = (inner, *map(choice.get, ("finishReason", "stop_reason", "done_reason")))
+    return next((reason for reason in reasons if reason and isinstance(reason, str)), None)
 
 
 def _spelling(given: Any) -> str:

@@ -18,6 +18,11 @@ _lenient = json.JSONDecoder(strict=False)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')
 _BETWEEN_VALUES = re.compile(r"\s*(?:data:\s*)?")
 _NONSTANDARD = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|NaN|Infinity")
+# Behind a second BOM, a progress meter or a logger's prefix. Dropping the line would leave a hole in the answer.
+_DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IGNORECASE)
+_CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
+_ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
+_CHUNK_KEYS = {"choices", "usage", "error"}
 _KEEP_ALIVES = (b"", b"null", b"{}", b"ping", b"pong", b"keepalive", b"keep-alive", b"heartbeat")
 
 
@@ -74,6 +79,9 @@ class Framer:
         self._event_name = b""
         self._in_headers = False
         self._stray: bytes | None = None
+        self._status_line = b""
+        self._latest: Any = None
+        """The value of the event that is still open."""
         self._bare = False
         """Values come as JSON lines, or as one document."""
         self._pending = bytearray()
@@ -83,8 +91,8 @@ class Framer:
         for line in self._lines.feed(data):
             if self._receiver.ended:
                 return
-            if line == b"\n" and self._last is _Last.DATA and not self._pending:
-                self._last, self._event_name = _Last.BLANK, b""
+            if line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
+                self._last = _Last.BLANK
             else:
                 self._line(line)
 
@@ -94,7 +102,11 @@ class Framer:
             self._line(line, last=True)
         if receiver.ended:
             return
-        if not self._events and self._stray:
+        if self._event_name == b"error":
+            self._blank()
+        elif not self._events and _ERROR_STATUS.match(self._status_line):
+            receiver.give_up(rules.UNREADABLE, f"The server answered {excerpt(self._status_line)}.")
+        elif not self._events and self._stray and not self._pending:
             hint = " It looks like UTF-16: save it as UTF-8." if b"\0" in self._stray else ""
             receiver.give_up(rules.UNREADABLE, f"This is not an event stream: {excerpt(self._stray)}{hint}")
         elif self._pending:
@@ -138,6 +150,9 @@ class Framer:
     def _blank(self) -> None:
         if self._pending:
             self._parse_pending(last=False)
+        elif self._event_name == b"error":
+            # The name may follow the data, or come with none.
+            self._receiver.reported_error(self._latest if self._last is _Last.DATA else "")
         elif self._last is _Last.COMMENT:
             self._findings.note(rules.SSE_EMPTY_EVENT, "a comment, then a blank line")
         self._last, self._event_name = _Last.BLANK, b""
@@ -151,17 +166,21 @@ class Framer:
             self._receiver.comment(line)
         elif name == b"event":
             findings.note(rules.SSE_EVENT_LINE, line)
-            self._event_name = value.strip()
+            self._event_name = b"error" if b"error" in value.lower() else value.strip()
         elif name == b"error":
             self._event_name = name
             self._data(value.strip(), last=False)
-        elif line.startswith((b"{", b"[")) and not self._pending:
+        elif not line.startswith((b"{", b'["', b"[{")) and (displaced := _DISPLACED_DATA.search(line)):
+            findings.note(rules.SSE_OTHER_LINE, line)
+            self._bare, self._last = False, _Last.DATA
+            self._data(line[displaced.end() :], last)
+        elif line.startswith((b"{", b"[")) and not (self._pending or _CURL_TRACE.fullmatch(line)):
             self._bare = True
             if self._live and not self._events:
                 findings.note(rules.NOT_A_STREAM, line)
             self._data(line, last)
         elif line.startswith(b"HTTP/") and not self._events:
-            self._in_headers = True
+            self._in_headers, self._status_line = True, line
         elif not last or not self._events:
             findings.note(rules.SSE_OTHER_LINE, line)
             self._stray = self._stray or line[:200]
@@ -197,8 +216,9 @@ class Framer:
             self._too_deep()
             return
         except ValueError:
-            if last:
-                return  # The stream was cut inside this event.
+            if last:  # The stream was cut inside an event, or a shell's prompt follows the last one.
+                self._deliver_all(values, data)
+                return
             values = []
         self._pending, self._depth = bytearray(), 0
         if not values:
@@ -208,11 +228,14 @@ class Framer:
             self._findings.note(rules.SSE_NO_BLANK_LINE, "several events on one line")
         if _NONSTANDARD.search(_STRING.sub(b"", data)) or re.search("[\ufffd\x00-\x09\x0b-\x1f]", text):
             self._findings.note(rules.JSON_NONSTANDARD, data)
+        self._deliver_all(values, data)
+        if position < len(text) and not self._receiver.ended:
+            self._receiver.end(Ending.DONE)
+
+    def _deliver_all(self, values: list[Any], data: bytes) -> None:
         for value in values:
             if not self._receiver.ended:
                 self._deliver(value, data, None)
-        if position < len(text) and not self._receiver.ended:
-            self._receiver.end(Ending.DONE)
 
     def _not_json(self, data: bytes) -> None:
         self._events += 1
@@ -235,8 +258,11 @@ class Framer:
                 self._too_deep()
                 return
         self._events += 1
+        self._latest = value
         if self._event_name == b"error":
             self._receiver.reported_error(value)
+        elif self._event_name in _KEEP_ALIVES[3:] and not (isinstance(value, dict) and _CHUNK_KEYS & value.keys()):
+            self._findings.note(rules.EVENT_NOT_A_CHUNK, value)
         elif not self._bare:
             self._receiver.chunk(value, raw)
         elif self._events == 1 and _is_whole_answer(value):

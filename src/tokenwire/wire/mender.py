@@ -204,6 +204,9 @@ class Mender:
         for item in self._outbox.finishes:
             if isinstance(item, Held):
                 self._carried = vendor_fields(item.chunk) | self._carried
+        if not self._envelope and (usage := self._outbox.usage):
+            self._envelope = Envelope(usage.chunk, self._asked, self._findings, self._live)
+            self._envelope.mend(usage.chunk)
         if self._envelope:
             self._send_tail(usage_on_finish=False)
 

@@ -6,14 +6,14 @@ from typing import Any
 from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.envelope import vendor_fields
-from tokenwire.wire.failures import error_object, is_failure, own_error
+from tokenwire.wire.failures import error_object, inner_failure, is_failure, own_error, says_something
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.framing import Ending, Framer
 from tokenwire.wire.mender import Mender
 from tokenwire.wire.numbering import Numbering
 from tokenwire.wire.outbox import Outbox, Sink
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import Json, TooLarge, excerpt, integer
+from tokenwire.wire.values import Json, TooLarge, excerpt, integer, set_aside
 
 
 def _listed_choices(chunk: Json) -> list[Json]:
@@ -39,15 +39,22 @@ class Reader:
         self._outbox.comment(line)
 
     def chunk(self, value: Any, raw: bytes | None) -> None:
-        if not isinstance(value, dict):
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and is_failure(value[0]):
+            self.reported_error(value[0])
+        elif not isinstance(value, dict):
             if value in (None, "", "ping", []):
                 self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
             elif value == "[DONE]":
                 self.end(Ending.DONE)
             else:
                 self.give_up(rules.JSON_INVALID, f"An event is not a chunk: {excerpt(value)}")
-        elif is_failure(value) or any(choice.get("error") for choice in _listed_choices(value)):
-            self._failure_event(value, raw)
+        elif value.get("choices") and isinstance(value.get("error"), dict) and not says_something(value["error"]):
+            # SDKs raise on any `error` object, even one that is empty.
+            self.findings.edit(rules.FIELD_TYPE, {"error": value["error"]})
+            set_aside(value, "error")
+            self.chunk(value, None)
+        elif (inner := inner_failure(value, _listed_choices(value))) or is_failure(value):
+            self._failure_event(value, raw, inner)
         elif not value or ("choices" not in value and value.get("type") in ("ping", "keepalive", "heartbeat")):
             self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
         else:
@@ -103,10 +110,9 @@ class Reader:
             self.findings.note(rules.ERROR_SHAPE, value)
         self._failure_event(value if wrapped else {"error": error_object(value)}, None)
 
-    def _failure_event(self, chunk: Json, raw: bytes | None) -> None:
+    def _failure_event(self, chunk: Json, raw: bytes | None, inner: Any = None) -> None:
         choices = _listed_choices(chunk)
-        inner = [choice.pop("error") for choice in choices if choice.get("error")]
-        error = error_object(chunk if is_failure(chunk) else inner[0])
+        error = error_object(chunk if is_failure(chunk) else inner)
         siblings = vendor_fields(chunk) if isinstance(chunk.get("error"), dict) else {}
         event = {**siblings, "error": error}
         if choices or event != chunk:
@@ -117,6 +123,7 @@ class Reader:
             rest = {key: value for key, value in chunk.items() if key != "error"}
             for choice in choices:
                 choice["finish_reason"] = None
+                choice.pop("error", None)
             self._undecided.append((rest, None, self.findings.position))
             if not (self._numbering and self._numbering.in_doubt):
                 self._mend_undecided()

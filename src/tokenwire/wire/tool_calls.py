@@ -15,6 +15,10 @@ def _word(value: Any) -> str:
     return value if isinstance(value, str) else str(value) if type(value) is int else ""
 
 
+def _has_no_vendor_field(entry: Json) -> bool:
+    return entry.keys() <= {"index", "id", "type", "function"} and entry["function"].keys() <= {"name", "arguments"}
+
+
 class Call:
     def __init__(self, header: Json, given_id: str, findings: Findings) -> None:
         self.header = header
@@ -23,10 +27,23 @@ class Call:
         self.custom = header.get("type") == "custom"
         self.arguments = Arguments(findings)
         self.sent = False
+        self.input: list[str] = []
+        """A custom tool's free text, in place of arguments."""
+        self.ids_rotate = False
+        """Its fragments came under several ids, so a new id does not show a new call."""
+        self.reopened_as: str | None = None
+        """The id, or "", of an opening that came again after the arguments. Only more arguments make it a call."""
 
     @property
     def name(self) -> str:
-        return "custom" if self.custom else str(self.header["function"]["name"])
+        if self.custom:
+            return _word(self.header["custom"].get("name")) or "custom"
+        return str(self.header["function"]["name"])
+
+    def is_followed_by(self, fragment: str) -> bool:
+        """Whether a fragment starts the arguments of some other call."""
+        arguments = self.arguments
+        return fragment.lstrip().startswith("{") and not arguments.provisional and arguments.complete
 
     def entry(self, arguments: str) -> Json:
         return {"index": self.header["index"], "function": {"arguments": arguments}}
@@ -48,7 +65,17 @@ class ToolCalls:
         custom = isinstance(entry.get("custom"), dict) and not entry.get("function")
         function = {} if custom else self._function(entry)
         index, given_id, name = integer(entry.get("index")), _word(entry.get("id")), _word(function.get("name"))
-        call = self._owner(index, given_id, name, function.get("arguments", ""), custom)
+        fragment = function.get("arguments", "")
+        call = self._owner(index, given_id, name, fragment, custom)
+        if call and call.reopened_as is not None and call.is_followed_by(fragment):
+            entry["id"] = given_id = call.reopened_as or given_id
+            name, call = name or call.name, None
+        elif call and name and not fragment and not call.arguments.provisional and call.arguments.complete:
+            call.reopened_as = given_id
+        if not (call or custom or given_id or name or fragment) and _has_no_vendor_field(entry):
+            # Servers that write out empty structs put one of these beside plain text.
+            self._findings.edit(rules.FIELD_TYPE, {"tool_calls": [entry]})
+            return []
         position = call.header["index"] if call else len(self.calls)
         if type(entry.get("index")) is not int or index != position:
             self._findings.edit(rules.TOOL_INDEX, f"{dumps(entry.get('index')).decode()} for call {position}")
@@ -58,6 +85,8 @@ class ToolCalls:
         else:
             call, entries = self._open(entry, given_id, name, custom)
         self._by_index[index] = call
+        if custom and isinstance(text := entry["custom"].get("input"), str):
+            call.input.append(text)
         if entries and not (custom or call.custom):
             function = entries[-1]["function"]
             function["arguments"] = self._halves.join(f"call {position}", function["arguments"])
@@ -114,7 +143,8 @@ class ToolCalls:
         call = last if index is None else self._by_index.get(index)
         if call is None:
             if name or custom:
-                return None
+                goes_on = last and fragment and given_id and (given_id, name) == (last.given_id, last.name)
+                return last if last and goes_on and not last.arguments.complete else None
             # A nameless fragment under a new index: some servers count fragments there.
             return self._by_id.get(given_id) or (
                 last if last and not given_id and not last.arguments.complete else None
@@ -123,15 +153,42 @@ class ToolCalls:
             if given_id in self._by_id:
                 return self._by_id[given_id]
             if name and call.given_id and call.name:
-                same = name == call.name and fragment and not call.arguments.complete
+                same = name == call.name and (not call.arguments.complete if fragment else call.ids_rotate)
+                call.ids_rotate |= same
                 return call if same else None
-        if name and call.name and not call.arguments.empty:
-            fresh = fragment.lstrip().startswith("{") and not (
-                call.arguments.repeated_by(fragment) or call.arguments.provisional or fragment == "{}"
-            )
-            if (name != call.name or fresh) and call.arguments.complete:
-                return None
+        if name and call.name:
+            return None if self._names_another(call, name, fragment, labelled=index is not None) else call
+        if last and last.arguments.empty and not (last.custom or given_id) and self._is_fresh(call, fragment):
+            return last  # Openings are numbered, and every fragment says 0.
         return call
+
+    @staticmethod
+    def _is_fresh(call: Call, fragment: str) -> bool:
+        arguments = call.arguments
+        return call.is_followed_by(fragment) and not (
+            fragment == "{}" or arguments.repeated_by(fragment) or arguments.restated_by(fragment)
+        )
+
+    def _names_another(self, call: Call, name: str, fragment: str, *, labelled: bool) -> bool:
+        """Whether a named entry opens a call, though neither its index nor its id says so."""
+        if call.arguments.empty:
+            return (
+                name != call.name and {name, call.name} <= self._offered.keys() and not self._begins(call.name + name)
+            )
+        if not (labelled or call.given_id) and call.arguments.came_whole_as(fragment):
+            return True  # With no index and no id, each whole entry is a call, like the last one or not.
+        return call.arguments.complete if name != call.name else self._is_fresh(call, fragment)
+
+    def _begins(self, start: str) -> bool:
+        return any(name.startswith(start) for name in self._offered)
+
+    def _rest_of_name(self, so_far: str, piece: str) -> str:
+        """What a piece adds to a name. Only the offered tools can tell a snapshot from a real piece."""
+        if self._begins(so_far + piece) and (piece != so_far or so_far not in self._offered):
+            return piece
+        if piece == so_far or (piece.startswith(so_far) and self._begins(piece)):
+            return piece[len(so_far) :]
+        return "" if so_far in self._offered else piece
 
     def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[Call, list[Json]]:
         if len(self.calls) >= MAX_ITEMS:
@@ -163,13 +220,14 @@ class ToolCalls:
         if given_id and not (call.given_id or call.sent or given_id in self._by_id):
             call.header["id"] = call.given_id = given_id
             self._by_id[given_id] = call
-        if name and name != call.name and (call.arguments.empty or not call.name):
+        if name and (call.arguments.empty or not call.name) and (rest := self._rest_of_name(call.name, name)):
+            function["name"] = rest
             if call.sent:
                 # Too late to join. Most clients will, so the piece goes on.
                 findings.note(rules.TOOL_NAME_SPLIT, function)
                 return [entry]
             findings.edit(rules.TOOL_NAME_SPLIT, function)
-            call.header["function"]["name"] += name
+            call.header["function"]["name"] += rest
             del function["name"]
         if "id" in entry or "name" in function:
             findings.edit(rules.TOOL_HEADER_REPEATED, entry)

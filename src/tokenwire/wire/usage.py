@@ -6,7 +6,12 @@ from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import Json, integer
 
-_COUNTS = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
+_COUNTS = ("prompt_tokens", "completion_tokens")
+_SPELLINGS = (
+    ("prompt_tokens", "input_tokens", "promptTokens", "inputTokens"),
+    ("completion_tokens", "output_tokens", "completionTokens", "outputTokens"),
+    ("total_tokens", "totalTokens"),
+)
 _DETAILS = ("prompt_tokens_details", "completion_tokens_details")
 
 
@@ -60,12 +65,11 @@ def _mended(usage: Any) -> Json:
     if not isinstance(usage, dict):
         return {}
     mended = dict(usage)
-    for key, alias in (*_COUNTS.items(), ("total_tokens", "total_tokens")):
-        count = integer(usage.get(key))
-        if (count := integer(usage.get(alias)) if count is None else count) is None:
-            mended.pop(key, None)
+    for names in _SPELLINGS:
+        if counts := [count for name in names if (count := integer(usage.get(name))) is not None]:
+            mended[names[0]] = counts[0]
         else:
-            mended[key] = count
+            mended.pop(names[0], None)
     if _is_whole(mended) and not mended.get("total_tokens"):
         mended["total_tokens"] = mended["prompt_tokens"] + mended["completion_tokens"]
     for key in _DETAILS:
