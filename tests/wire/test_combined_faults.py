@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tokenwire
+from tests.support.strategies import cut_up
 from tests.wire.streams import (
     DONE,
     HEAD,
@@ -220,3 +223,17 @@ def test_a_saved_refusal_names_its_status():
 def test_a_failed_stream_keeps_usage_that_came_with_no_text():
     mended = repaired(stream(legacy("", "length"), {**legacy(""), "choices": [], "usage": USAGE}, {"error": "x"}))
     assert (repaired(mended), outcome([mended])[0]["usage"]) == (mended, USAGE)
+
+
+@given(st.data(), st.text("aé語🐢💩", min_size=1))
+def test_characters_cut_across_events_are_joined(data, whole):
+    as_bytes = [stream(text("@")).replace(b"@", piece) for piece in data.draw(cut_up(whole.encode()))]
+    units = whole.encode("utf-16-be")
+    as_halves = [stream(text(chr(int.from_bytes(units[at : at + 2])))) for at in range(0, len(units), 2)]
+    for events in (as_bytes, as_halves):
+        assert message(repaired(stream(OPEN) + b"".join(events) + stream(STOP, DONE)))["content"] == whole
+
+
+def test_bytes_that_make_no_character_are_replaced_in_every_field():
+    data = stream(OPEN, chunk({"content": "@a@", "note": "@"}), STOP, DONE).replace(b"@", b"\xe8")
+    assert (message(data)["content"], message(data)["note"]) == ("\ufffda\ufffd", "\ufffd")

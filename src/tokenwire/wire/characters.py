@@ -1,12 +1,19 @@
-"""Characters whose UTF-16 halves came in different chunks."""
+"""Characters whose UTF-16 halves, or UTF-8 bytes, came in different chunks."""
+
+import codecs
+import re
 
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import SURROGATE, whole_characters
 
+# The framer reads each byte that is not UTF-8 as one of these, unless a high half shows it to be a low half.
+_LOOSE_BYTES = re.compile("(?<![\ud800-\udbff])[\udc80-\udcff]+")
+_UNFINISHED = re.compile(f"(?:[\ud800-\udbff]|{_LOOSE_BYTES.pattern})\\Z")
+
 
 class Halves:
-    """Holds a field's trailing high surrogate until that field's next text."""
+    """Holds a field's unfinished last character until that field's next text."""
 
     def __init__(self, findings: Findings) -> None:
         self.held: dict[str, str] = {}
@@ -16,7 +23,13 @@ class Halves:
         if not text or not (field in self.held or (not text.isascii() and SURROGATE.search(text))):
             return text
         self._findings.edit(rules.SURROGATE_SPLIT, text[-20:])
-        text = self.held.pop(field, "") + text
-        if "\ud800" <= text[-1] <= "\udbff":
-            text, self.held[field] = text[:-1], text[-1]
+        text = _LOOSE_BYTES.sub(_decode_run, self.held.pop(field, "") + text)
+        if unfinished := _UNFINISHED.search(text, max(len(text) - 3, 0)):
+            text, self.held[field] = text[: unfinished.start()], unfinished[0]
         return whole_characters(text)
+
+
+def _decode_run(run: re.Match[str]) -> str:
+    data = run[0].encode(errors="surrogateescape")
+    text, used = codecs.utf_8_decode(data, "replace", run.end() < len(run.string))
+    return text + data[used:].decode(errors="surrogateescape")

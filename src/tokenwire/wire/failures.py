@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tokenwire.wire.values import Json, dumps, excerpt, integer
+from tokenwire.wire.values import Json, dumps, excerpt, integer, whole_characters
 
 _MESSAGE_KEYS = ("message", "error", "detail", "msg", "error_message", "errors")
 _CHUNK_KEYS = ("choices", "usage", "object")
@@ -67,7 +67,7 @@ def error_object(value: Any) -> Json:
     kind = error.get("type") or error.get("error_type")
     return {
         **error,
-        "message": message if isinstance(message, str) else excerpt(message, 2000),
+        "message": whole_characters(message) if isinstance(message, str) else excerpt(message, 2000),
         "type": kind if isinstance(kind, str) and kind != "error" else "server_error",
         "param": _text(error.get("param")),
         "code": _text(error.get("code")),

@@ -206,7 +206,7 @@ class Framer:
     def _parse_pending(self, last: bool) -> None:
         """The slow path: several lines, several values in a line, or what strict JSON forbids."""
         data = bytes(self._pending).strip()
-        text, position, values = data.decode(errors="replace"), 0, []
+        text, position, values = data.decode(errors="surrogateescape"), 0, []
         try:
             while position < len(text) and not text.startswith("[DONE]", position):
                 value, position = _lenient.raw_decode(text, position)
@@ -226,7 +226,7 @@ class Framer:
             return
         if len(values) > 1 or position < len(text):
             self._findings.note(rules.SSE_NO_BLANK_LINE, "several events on one line")
-        if _NONSTANDARD.search(_STRING.sub(b"", data)) or re.search("[\ufffd\x00-\x09\x0b-\x1f]", text):
+        if _NONSTANDARD.search(_STRING.sub(b"", data)) or re.search("[\udc80-\udcff\x00-\x09\x0b-\x1f]", text):
             self._findings.note(rules.JSON_NONSTANDARD, data)
         self._deliver_all(values, data)
         if position < len(text) and not self._receiver.ended:

@@ -7,7 +7,7 @@ import base64
 import binascii
 from typing import Any
 
-from tokenwire.wire.values import Json
+from tokenwire.wire.values import SURROGATE, Json, whole_characters
 
 # Inside a delta, these strings come in pieces. Any other is a label if it never changes, and text if it does.
 _JOINED = frozenset(
@@ -113,8 +113,9 @@ def merge_latest(into: Json, fields: Json, *, per_token: bool = False) -> None:
 
 def value_of(merged: Any) -> Any:
     """Plain JSON, sharing nothing with `merged`."""
-    if isinstance(merged, Text):
-        return merged.value()
+    if isinstance(merged, Text | str):
+        text = merged if isinstance(merged, str) else merged.value()
+        return whole_characters(text) if not text.isascii() and SURROGATE.search(text) else text
     if isinstance(merged, dict):
         return {key: value_of(value) for key, value in merged.items()}
     if isinstance(merged, _Entries | list):

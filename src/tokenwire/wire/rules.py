@@ -92,7 +92,7 @@ ROLE_REPEATED = _error("role-repeated", "the role once per choice", "Drops the r
 CONTENT_PARTS = _error("content-parts", "`content` as a string",
     "Joins text parts, and moves thinking to `reasoning_content`.", SCHEMA, DOTNET, GO, PYTHON)
 SURROGATE_SPLIT = _error("surrogate-split", "whole characters in every chunk",
-    "Joins the halves. A half on its own becomes U+FFFD.", GO, PYTHON)
+    "Joins UTF-16 halves or UTF-8 bytes. A piece on its own becomes U+FFFD.", GO, PYTHON)
 LIST_UNINDEXED = _error("list-unindexed", "an `index` in list entries that later deltas add", "Numbers them.", PYTHON)
 LOGPROBS_SHAPE = _error("logprobs-shape", "logprobs with every field that the schema requires",
     "Fills in the fields. An unknown logprob is -9999.", SCHEMA, DOTNET)
