@@ -127,7 +127,7 @@ def test_repeats_fold_across_probes_and_the_proxy_repairs_what_the_report_says()
 def test_our_own_server_raises_nothing(server):
     report = checked(server.url)
     assert (report["model"], found(report)) == (STARTER, {})
-    assert skipped(report).keys() <= {"tools", "characters", "buffering"}
+    assert skipped(report).keys() <= {"characters", "buffering"}
 
 
 @pytest.mark.parametrize(
