@@ -88,8 +88,7 @@ class ChatRenderer:
         variables: dict[str, Any] = {}
         if effort := conversation.reasoning_effort:
             variables = dict.fromkeys(_SWITCHES, effort != "none")
-            known = f"'{effort}'" in self._template.source or f'"{effort}"' in self._template.source
-            variables["reasoning_effort"] = effort if known else _EFFORTS.get(effort, effort)
+            variables["reasoning_effort"] = self._level(effort)
             variables["thinking_effort"] = _KIMI_EFFORTS.get(effort, effort)
         for switch in _SWITCHES:
             if isinstance(wanted := conversation.template_variables.get(switch), bool):
@@ -97,6 +96,15 @@ class ChatRenderer:
         if reserved := sorted(_RESERVED & conversation.template_variables.keys()):
             raise ApiError(f"'chat_template_kwargs' cannot set {reserved[0]!r}.", param="chat_template_kwargs")
         return variables | dict(escaped(conversation.template_variables, self._escape))
+
+    def _level(self, effort: str) -> str:
+        """The nearest effort that the template knows. Most take low, medium and high without naming them."""
+        source = self._template.source
+        names = ("none", "no_think") if effort == "none" else (effort,)
+        level = next((name for name in names if f"'{name}'" in source or f'"{name}"' in source), None)
+        level = level or _EFFORTS.get(effort, effort)
+        question = [{"role": "user", "content": "?"}]
+        return "high" if level == "medium" and not self._template.attempt(question, reasoning_effort=level) else level
 
 
 def _continues(conversation: Conversation) -> bool:
