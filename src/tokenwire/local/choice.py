@@ -22,6 +22,8 @@ class ChoiceWriter:
         self._started = False
         self._detokenizer = Detokenizer(vocabulary.pieces, vocabulary.control - prompt.markers, len(prompt.text))
         stops = request.stop + (() if request.sampling.ignore_eos else prompt.end_markers)
+        if prompt.turn and prompt.turn.json_answer:
+            stops = ()  # Cut JSON would pass for a finished answer.
         self._parts = PartWriter(index, prompt.turn.parser() if prompt.turn else None, stops)
         self._token_starts: list[int] = []
 

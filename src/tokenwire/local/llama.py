@@ -135,7 +135,7 @@ class Vocabulary:
     def _eager_markers(self) -> Markers:
         """Turn markers that are not flagged as control tokens. llama.cpp reads them in any text."""
         spellings = {self.spelling(token): token for token in self._having(lib.LLAMA_TOKEN_ATTR_USER_DEFINED)}
-        return Markers({text: token for text, token in spellings.items() if re.fullmatch(r"<[|｜].+[|｜]>", text)})
+        return Markers({text: token for text, token in spellings.items() if re.fullmatch(r"<[|｜].+>|<.+[|｜]>", text)})
 
     def spelling(self, token: int | None) -> str:
         return "" if token is None else self.pieces[token].decode(errors="replace")

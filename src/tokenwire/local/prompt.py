@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.local.chat.habits import Habits
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
-from tokenwire.local.formats.families import FAMILIES, recognise
+from tokenwire.local.formats.families import FAMILIES
+from tokenwire.local.formats.signs import recognise
 from tokenwire.local.formats.turn import Turn
 from tokenwire.local.llama import Vocabulary
 
@@ -48,8 +50,8 @@ class Prompter:
         self._thinking_markers: frozenset[int] = frozenset()
         if source := settings.template or vocabulary.chat_template("tool_use") or vocabulary.chat_template():
             bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
-            family = FAMILIES[settings.tool_format] if settings.tool_format else recognise(source)
             template = ChatTemplate(source, bos_token=bos, eos_token=eos)
+            family = FAMILIES.get(settings.tool_format or "") or recognise(source, Habits.of(template).written_call)
             self.renderer = ChatRenderer(template, family, vocabulary.markers.escape)
             self._learn_end_of_turn(self.renderer.habits.after_answer)
             self._end_of_turn |= self._spelt_in(family.turn_ends)

@@ -31,7 +31,7 @@ def everywhere(text):
         ("qwen2", "Qwen-Qwen2.5-7B-Instruct", "<|im_end|><|im_start|>"),
         ("qwen35", "Qwen3.5-4B", "<|im_end|><|im_start|>"),
         ("llama-bpe", "meta-llama-Llama-3.1-8B-Instruct", "<|eot_id|><|start_header_id|>"),
-        ("gemma-4", "google-gemma-4-31B-it", '<turn|><|turn><|"|>'),
+        ("gemma-4", "google-gemma-4-31B-it", '<turn|><|turn><|"|><|tool_call><tool_call|><|channel><channel|>'),
         ("phi-3", "microsoft-Phi-3.5-mini-instruct", "<|end|><|system|>"),
     ],
 )

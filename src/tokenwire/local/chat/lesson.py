@@ -3,10 +3,17 @@
 import json
 from typing import Any
 
-from tokenwire.local.formats.families import Family
+from tokenwire.local.formats.families import BUILT_IN, Family
 from tokenwire.local.formats.writing import write_calls
 
 Json = dict[str, Any]
+
+_EXAMPLES = (
+    ("What is the price of gold?", ("get_price", {"item": "gold"}), '{"price": 71}', "The price of gold is 71."),
+    ("Hi there!", None, "", "Hello! How can I help?"),
+    ("Multiply 6 by 9.", ("multiply", {"x": 6, "y": 9}), "54", "The result is 54."),
+    ("Is the shop in Oslo open?", ("check_shop", {"town": "Oslo"}), "Open until 5", "The shop is open until 5."),
+)
 
 
 def instructions(family: Family, definitions: list[Json]) -> str:
@@ -16,8 +23,17 @@ def instructions(family: Family, definitions: list[Json]) -> str:
 
 
 def result(name: str, content: str) -> str:
-    return f"<tool_response>\n{content}\n</tool_response>"
+    # No tag: a small model would open it in place of a call.
+    return f"Result of {name}: {content}"
 
 
 def examples() -> list[Json]:
-    return []
+    """Turns that go before the conversation. Told alone, a small model never calls; shown, it does."""
+    turns = []
+    for question, call, outcome, answer in _EXAMPLES:
+        turns.append({"role": "user", "content": question})
+        if call:
+            turns.append({"role": "assistant", "content": write_calls(BUILT_IN, [call])})
+            turns.append({"role": "user", "content": result(call[0], outcome)})
+        turns.append({"role": "assistant", "content": answer})
+    return turns

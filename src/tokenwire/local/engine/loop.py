@@ -1,7 +1,7 @@
 """One engine step: plan a batch, decode it, and sample for each sequence in it."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from llguidance import LLMatcher
@@ -10,6 +10,7 @@ from tokenwire.local.engine.constraint import Compiler, Constraint
 from tokenwire.local.engine.job import Job
 from tokenwire.local.engine.messages import Cancel, Output, Prepare, Submit
 from tokenwire.local.engine.scheduler import Scheduler
+from tokenwire.local.formats.schema import compiling_pool
 from tokenwire.local.llama import Context, EngineError, Vocabulary
 
 
@@ -28,7 +29,7 @@ class Engine:
         self._jobs: dict[int, Job] = {}
         self._compiling: set[int] = set()
         self._failures: list[Output] = []
-        self._background = ThreadPoolExecutor(2)
+        self._background = compiling_pool(2)
         self._compiler: Compiler | None = None
 
     @property

@@ -334,8 +334,3 @@ FAMILIES = {
         BUILT_IN,
     )
 }
-
-
-def recognise(template: str) -> Family:
-    source = template.replace('\\"', '"')
-    return next(family for family in FAMILIES.values() if all(sign in source for sign in family.signs))

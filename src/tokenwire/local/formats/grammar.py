@@ -91,8 +91,13 @@ class TurnGrammar:
         return lark.source(start, self._recursive_rules)
 
     def _thought(self, close: str, then: str) -> str:
-        options = [f"{self._lark.lazy(_ANY, _text(close))} {then}"]
-        if self._family.calls_end_thinking and self._tools:
+        family = self._family
+        # The parser would take these for the start of something else.
+        barred = [f"{_SPACE} {_text(opening)}" for opening, other in family.thinking if other != close]
+        barred += [f"{_ANY} {_text(opening)}" for opening in filter(None, family.answer[:1])]
+        thought = f"({_ANY} & ~({_either(barred)} {_ANY}))" if barred else _ANY
+        options = [f"{self._lark.lazy(thought, _text(close))} {then}"]
+        if family.calls_end_thinking and self._tools:
             options += self._triggered_calls()
         return _either(options)
 

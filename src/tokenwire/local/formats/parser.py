@@ -38,11 +38,13 @@ class OutputParser:
         enforced: frozenset[str] = frozenset(),
         thinking_until: str | None = None,
         continued: bool = False,
+        json_answer: bool = False,
     ) -> None:
         """With no `tools`, nothing is a call. A grammar holds the `enforced` ones to their schemas."""
         self.thought_until = 0
         """The offset at which the last thinking ended. It follows the output while the thinking lasts."""
         self._family = family
+        self._json_answer = json_answer
         self._cursor = Cursor()
         self._out: list[Parsed] = []
         self._calls = CallReader(self._cursor, family, tools, enforced, self._out.append)
@@ -90,7 +92,7 @@ class OutputParser:
         headers = (family.header[0], family.next_message + _RECIPIENT) if family.header else ()
         markers = openers + (family.noise if openers or any(family.answer) else ())
         markers += (*headers, *closes) if headers else ()
-        while found := (yield from cursor.scan(markers, self._text if markers else self._plain_text)):
+        while found := (yield from self._text_until(markers)):
             self._release_space(cursor.offset - len(found), beside_markup=True)
             if found in openers and found in family.opens:
                 cursor.mark()
@@ -103,6 +105,14 @@ class OutputParser:
                 yield from self._skip_line_breaks()
             self._after_markup = True
         self._release_space(cursor.offset, beside_markup=self._after_markup)
+
+    def _text_until(self, markers: tuple[str, ...]) -> Parsing[str | None]:
+        cursor = self._cursor
+        if self._json_answer:
+            # Once the JSON has begun, a marker can only be inside one of its strings.
+            yield from cursor.spaces()
+            markers = markers if markers and (yield from cursor.comes(markers)) else ()
+        return (yield from cursor.scan(markers, self._text if markers else self._plain_text))
 
     def _bare_calls(self, opener: str) -> Parsing[None]:
         """Calls with no marker before them. If they turn out to be something else, all of it is text."""

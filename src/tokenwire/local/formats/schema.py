@@ -2,12 +2,21 @@
 
 import json
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations, permutations
 from typing import Any
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLTokenizer
+
+from tokenwire.local.formats.values import resolved
 
 MAX_SCHEMA_BYTES = 128 * 1024
 _MOST_DEFINITIONS = 1000
+_LARGEST_LISTED_SET = 8
+_LARGEST_SET_IN_ANY_ORDER = 4
+_STACK_BYTES = 192 * 2**20
+_BYTES = LLTokenizer("byte")
 
 _SUBSCHEMA = ("items", "additionalItems", "additionalProperties", "not", "propertyNames")
 _SUBSCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
@@ -16,6 +25,10 @@ _SUBSCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _DROPPED = ("x-guidance", "$schema", "$id", "title", "description", "default", "examples")
 # Any other format is an annotation, as the standard has it.
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri")
+# llguidance's formats admit a year 0, any 29 February and a leap second, and Python's and JavaScript's parsers do not.
+_REAL_DAY = r"([1-9]...-(0[13-9]|1|02-([01]|2[0-8]))|([1-9].(0[48]|[2468][048]|[13579][26])|2000)-02-29)"
+_REAL_TIME = r"..:..:[0-5][^z]*$"
+_FORMAT_PATTERNS = {"date": f"^{_REAL_DAY}", "time": f"^{_REAL_TIME}", "date-time": f"^{_REAL_DAY}[0-9-]*T{_REAL_TIME}"}
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 # Patterns with lookahead that common libraries emit, by how they start, each with a stricter one that has none.
 _STRICTER_PATTERNS = {
@@ -35,7 +48,7 @@ def narrowed(schema: Any) -> Any:
     if json.dumps(schema).count('"$ref"') > _MOST_DEFINITIONS:
         raise Unenforceable(f"it has more than {_MOST_DEFINITIONS} uses of '$ref'")
     # Where schemas are intersected, closing one object would shut out the other's properties.
-    return _narrow(schema, may_close=not _intersects(schema))
+    return _narrow(schema, schema, may_close=not _intersects(schema))
 
 
 def _intersects(node: Any) -> bool:
@@ -48,30 +61,31 @@ def _intersects(node: Any) -> bool:
     return several or beside or any(map(_intersects, node.values()))
 
 
-def _narrow(schema: Any, may_close: bool) -> Any:
+def _narrow(schema: Any, root: Any, may_close: bool) -> Any:
     if not isinstance(schema, dict):
         return schema
     node = {key: value for key, value in schema.items() if key not in _DROPPED}
     for key, value in node.items():
         if key in _SUBSCHEMA_LISTS and isinstance(value, list):
-            node[key] = [_narrow(item, may_close) for item in value]
+            node[key] = [_narrow(item, root, may_close) for item in value]
         elif key in _SUBSCHEMA_MAPS and isinstance(value, dict):
-            node[key] = {name: _narrow(item, may_close) for name, item in value.items()}
+            node[key] = {name: _narrow(item, root, may_close) for name, item in value.items()}
         elif key in _SUBSCHEMA:
-            node[key] = _narrow(value, may_close)
+            node[key] = _narrow(value, root, may_close)
     if node.get("not") in ({}, True):
         return False
-    if not node.get("uniqueItems"):
-        node.pop("uniqueItems", None)
+    _narrow_set(node, root)
     _narrow_string(node)
     _narrow_union(node)
-    _narrow_object(node, may_close)
+    _narrow_object(node, root, may_close)
     return node
 
 
 def _narrow_string(node: dict[str, Any]) -> None:
     if node.get("format") not in _FORMATS:
         node.pop("format", None)
+    elif node["format"] in _FORMAT_PATTERNS:
+        node.setdefault("pattern", _FORMAT_PATTERNS[node["format"]])
     if isinstance(pattern := node.get("pattern"), str):
         node["pattern"] = next((new for old, new in _STRICTER_PATTERNS.items() if pattern.startswith(old)), pattern)
 
@@ -87,10 +101,21 @@ def _narrow_union(node: dict[str, Any]) -> None:
         node["anyOf"] = plain if plain and plain != [{"type": "null"}] else branches
 
 
-def _narrow_object(node: dict[str, Any], may_close: bool) -> None:
-    names = node.get("propertyNames")
-    if isinstance(names, dict) and not node.get("properties") and "patternProperties" not in node:
-        rule, value = names.keys() - {"type"}, node.get("additionalProperties", True)
+def _narrow_set(node: dict[str, Any], root: Any) -> None:
+    """No grammar keeps items apart in general, but the sets of a few known values can be listed."""
+    options = resolved(node.get("items"), root).get("enum")
+    if not node.get("uniqueItems"):
+        node.pop("uniqueItems", None)
+    elif isinstance(options, list) and len(options) <= _LARGEST_LISTED_SET and "enum" not in node:
+        pick = permutations if len(options) <= _LARGEST_SET_IN_ANY_ORDER else combinations
+        node["enum"] = [list(some) for size in range(len(options) + 1) for some in pick(options, size)]
+        del node["uniqueItems"]
+
+
+def _narrow_object(node: dict[str, Any], root: Any, may_close: bool) -> None:
+    if "propertyNames" in node and not node.get("properties") and "patternProperties" not in node:
+        names = resolved(node["propertyNames"], root)
+        rule, value = names.keys() - {"type", *_DROPPED}, node.get("additionalProperties", True)
         if rule == {"enum"} and isinstance(names["enum"], list):
             node |= {"properties": dict.fromkeys(map(str, names["enum"]), value), "additionalProperties": False}
         elif rule == {"pattern"}:
@@ -121,9 +146,22 @@ def as_rule(schema: Any, *, spaced: bool) -> str:
 
 
 def check(grammar: str) -> None:
-    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar)
-    if failed:
+    with compiling_pool(1) as pool:
+        pool.submit(_check, grammar).result()
+
+
+def compiling_pool(threads: int) -> ThreadPoolExecutor:
+    """llguidance recurses along references, and a long chain of them would overflow the usual stack."""
+    threading.stack_size(_STACK_BYTES)
+    return ThreadPoolExecutor(threads)
+
+
+def _check(grammar: str) -> None:
+    matcher = LLMatcher(_BYTES, grammar, log_level=0)
+    if not matcher.is_error() and not any(matcher.compute_logit_bias()[:256]):
+        raise Unenforceable("nothing satisfies it, as when a '$ref' leads only to itself")
+    if matcher.is_error():
         # The first lines give the cause. The rest quote the grammar.
-        cause = " ".join(re.split(r"\n\s*\d+ \|", messages[0])[0].split())
+        cause = " ".join(re.split(r"\n\s*\d+ \|", matcher.get_error())[0].split())
         cause = re.sub(r"^at \d+\(\d+\): (?:failed to compile JSON schema: )?", "", cause)[:400]
         raise Unenforceable(f"'pattern' is not a regular language: {cause}" if "regex" in cause else cause)

@@ -19,6 +19,7 @@ class Turn:
     thinking_until: str | None = None
     continued: bool = False
     grammar: str | None = None
+    json_answer: bool = False
 
     def parser(self) -> OutputParser:
         return OutputParser(
@@ -27,6 +28,7 @@ class Turn:
             enforced=self.enforced,
             thinking_until=self.thinking_until,
             continued=self.continued,
+            json_answer=self.json_answer,
         )
 
 
@@ -50,7 +52,8 @@ def plan_turn(
             except schemas.Unenforceable as cause:
                 raise _refusal("tools", cause) from None
     enforced = frozenset(offer.name for offer in offers if offer.schema is not None)
-    return Turn(family, {tool.name: tool for tool in tools}, enforced, thinking_until, continued, grammar)
+    by_name = {tool.name: tool for tool in tools}
+    return Turn(family, by_name, enforced, thinking_until, continued, grammar, answer is not None)
 
 
 def _refusal(param: str, cause: Exception) -> ApiError:
