@@ -11,3 +11,11 @@ usage_on_finish = click.option(
     is_flag=True,
     help="Put usage on the finishing chunk of streams that did not ask for it.",
 )
+keep_responses = click.option(
+    "--keep-responses",
+    type=click.IntRange(0, 36500),
+    default=30,
+    show_default=True,
+    metavar="DAYS",
+    help="How long stored responses are kept. 0 stores none.",
+)

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     help="Where chat completions carry thinking.",
 )
 @options.usage_on_finish
+@options.keep_responses
 def serve(
     model: str,
     host: str,
@@ -61,6 +62,7 @@ def serve(
     tool_format: str | None,
     reasoning_field: str,
     usage_on_finish: bool,
+    keep_responses: int,
     **engine: int | None,
 ) -> None:
     """Serve a local model with OpenAI's API.
@@ -87,7 +89,7 @@ def serve(
         settings = Settings(str(stored.path), **engine)
         async with LocalBackend.open(stored.name, settings, chat=chat, queue=queue) as backend:
             app = Guard(
-                create_app(Catalog([backend]), Options(usage_on_finish, reasoning_field)),
+                create_app(Catalog([backend]), Options(usage_on_finish, reasoning_field, keep_responses)),
                 bound_to=listener.getsockname()[0],
             )
             banner = _banner(stored.name, backend.loaded, backend.tool_format, listen.base_url(listener))

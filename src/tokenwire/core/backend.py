@@ -20,3 +20,7 @@ class Backend(Protocol):
     def generate(self, request: Request) -> AbstractAsyncContextManager[Generation]:
         """Entering validates and admits the request, or raises `ApiError`. Leaving cancels what still runs."""
         ...
+
+    async def count_tokens(self, request: Request) -> int:
+        """The length of the request's prompt, even if that is more than the context holds."""
+        ...

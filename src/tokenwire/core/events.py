@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
 
-PartKind = Literal["text", "reasoning", "tool_call"]
-FinishReason = Literal["stop", "length", "tool_calls"]
+PartKind = Literal["text", "reasoning", "refusal", "tool_call"]
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
 class TokenLogprob(Struct, frozen=True):

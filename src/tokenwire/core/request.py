@@ -33,6 +33,8 @@ class Message(Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     reasoning: str | None = None
+    attachments: list[dict[str, Any]] = []
+    """Images and files, as chat completions' content parts. Only an upstream can read them."""
 
 
 class Tool(Struct, frozen=True):
@@ -87,6 +89,8 @@ class Request(Struct, frozen=True):
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None
     """How many alternatives to give beside each token's logprob. None asks for no logprobs."""
+    stated: frozenset[str] = frozenset()
+    """The fields of `sampling` that the client set. The others are left to a model's own defaults."""
 
     @property
     def choices(self) -> int:

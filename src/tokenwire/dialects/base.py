@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tokenwire import sse
 from tokenwire.core.answer import Answer
 from tokenwire.core.events import Event
 from tokenwire.core.request import Request
@@ -17,6 +18,8 @@ class Options:
 
     usage_on_finish: bool = False
     reasoning_field: str = "reasoning_content"
+    keep_responses: int = 30
+    """Days for which a stored response is kept. With 0, none is stored."""
 
 
 class Encoder(Protocol):
@@ -33,6 +36,7 @@ class Call:
     streamed: bool
     encoder: Callable[[str], Encoder]
     """Makes the encoder, given the name of the model that answers."""
+    ping: bytes = sse.KEEP_ALIVE
 
 
 Parser = Callable[[Json, Options], Call]

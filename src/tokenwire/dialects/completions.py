@@ -13,7 +13,7 @@ from tokenwire.core.request import Prompts, Request
 from tokenwire.dialects.base import Call, Json, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chunks import ChunkEncoder
-from tokenwire.dialects.parameters import MAX_CHOICES, Parameters, TopLogprobs, read_parameters
+from tokenwire.dialects.parameters import MAX_CHOICES, Parameters, TopLogprobs, read_parameters, stated_sampling
 
 _Tokens = Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)]
 
@@ -38,6 +38,7 @@ def parse(body: Json, options: Options) -> Call:
         model=given.model,
         input=Prompts(_prompts(given.prompt), given.echo, given.suffix or None),
         sampling=given.sampling,
+        stated=stated_sampling(body),
         n=given.n,
         max_tokens=given.max_completion_tokens or given.max_tokens,
         stop=given.stops,

@@ -112,6 +112,11 @@ class Parameters(Struct, kw_only=True):
 P = TypeVar("P", bound=Parameters)
 
 
+def stated_sampling(body: Json) -> frozenset[str]:
+    names = {"repetition_penalty" if name == "repeat_penalty" else name for name in body if body[name] is not None}
+    return frozenset(names.intersection(Sampling.__struct_fields__))
+
+
 def read_parameters(body: Json, shape: type[P]) -> P:
     parameters = typed(body, shape)
     others = [name for name in body if body[name] is not None and name not in shape.__struct_fields__]

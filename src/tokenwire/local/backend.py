@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tokenwire.core.backend import Generation
 from tokenwire.core.errors import ApiError, SetupError
-from tokenwire.core.request import Request
+from tokenwire.core.request import Conversation, Request
 from tokenwire.local.engine.messages import Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.llama import Vocabulary
@@ -76,6 +76,10 @@ class LocalBackend:
                 generation.cancel()
         finally:
             self._admitted -= 1
+
+    async def count_tokens(self, request: Request) -> int:
+        assert isinstance(request.input, Conversation)
+        return await asyncio.to_thread(self._prompter.count, request.input)
 
     async def _running_worker(self) -> Worker:
         if not self._worker.alive:

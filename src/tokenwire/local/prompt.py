@@ -84,13 +84,21 @@ class Prompter:
             raise self._too_long(str(len(prompt.tokens)), param)
         return prompt
 
-    def _chat(self, conversation: Conversation) -> Prompt:
+    def count(self, conversation: Conversation) -> int:
+        return len(self._with_bos(self._vocabulary.encode(self._render(conversation)[0], True)))
+
+    def _render(self, conversation: Conversation) -> tuple[str, Turn]:
+        if any(message.attachments for message in conversation.messages):
+            raise unsupported("messages", "This model reads text only, and the request holds an image or a file.")
         if not self.renderer:
             raise unsupported(
                 "messages",
                 "This model has no chat template. Use /v1/completions, or serve with --chat-template.",
             )
-        text, turn = self.renderer.render(conversation)
+        return self.renderer.render(conversation)
+
+    def _chat(self, conversation: Conversation) -> Prompt:
+        text, turn = self._render(conversation)
         tokens = self._with_bos(self._encode(text, "messages"))
         markers = self.markers if turn.tools else self._thinking_markers
         return Prompt(tokens, self._end_of_turn, self._end_markers, turn=turn, markers=markers)

@@ -1,4 +1,4 @@
-"""The routes, and errors in OpenAI's envelope."""
+"""The routes, and errors in their envelopes."""
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -10,9 +10,10 @@ from tokenwire.core.errors import ApiError
 from tokenwire.dialects import completions
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat import parse as chat
-from tokenwire.dialects.chunks import error_body
+from tokenwire.server import embeddings, messages, responses
 from tokenwire.server.catalog import Catalog
 from tokenwire.server.exchange import json_response
+from tokenwire.server.failures import error_response
 from tokenwire.server.generate import GenerateEndpoint, internal_error
 
 
@@ -24,9 +25,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
         error = ApiError(message, status=error.status_code, code="unknown_url")
     elif not isinstance(error, ApiError):
         error = internal_error()
-    if error.retry_after:
-        headers["retry-after"] = str(error.retry_after)
-    return json_response(error_body(error), error.status, headers)
+    return error_response(error, request.scope, headers)
 
 
 async def _health(_: Request) -> Response:
@@ -44,6 +43,9 @@ def create_app(catalog: Catalog, options: Options) -> Starlette:
     routes = [
         Route("/v1/chat/completions", GenerateEndpoint(chat.parse, catalog, options), methods=["POST"]),
         Route("/v1/completions", GenerateEndpoint(completions.parse, catalog, options), methods=["POST"]),
+        *responses.routes(catalog, options),
+        *messages.routes(catalog, options),
+        *embeddings.routes(catalog, options),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", get_model),
     ]

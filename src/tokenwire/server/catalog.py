@@ -1,17 +1,26 @@
 """The models that a server answers for."""
 
 from collections.abc import Iterable
+from typing import Protocol
+
+from starlette.types import Scope
 
 from tokenwire.core.backend import Backend
 from tokenwire.core.errors import ApiError
 from tokenwire.dialects.base import Json
 
 
+class Models(Protocol):
+    def find(self, name: str | None, scope: Scope) -> Backend:
+        """What answers as `name` for the request in `scope`, or an `ApiError`."""
+        ...
+
+
 class Catalog:
     def __init__(self, backends: Iterable[Backend]) -> None:
         self._backends = {backend.name: backend for backend in backends}
 
-    def find(self, name: str | None) -> Backend:
+    def find(self, name: str | None, scope: Scope | None = None) -> Backend:
         """The named model. A request that names none gets the first."""
         if not name:
             return next(iter(self._backends.values()))

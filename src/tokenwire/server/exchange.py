@@ -70,7 +70,14 @@ async def while_connected(receive: Receive) -> AsyncIterator[asyncio.Timeout]:
 class EventStream:
     """A streamed body. It pings while it is silent, and gives up on a reader that stalls."""
 
-    def __init__(self, send: Send, deadline: asyncio.Timeout, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
+    def __init__(
+        self,
+        send: Send,
+        deadline: asyncio.Timeout,
+        headers: Sequence[tuple[bytes, bytes]] = (),
+        ping: bytes = sse.KEEP_ALIVE,
+    ) -> None:
+        self._ping = ping
         self._send = send
         self._headers = STREAM_HEADERS + [header for header in headers if header[0] not in dict(STREAM_HEADERS)]
         self._deadline = deadline
@@ -105,6 +112,6 @@ class EventStream:
             elif self._blocked:
                 stalled += KEEP_ALIVE_SECONDS
             else:
-                await self._send({"type": "http.response.body", "body": sse.KEEP_ALIVE, "more_body": True})
+                await self._send({"type": "http.response.body", "body": self._ping, "more_body": True})
         if not self._deadline.expired():
             self._deadline.reschedule(0)

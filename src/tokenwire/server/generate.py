@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
@@ -10,42 +12,63 @@ from starlette.types import Receive, Scope, Send
 from tokenwire.core.answer import Answer
 from tokenwire.core.backend import Generation
 from tokenwire.core.errors import ApiError
-from tokenwire.core.events import Failed
-from tokenwire.dialects.base import Call, Encoder, Options, Parser
+from tokenwire.core.events import Failed, Usage
+from tokenwire.dialects.base import Call, Encoder, Json, Options, Parser
 from tokenwire.dialects.body import read_object
-from tokenwire.server.catalog import Catalog
+from tokenwire.server.catalog import Models
 from tokenwire.server.exchange import EventStream, json_response, read_body, while_connected
 
 # A larger body is parsed off the event loop, so that running streams keep flowing.
 _INLINE_BODY_BYTES = 64 * 1024
 
+T = TypeVar("T")
 log = logging.getLogger("tokenwire")
+
+
+async def parsed(body: bytes, parse: Callable[[Json], T]) -> T:
+    if len(body) <= _INLINE_BODY_BYTES:
+        return parse(read_object(body))
+    return await asyncio.to_thread(lambda: parse(read_object(body)))
 
 
 class GenerateEndpoint:
     """A plain ASGI app. A streaming response class would leave the generation running after a disconnect."""
 
-    def __init__(self, parse: Parser, catalog: Catalog, options: Options) -> None:
+    def __init__(self, parse: Parser, models: Models, options: Options) -> None:
         self._parse = parse
-        self._catalog = catalog
+        self._models = models
         self._options = options
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect):
-            body = await read_body(Request(scope, receive))
-            small = len(body) <= _INLINE_BODY_BYTES
-            call = self._read(body) if small else await asyncio.to_thread(self._read, body)
-            backend = self._catalog.find(call.request.model)
+            call = await self._read(await read_body(Request(scope, receive)), scope)
+            backend = self._models.find(call.request.model, scope)
             encoder = call.encoder(backend.name)
             async with while_connected(receive) as deadline, backend.generate(call.request) as generation:
                 if call.streamed:
-                    async with EventStream(send, deadline) as stream:
-                        await _stream(generation, encoder, stream)
+                    async with EventStream(send, deadline, ping=call.ping) as stream:
+                        await self._stream(generation, encoder, stream, scope)
                 else:
-                    await json_response(encoder.whole(await _fold(generation)))(scope, receive, send)
+                    answer = encoder.whole(await _fold(generation))
+                    await self._finishing(encoder, scope)
+                    await json_response(answer)(scope, receive, send)
 
-    def _read(self, body: bytes) -> Call:
-        return self._parse(read_object(body), self._options)
+    async def _read(self, body: bytes, scope: Scope) -> Call:
+        return await parsed(body, lambda fields: self._parse(fields, self._options))
+
+    async def _finishing(self, encoder: Encoder, scope: Scope) -> None:
+        """For a route that keeps its answers: this one is encoded to its end, and the client does not have that yet."""
+
+    async def _stream(self, generation: Generation, encoder: Encoder, stream: EventStream, scope: Scope) -> None:
+        try:
+            async for batch in generation:
+                data = encoder.stream(batch)
+                if isinstance(batch[-1], Usage | Failed):
+                    await self._finishing(encoder, scope)
+                await stream.write(data)
+        except Exception:
+            log.exception("A stream failed")
+            await stream.write(encoder.stream([Failed(internal_error())]))
 
 
 async def _fold(generation: Generation) -> Answer:
@@ -54,15 +77,6 @@ async def _fold(generation: Generation) -> Answer:
         for event in batch:
             answer.add(event)
     return answer
-
-
-async def _stream(generation: Generation, encoder: Encoder, stream: EventStream) -> None:
-    try:
-        async for batch in generation:
-            await stream.write(encoder.stream(batch))
-    except Exception:
-        log.exception("A stream failed")
-        await stream.write(encoder.stream([Failed(internal_error())]))
 
 
 def internal_error() -> ApiError:

@@ -7,8 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.chunks import error_body
-from tokenwire.server.exchange import json_response
+from tokenwire.server.failures import error_response
 
 
 def is_loopback(host: str) -> bool:
@@ -27,7 +26,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         error = self._refusal(Headers(scope=scope)) if scope["type"] == "http" else None
-        app = json_response(error_body(error), error.status) if error else self._app
+        app = error_response(error, scope) if error else self._app
         await app(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> ApiError | None:

@@ -11,7 +11,7 @@ from tokenwire.dialects.base import Call, Json, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
 from tokenwire.dialects.chat.messages import GivenMessage, read_messages
-from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters
+from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling
 from tokenwire.dialects.tools import Effort, check_tools
 
 TokenLimit = Annotated[int, Meta(ge=1)]
@@ -75,6 +75,7 @@ def parse(body: Json, options: Options) -> Call:
         model=given.model,
         input=_conversation(given),
         sampling=given.sampling,
+        stated=stated_sampling(body),
         n=given.n,
         max_tokens=given.max_completion_tokens or given.max_tokens,
         stop=given.stops,

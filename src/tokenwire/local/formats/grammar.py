@@ -94,7 +94,7 @@ class TurnGrammar:
         family = self._family
         # The parser would take these for the start of something else.
         barred = [f"{_SPACE} {_text(opening)}" for opening, other in family.thinking if other != close]
-        barred += [f"{_ANY} {_text(opening)}" for opening in filter(None, family.answer[:1])]
+        barred += [f"{_ANY} {_text(opening)}" for opening in filter(None, (family.answer[0], family.next_message))]
         thought = f"({_ANY} & ~({_either(barred)} {_ANY}))" if barred else _ANY
         options = [f"{self._lark.lazy(thought, _text(close))} {then}"]
         if family.calls_end_thinking and self._tools:
