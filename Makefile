@@ -6,21 +6,25 @@ BIN := .venv/bin
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
-.PHONY: help run test lint bench conformance constraints
+.PHONY: help run test test-clients lint bench conformance constraints
 
 help:
-	@echo "make run          serve a model (MODEL=..., ARGS='--port 9000')"
-	@echo "make test         run the linters and the tests (ARGS go to pytest)"
-	@echo "make lint         run the linters only"
-	@echo "make bench        compare with llama-server (MODEL=..., ARGS='--rounds 9')"
-	@echo "make conformance  check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
-	@echo "make constraints  update constraints.txt (ARGS=--upgrade moves every pin)"
+	@echo "make run           serve a model (MODEL=..., ARGS='--port 9000')"
+	@echo "make test          run the linters and the tests (ARGS go to pytest)"
+	@echo "make test-clients  run real SDKs and agents against it (needs Node, Go, a JDK and Maven)"
+	@echo "make lint          run the linters only"
+	@echo "make bench         compare with llama-server (MODEL=..., ARGS='--rounds 9')"
+	@echo "make conformance   check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
+	@echo "make constraints   update constraints.txt (ARGS=--upgrade moves every pin)"
 
 run: $(STAMP)-local
 	$(BIN)/tokenwire serve "$(MODEL)" $(ARGS)
 
 test: lint
 	$(BIN)/python -m pytest $(ARGS)
+
+test-clients: $(STAMP)-dev
+	$(BIN)/python -m pytest tests/clients $(ARGS)
 
 lint: $(STAMP)-dev
 	$(BIN)/ruff check

@@ -1,0 +1,36 @@
+"""Real clients against real servers. `make test-clients` runs this folder, and `make test` leaves it out."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.process import running
+
+
+@pytest.fixture(scope="session")
+def proxied(server):
+    """`tokenwire proxy` in front of the starter model."""
+    with running("proxy", server.url) as started:
+        yield started
+        assert "Traceback" not in started.log
+
+
+@pytest.fixture(scope="session")
+def toolchains(pytestconfig) -> Path:
+    """The ignored folder that clients are installed in."""
+    folder = pytestconfig.rootpath / ".cache" / "clients"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Finds a program on PATH. A missing one is a failure, so that a green matrix means that every client ran."""
+
+    def find(program):
+        if path := shutil.which(program):
+            return path
+        pytest.fail(f"The client matrix needs `{program}` on PATH. See docs/clients.md.", pytrace=False)
+
+    return find
