@@ -1,10 +1,25 @@
 """The routes of the Messages API."""
 
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from tokenwire.dialects.base import Options
+from tokenwire.dialects.messages.parse import parse, parse_count
 from tokenwire.server.catalog import Models
+from tokenwire.server.exchange import json_response, read_body
+from tokenwire.server.generate import GenerateEndpoint, parsed
 
 
 def routes(models: Models, options: Options) -> list[Route]:
-    return []
+    async def count_tokens(http: Request) -> Response:
+        try:
+            request = await parsed(await read_body(http), parse_count)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        return json_response({"input_tokens": await models.find(request.model, http.scope).count_tokens(request)})
+
+    return [
+        Route("/v1/messages", GenerateEndpoint(parse, models, options), methods=["POST"]),
+        Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
+    ]

@@ -1,0 +1,157 @@
+"""Events as a message, streamed or whole."""
+
+import secrets
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+from tokenwire import sse
+from tokenwire.core import events
+from tokenwire.core.answer import Answer, Part
+from tokenwire.core.errors import ApiError
+from tokenwire.dialects.base import Json
+from tokenwire.dialects.messages.errors import error_body
+from tokenwire.dialects.messages.signature import sign
+
+ThinkingDisplay = Literal["shown", "omitted", "none"]
+
+
+def _event(kind: str, **fields: Any) -> bytes:
+    return f"event: {kind}\n".encode() + sse.encode_event(msgspec.json.encode({"type": kind, **fields}))
+
+
+PING = _event("ping")
+
+
+def _usage(usage: events.Usage) -> Json:
+    return {
+        "input_tokens": max(usage.prompt_tokens - usage.cached_tokens, 0),
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached_tokens,
+        "output_tokens": usage.completion_tokens,
+    }
+
+
+def _ending(finish: events.ChoiceFinished | None, kinds: set[events.PartKind]) -> Json:
+    reason, sequence = "end_turn", None
+    if finish is None:
+        return {"stop_reason": None, "stop_sequence": None}
+    if finish.reason == "length":
+        reason = "max_tokens"
+    elif finish.reason == "content_filter" or "refusal" in kinds:
+        reason = "refusal"
+    elif "tool_call" in kinds:
+        reason = "tool_use"
+    elif finish.stop is not None:
+        reason, sequence = "stop_sequence", finish.stop
+    return {"stop_reason": reason, "stop_sequence": sequence}
+
+
+def _tool_use(call_id: str, name: str, arguments: Json) -> Json:
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+
+
+def _input(call: Part, cut: bool) -> Json:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(call.text.strip() or "{}", type=Json | None) or {}
+    if cut:
+        return {}
+    raise ApiError(f"The model called {call.name[:128]!r} with arguments that are not a JSON object.", status=502)
+
+
+class MessageEncoder:
+    def __init__(self, display: ThinkingDisplay, model: str) -> None:
+        self._display = display
+        self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
+        self._kind: events.PartKind = "text"
+        self._kinds: set[events.PartKind] = set()
+        self._index = -1
+        self._open = False
+        self._omitted: list[str] = []
+        self._finish: events.ChoiceFinished | None = None
+
+    def stream(self, batch: list[events.Event]) -> bytes:
+        return b"".join([self._encode(event) for event in batch])
+
+    def _encode(self, event: events.Event) -> bytes:
+        match event:
+            case events.PartDelta():
+                return self._add(event.text)
+            case events.Started(prompt_tokens):
+                usage = _usage(events.Usage(prompt_tokens, 0))
+                message = {**self._head, "content": [], **_ending(None, self._kinds), "usage": usage}
+                return _event("message_start", message=message)
+            case events.PartStarted():
+                return self._stop_block() + self._start_part(event)
+            case events.PartEnded():
+                return self._stop_block()
+            case events.ChoiceFinished():
+                self._finish = event
+                return self._stop_block()
+            case events.Usage():
+                ending = _ending(self._finish, self._kinds)
+                return _event("message_delta", delta=ending, usage=_usage(event)) + _event("message_stop")
+            case events.Failed(error):
+                return _event("error", error=error_body(error)["error"])
+
+    def _start_part(self, part: events.PartStarted) -> bytes:
+        self._kind = part.kind
+        self._kinds.add(part.kind)
+        if part.kind != "tool_call":
+            return b""  # It waits for text: Anthropic refuses an empty block that a client sends back.
+        return self._start_block(_tool_use(part.call_id, part.name, {})) + self._delta("input_json", partial_json="")
+
+    def _add(self, text: str) -> bytes:
+        if not text:
+            return b""
+        if self._kind == "tool_call":
+            return self._delta("input_json", partial_json=text)
+        if self._kind != "reasoning":
+            return self._start_block({"type": "text", "text": ""}) + self._delta("text", text=text)
+        if self._display == "none":
+            return b""
+        start = self._start_block({"type": "thinking", "thinking": "", "signature": ""})
+        if self._display == "omitted":
+            self._omitted.append(text)
+            # Pings fill a silence by themselves, since nothing is written.
+            return start
+        return start + self._delta("thinking", thinking=text)
+
+    def _start_block(self, block: Json) -> bytes:
+        if self._open:
+            return b""
+        self._open, self._index = True, self._index + 1
+        start = _event("content_block_start", index=self._index, content_block=block)
+        return start if self._index else start + PING
+
+    def _delta(self, kind: str, **fields: str) -> bytes:
+        return _event("content_block_delta", index=self._index, delta={"type": f"{kind}_delta", **fields})
+
+    def _stop_block(self) -> bytes:
+        if not self._open:
+            return b""
+        signature = (
+            self._delta("signature", signature=sign("".join(self._omitted))) if self._kind == "reasoning" else b""
+        )
+        self._open, self._omitted = False, []
+        return signature + _event("content_block_stop", index=self._index)
+
+    def whole(self, answer: Answer) -> Json:
+        choice = answer.choices[0]
+        ending = _ending(choice.finish, {part.kind for part in choice.parts})
+        cut = ending["stop_reason"] in ("max_tokens", "refusal")
+        content = [block for part in choice.parts if (block := self._block(part, cut))]
+        return {**self._head, "content": content, **ending, "usage": _usage(answer.usage or events.Usage(0, 0))}
+
+    def _block(self, part: Part, cut: bool) -> Json | None:
+        if part.kind == "tool_call":
+            return _tool_use(part.call_id, part.name, _input(part, cut))
+        if not (text := part.text):
+            return None
+        if part.kind != "reasoning":
+            return {"type": "text", "text": text}
+        if self._display == "none":
+            return None
+        shown, omitted = ("", text) if self._display == "omitted" else (text, "")
+        return {"type": "thinking", "thinking": shown, "signature": sign(omitted)}
