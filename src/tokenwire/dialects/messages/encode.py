@@ -24,32 +24,48 @@ def _event(kind: str, **fields: Any) -> bytes:
 PING = _event("ping")
 
 
-def _usage(usage: events.Usage) -> Json:
+def _counts(usage: events.Usage) -> Json:
     return {
         "input_tokens": max(usage.prompt_tokens - usage.cached_tokens, 0),
         "cache_creation_input_tokens": 0,
         "cache_read_input_tokens": usage.cached_tokens,
         "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+        "server_tool_use": None,
     }
 
 
+def _usage(usage: events.Usage) -> Json:
+    return {**_counts(usage), "cache_creation": None, "service_tier": "standard", "inference_geo": None}
+
+
 def _ending(finish: events.ChoiceFinished | None, kinds: set[events.PartKind]) -> Json:
-    reason, sequence = "end_turn", None
-    if finish is None:
-        return {"stop_reason": None, "stop_sequence": None}
+    reason = finish and _stop_reason(finish, kinds)
+    return {
+        "stop_reason": reason,
+        "stop_sequence": finish.stop if finish and reason == "stop_sequence" else None,
+        "stop_details": {"type": "refusal", "category": None, "explanation": None} if reason == "refusal" else None,
+        "container": None,
+    }
+
+
+def _stop_reason(finish: events.ChoiceFinished, kinds: set[events.PartKind]) -> str:
     if finish.reason == "length":
-        reason = "max_tokens"
-    elif finish.reason == "content_filter" or "refusal" in kinds:
-        reason = "refusal"
-    elif "tool_call" in kinds:
-        reason = "tool_use"
-    elif finish.stop is not None:
-        reason, sequence = "stop_sequence", finish.stop
-    return {"stop_reason": reason, "stop_sequence": sequence}
+        return "max_tokens"
+    if finish.reason == "content_filter" or "refusal" in kinds:
+        return "refusal"
+    if "tool_call" in kinds:
+        return "tool_use"
+    return "end_turn" if finish.stop is None else "stop_sequence"
+
+
+def _text(text: str) -> Json:
+    # Anthropic's schema requires `citations`, and the Vercel AI SDK takes a list there but no null.
+    return {"type": "text", "text": text, "citations": []}
 
 
 def _tool_use(call_id: str, name: str, arguments: Json) -> Json:
-    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments, "caller": {"type": "direct"}}
 
 
 def _input(call: Part, cut: bool) -> Json:
@@ -91,7 +107,7 @@ class MessageEncoder:
                 return self._stop_block()
             case events.Usage():
                 ending = _ending(self._finish, self._kinds)
-                return _event("message_delta", delta=ending, usage=_usage(event)) + _event("message_stop")
+                return _event("message_delta", delta=ending, usage=_counts(event)) + _event("message_stop")
             case events.Failed(error):
                 return _event("error", error=error_body(error)["error"])
 
@@ -108,13 +124,12 @@ class MessageEncoder:
         if self._kind == "tool_call":
             return self._delta("input_json", partial_json=text)
         if self._kind != "reasoning":
-            return self._start_block({"type": "text", "text": ""}) + self._delta("text", text=text)
+            return self._start_block(_text("")) + self._delta("text", text=text)
         if self._display == "none":
             return b""
         start = self._start_block({"type": "thinking", "thinking": "", "signature": ""})
         if self._display == "omitted":
             self._omitted.append(text)
-            # Pings fill a silence by themselves, since nothing is written.
             return start
         return start + self._delta("thinking", thinking=text)
 
@@ -150,7 +165,7 @@ class MessageEncoder:
         if not (text := part.text):
             return None
         if part.kind != "reasoning":
-            return {"type": "text", "text": text}
+            return _text(text)
         if self._display == "none":
             return None
         shown, omitted = ("", text) if self._display == "omitted" else (text, "")

@@ -1,0 +1,89 @@
+"""The tools of a Messages request."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from tokenwire.core.errors import unsupported
+from tokenwire.core.request import Tool
+from tokenwire.dialects.base import Json
+from tokenwire.dialects.body import convert, invalid
+from tokenwire.dialects.messages.content import each_block
+from tokenwire.dialects.messages.dropped import report_dropped
+from tokenwire.dialects.messages.history import TOOL_CHANGES, Turn
+
+
+class GivenTool(Struct):
+    type: str | None = None
+    name: str | None = None
+    description: str | None = None
+    input_schema: Json | None = None
+    input_examples: list[Json] | None = None
+    strict: bool | None = None
+
+
+class Choice(Struct):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+    @property
+    def mode(self) -> Literal["none", "auto", "required"]:
+        return self.type if self.type in ("none", "auto") else "required"
+
+    @property
+    def named(self) -> str | None:
+        return convert(self.name, str, "tool_choice.name") if self.type == "tool" else None
+
+
+class _Changed(Struct):
+    type: str
+    name: str | None = None
+    definition: GivenTool | None = None
+
+
+class _Change(Struct):
+    tool: _Changed
+
+
+def read_tools(listed: list[GivenTool], turns: list[Turn], choice: Choice) -> list[Tool]:
+    """The client's own tools. Those that Anthropic defines or runs come with no schema to show a model."""
+    tools, offered = [], _offered(listed, turns)
+    for param, tool in offered:
+        if tool.type is not None and tool.type != "custom":
+            if choice.type == "tool" and choice.named == tool.name:
+                raise unsupported(param, f"'tool_choice' asks for {tool.type[:40]!r}, a tool that only Anthropic has.")
+            report_dropped("tool", tool.type)
+            continue
+        if tool.name is None or tool.input_schema is None:
+            raise invalid(param, "a tool needs 'name' and 'input_schema'")
+        if tool.input_examples:
+            report_dropped("field", "input_examples")
+        schema_param = f"{param}.input_schema"
+        tools.append(Tool(tool.name, tool.description or "", tool.input_schema, bool(tool.strict), schema_param))
+    if choice.mode == "required" and offered and not tools:
+        raise unsupported("tool_choice", "'tool_choice' asks for a call, and only Anthropic has the tools offered.")
+    return tools
+
+
+def _offered(listed: list[GivenTool], turns: list[Turn]) -> list[tuple[str, GivenTool]]:
+    """The tools as they stand after the conversation's additions and removals, each with its place in the request."""
+    defined: dict[str | None, tuple[str, GivenTool]] = {}
+    removed: dict[str | None, bool] = {}
+    for kind, changed, param in _changes(turns):
+        if changed.definition:
+            defined[changed.definition.name] = (f"{param}.tool.definition", changed.definition)
+            removed[changed.definition.name] = False
+        elif changed.type == "tool_reference":
+            removed[changed.name] = kind == "tool_removal"
+    kept = [(f"tools[{index}]", tool) for index, tool in enumerate(listed) if tool.name not in defined]
+    return [(param, tool) for param, tool in [*kept, *defined.values()] if not removed.get(tool.name)]
+
+
+def _changes(turns: list[Turn]) -> Iterator[tuple[str, _Changed, str]]:
+    for index, turn in enumerate(turns):
+        if turn.role == "system":
+            for kind, block, param in each_block(turn.content or [], f"messages[{index}].content"):
+                if kind in TOOL_CHANGES:
+                    yield kind, convert(block, _Change, param).tool, param
