@@ -1,10 +1,112 @@
 """The routes of the Responses API."""
 
-from starlette.routing import Route
+import asyncio
+from typing import Annotated, Literal
 
-from tokenwire.dialects.base import Options
+from msgspec import Meta, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Scope
+
+from tokenwire.core.errors import ApiError, unsupported
+from tokenwire.core.home import home
+from tokenwire.dialects.base import Call, Encoder, Json, Options
+from tokenwire.dialects.body import convert, invalid, read_object
+from tokenwire.dialects.responses.encode import ResponseEncoder
+from tokenwire.dialects.responses.parse import parse
 from tokenwire.server.catalog import Models
+from tokenwire.server.exchange import json_response, read_body
+from tokenwire.server.generate import GenerateEndpoint
+from tokenwire.server.keys import caller_key
+from tokenwire.server.response_store import ResponseStore
+
+
+class _Page(Struct):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    order: Literal["asc", "desc"] = "desc"
+    after: str | None = None
+
+
+def _not_found(response_id: str) -> ApiError:
+    return ApiError(f"Response with id {response_id[:80]!r} not found.", status=404, code="response_not_found")
+
+
+class ResponsesEndpoint(GenerateEndpoint):
+    def __init__(self, models: Models, options: Options) -> None:
+        super().__init__(parse, models, options)
+        self._path = home() / "responses.sqlite3"
+
+    def _store(self, scope: Scope) -> ResponseStore | None:
+        days = self._options.keep_responses
+        return ResponseStore(self._path, days, caller_key(scope)) if days > 0 else None
+
+    async def _read(self, body: bytes, scope: Scope) -> Call:
+        def read() -> Call:
+            fields, store = read_object(body), self._store(scope)
+            call = parse(fields, self._options, store)
+            if store and fields.get("store") is not False:
+                store.check()
+            return call
+
+        return await asyncio.to_thread(read)
+
+    async def _finishing(self, encoder: Encoder, scope: Scope) -> None:
+        assert isinstance(encoder, ResponseEncoder)
+        if encoder.response["store"] and (store := self._store(scope)):
+            await asyncio.to_thread(store.save, encoder.response, encoder.asked.earlier, encoder.asked.inputs)
+
+    async def count(self, request: Request) -> Response:
+        body, store = await read_body(request), self._store(request.scope)
+        call = await asyncio.to_thread(lambda: parse(read_object(body), self._options, store))
+        tokens = await self._models.find(call.request.model, request.scope).count_tokens(call.request)
+        return json_response({"object": "response.input_tokens", "input_tokens": tokens})
+
+    async def stored(self, request: Request) -> Response:
+        response_id, store = request.path_params["id"], self._store(request.scope)
+        if request.method == "DELETE":
+            if store and await asyncio.to_thread(store.delete, response_id):
+                return json_response({"id": response_id, "object": "response.deleted", "deleted": True})
+        elif request.query_params.get("stream", "").lower() == "true":
+            raise unsupported("stream", "Only background responses can be streamed again, and there are none here.")
+        elif store and (response := await asyncio.to_thread(store.response, response_id)):
+            return json_response(response)
+        raise _not_found(response_id)
+
+    async def input_items(self, request: Request) -> Response:
+        response_id, store = request.path_params["id"], self._store(request.scope)
+        query = request.query_params
+        limit = query.get("limit", "20")
+        page = convert({**query, "limit": int(limit) if limit.isdecimal() and len(limit) < 9 else limit}, _Page, "")
+        items = await asyncio.to_thread(store.conversation, response_id, with_output=False) if store else None
+        if items is None:
+            raise _not_found(response_id)
+        return json_response(_listing(items, page))
+
+
+def _listing(items: list[Json], page: _Page) -> Json:
+    if page.order == "desc":
+        items = items[::-1]
+    if page.after:
+        ids = [item["id"] for item in items]
+        if page.after not in ids:
+            raise invalid("after", "no input item has that id")
+        items = items[ids.index(page.after) + 1 :]
+    data = items[: page.limit]
+    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
+    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": len(items) > len(data)}
+
+
+async def _compact(_: Request) -> Response:
+    raise ApiError("This server does not compact conversations.", status=404, code="unknown_url")
 
 
 def routes(models: Models, options: Options) -> list[Route]:
-    return []
+    endpoint = ResponsesEndpoint(models, options)
+    return [
+        Route("/v1/responses", endpoint, methods=["POST"]),
+        Route("/v1/responses/input_tokens", endpoint.count, methods=["POST"]),
+        Route("/v1/responses/compact", _compact, methods=["POST"]),
+        Route("/v1/responses/{id}", endpoint.stored, methods=["GET", "DELETE"]),
+        Route("/v1/responses/{id}/input_items", endpoint.input_items),
+    ]

@@ -1,0 +1,171 @@
+"""Events as a response, streamed or whole."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.json import encode
+
+from tokenwire import sse
+from tokenwire.core import events
+from tokenwire.core.answer import Answer
+from tokenwire.core.errors import ApiError
+from tokenwire.dialects.base import Json
+from tokenwire.dialects.chunks import error_body
+from tokenwire.dialects.responses import output
+from tokenwire.dialects.responses.items import new_id
+from tokenwire.dialects.responses.toolbox import Toolbox
+
+_CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a response needs to know of its request."""
+
+    echo: Json
+    """The settings that it repeats."""
+    toolbox: Toolbox
+    pack_reasoning: bool
+    earlier: list[Json]
+    """The items that `previous_response_id` brought."""
+    inputs: list[Json]
+
+
+def _usage(usage: events.Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }
+
+
+def _replayed(answer: Answer) -> Iterator[events.Event]:
+    choice = answer.choices[0]
+    # An answer keeps its logprobs in one list, so each text takes those that spell it, and the last takes the rest.
+    tokens = deque(choice.logprobs)
+    last_text = next((part for part in reversed(choice.parts) if part.kind == "text"), None)
+    for part in choice.parts:
+        own, room = [], len(part.text.encode()) if part.kind == "text" else 0
+        while tokens and (room > 0 or part is last_text):
+            own.append(tokens.popleft())
+            room -= len(own[-1].token)
+        yield events.PartStarted(0, part.kind, part.call_id, part.name)
+        yield events.PartDelta(0, part.text, own)
+    yield choice.finish or events.ChoiceFinished(0, "stop")
+    yield answer.usage or events.Usage(0, 0)
+
+
+class ResponseEncoder:
+    def __init__(self, asked: Asked, model: str) -> None:
+        self.asked = asked
+        self.response: Json = {
+            "id": new_id("response"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "completed_at": None,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "model": model,
+            "output": [],
+            **asked.echo,
+            # Zeros until the end: OpenAI's schema has no null here, and that of Open Responses needs the field.
+            "usage": _usage(events.Usage(0, 0)),
+        }
+        self._items: list[Json] = []
+        self._open: output.Output | None = None
+        self._cut_short: str | None = None
+        self._sent = 0
+        self._pending: list[Json] = []
+        self._emit("response.created", response=self.response)
+        self._emit("response.in_progress", response=self.response)
+
+    def stream(self, batch: list[events.Event]) -> bytes:
+        for event in batch:
+            self._add(event)
+        data = b"".join(
+            b"event: %b\n" % event["type"].encode() + sse.encode_event(encode({**event, "sequence_number": number}))
+            for number, event in enumerate(self._pending, self._sent)
+        )
+        # The last batch stays: if the response cannot be stored, that batch is held back and ends in a failure.
+        if self.response["status"] == "in_progress":
+            self._sent += len(self._pending)
+            self._pending = []
+        return data
+
+    def whole(self, answer: Answer) -> Json:
+        for event in _replayed(answer):
+            self._add(event)
+        return self.response
+
+    def _add(self, event: events.Event) -> None:
+        match event:
+            case events.PartDelta():
+                assert self._open
+                self._emit_steps(self._open, self._open.delta(event.text, event.logprobs))
+            case events.PartStarted():
+                self._start(self._output(event))
+            # `PartEnded` closes nothing, because the item's status depends on what comes next.
+            case events.ChoiceFinished():
+                self._cut_short = _CUT_SHORT.get(event.reason)
+                self._close()
+                if not self._cut_short and all(item["type"] == "reasoning" for item in self._items):
+                    self._start(output.Text())  # Agents take a response with no message for an unfinished turn.
+                    self._close()
+            case events.Usage() if self._cut_short:
+                self._end("incomplete", usage=_usage(event), incomplete_details={"reason": self._cut_short})
+            case events.Usage():
+                self._end("completed", usage=_usage(event), completed_at=int(time.time()))
+            case events.Failed(error):
+                self._fail(error)
+
+    def _output(self, part: events.PartStarted) -> output.Output:
+        if part.kind == "tool_call":
+            callee = self.asked.toolbox.callee(part.name)
+            return (output.CustomCall if callee.custom else output.FunctionCall)(part.call_id, callee)
+        if part.kind == "reasoning":
+            summary = self.asked.echo["reasoning"]["summary"]
+            return (output.Summary if summary else output.Reasoning)(self.asked.pack_reasoning)
+        return output.Text() if part.kind == "text" else output.Refusal()
+
+    def _start(self, started: output.Output) -> None:
+        self._close()
+        self._open = started
+        self._emit("response.output_item.added", output_index=len(self._items), item=started.item("in_progress"))
+        self._emit_steps(started, started.opening())
+
+    def _close(self) -> None:
+        if self._open:
+            self._emit_steps(self._open, self._open.closing(complete=not self._cut_short))
+            item = self._open.item("incomplete" if self._cut_short else "completed")
+            self._emit("response.output_item.done", output_index=len(self._items), item=item)
+            self._items.append(item)
+            self._open = None
+
+    def _fail(self, error: ApiError) -> None:
+        if self.response["status"] == "failed":
+            return
+        if self.response["status"] != "in_progress":
+            self._pending.pop()
+        if self._open:
+            # It gets no `done` event, on which Codex would run half a call.
+            self._items.append(self._open.item("incomplete"))
+        # The schema has the fields at the top, and the SDKs raise only if they are under `error`.
+        self._emit("error", code=error.code, message=error.message, param=error.param, **error_body(error))
+        code = {429: "rate_limit_exceeded", 400: "invalid_prompt"}.get(error.status, "server_error")
+        self._end("failed", error={"code": code, "message": error.message}, completed_at=None, incomplete_details=None)
+
+    def _end(self, status: str, **fields: object) -> None:
+        self.response = {**self.response, "status": status, "output": self._items, **fields}
+        self._emit(f"response.{status}", response=self.response)
+
+    def _emit_steps(self, source: output.Output, steps: list[output.Step]) -> None:
+        for name, fields in steps:
+            self._emit(f"response.{name}", item_id=source.id, output_index=len(self._items), **fields)
+
+    def _emit(self, kind: str, /, **fields: object) -> None:
+        self._pending.append({"type": kind, **fields})
