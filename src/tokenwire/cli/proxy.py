@@ -16,6 +16,13 @@ _KEY_VARIABLE = "TOKENWIRE_UPSTREAM_KEY"
 @options.host
 @options.port
 @options.usage_on_finish
+@options.keep_responses
+@click.option(
+    "--native",
+    type=click.Choice(["responses", "messages"]),
+    multiple=True,
+    help="Relay this API untouched, because the upstream has it. May be repeated.",
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 10**6, min_open=True),
@@ -24,12 +31,16 @@ _KEY_VARIABLE = "TOKENWIRE_UPSTREAM_KEY"
     metavar="SECONDS",
     help="How long the upstream may stay silent.",
 )
-def proxy(url: str, host: str, port: int, usage_on_finish: bool, timeout: float) -> None:
+def proxy(
+    url: str, host: str, port: int, usage_on_finish: bool, keep_responses: int, native: tuple[str, ...], timeout: float
+) -> None:
     """Stand in front of a compatible server and repair its answers.
 
     URL is the base that a client would use, such as http://127.0.0.1:11434/v1. The caller's key is forwarded,
-    unless TOKENWIRE_UPSTREAM_KEY holds one to use in its place.
+    unless TOKENWIRE_UPSTREAM_KEY holds one to use in its place. Responses and Messages requests are translated to
+    chat completions.
     """
+    from tokenwire.dialects.base import Options
     from tokenwire.server import listen
     from tokenwire.server.guard import Guard, is_loopback
     from tokenwire.server.proxy import create_proxy
@@ -51,7 +62,8 @@ def proxy(url: str, host: str, port: int, usage_on_finish: bool, timeout: float)
 
     async def run() -> None:
         async with Upstream(address, timeout) as upstream:
-            app = Guard(create_proxy(upstream, usage_on_finish=usage_on_finish), bound_to=bound_host)
+            settings = Options(usage_on_finish=usage_on_finish, keep_responses=keep_responses)
+            app = Guard(create_proxy(upstream, settings, native), bound_to=bound_host)
             await listen.serve(app, listener, on_ready=lambda: click.echo(banner), on_stop=upstream.interrupt)
 
     listen.allow_many_connections()

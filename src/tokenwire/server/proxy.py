@@ -1,8 +1,10 @@
-"""The proxy's routes: completions are repaired, and everything else under /v1 passes through."""
+"""The proxy's routes: completions are repaired, Responses and Messages translated, and the rest passed through."""
 
 import asyncio
 import logging
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from starlette.applications import Starlette
@@ -12,9 +14,12 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
+from tokenwire.dialects.base import Options
+from tokenwire.server import messages, responses
 from tokenwire.server.app import app_with
 from tokenwire.server.exchange import STALL_SECONDS, EventStream, read_body, while_connected
 from tokenwire.upstream import completion
+from tokenwire.upstream.backend import UpstreamBackend
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.headers import ABOUT_THE_BODY, Headers, without
 from tokenwire.upstream.relay import ask, relay_stream
@@ -28,14 +33,30 @@ _LEFT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 log = logging.getLogger("tokenwire")
 
 
-def create_proxy(upstream: Upstream, *, usage_on_finish: bool) -> Starlette:
-    return app_with([Route("/v1/{path:path}", ProxyEndpoint(upstream, usage_on_finish=usage_on_finish))])
+def create_proxy(upstream: Upstream, options: Options, native: Collection[str] = ()) -> Starlette:
+    """`native` names the APIs that the upstream has itself."""
+    translated = {"responses": responses.routes, "messages": messages.routes}
+    models = _UpstreamModels(upstream)
+    routes = [route for api, make in translated.items() if api not in native for route in make(models, options)]
+    relay = ProxyEndpoint(upstream, usage_on_finish=options.usage_on_finish, native_messages="messages" in native)
+    return app_with([*routes, Route("/v1/{path:path}", relay)])
+
+
+@dataclass(frozen=True)
+class _UpstreamModels:
+    """Any name goes upstream, which knows what it has."""
+
+    upstream: Upstream
+
+    def find(self, name: str | None, scope: Scope) -> UpstreamBackend:
+        return UpstreamBackend(self.upstream, name or "", scope["headers"])
 
 
 class ProxyEndpoint:
     """A plain ASGI app, so that a disconnect at any stage unwinds the upstream request."""
 
-    def __init__(self, upstream: Upstream, *, usage_on_finish: bool) -> None:
+    def __init__(self, upstream: Upstream, *, usage_on_finish: bool, native_messages: bool = False) -> None:
+        self._native_messages = native_messages
         self._upstream = upstream
         self._usage_on_finish = usage_on_finish
 
@@ -76,7 +97,9 @@ class ProxyEndpoint:
 
     async def _pass_through(self, outgoing: Outgoing, send: Send) -> None:
         address = self._upstream.address
-        async with self._upstream.request(outgoing) as reply:
+        # Anthropic's clients also list models and upload files, and say who they are with this header.
+        anthropic = outgoing.path.split("/")[1] == "messages" or b"anthropic-version" in dict(outgoing.headers)
+        async with self._upstream.request(replace(outgoing, anthropic=anthropic and self._native_messages)) as reply:
             if reply.status >= 400 and address.secrets:
                 headers = without(reply.headers, frozenset({b"content-length"}))
                 await _send_whole(send, reply.status, headers, address.redact(await reply.read_all()))

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
@@ -45,10 +46,11 @@ class Address:
             encoded=True,
         )
 
-    def redact(self, text: bytes) -> bytes:
+    def redact(self, text: bytes, others: Iterable[bytes] = ()) -> bytes:
         """Some servers quote the key that they refuse, or repeat a query in a redirect."""
-        for secret in self.secrets:
-            text = text.replace(secret.encode(), b"[redacted]")
+        for secret in (*map(str.encode, self.secrets), *others):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, b"[redacted]")
         return text
 
 

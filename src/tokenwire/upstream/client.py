@@ -14,6 +14,7 @@ from aiohttp.http import HttpProcessingError
 from tokenwire.core.errors import ApiError
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.headers import Headers, for_caller, for_upstream
+from tokenwire.upstream.memory import Memory
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
@@ -38,6 +39,8 @@ class Outgoing:
     query: str = ""
     headers: Headers = ()
     body: bytes = b""
+    anthropic: bool = False
+    """It is a request in Anthropic's API."""
 
 
 class Reply:
@@ -84,6 +87,7 @@ class Upstream:
 
     def __init__(self, address: Address, timeout: float) -> None:
         self.address = address
+        self.memory = Memory()
         self._timeout = timeout
         self._interrupted = False
         self._waiting: set[asyncio.Timeout] = set()
@@ -139,7 +143,7 @@ class Upstream:
             return await session.request(
                 outgoing.method,
                 self.address.url(outgoing.path, outgoing.query),
-                headers=for_upstream(outgoing.headers, self.address.authorization),
+                headers=for_upstream(outgoing.headers, self.address.authorization, anthropic=outgoing.anthropic),
                 data=BytesIO(outgoing.body) if outgoing.body else None,
                 allow_redirects=False,
                 proxy=self.address.proxy,

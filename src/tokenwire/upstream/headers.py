@@ -22,6 +22,9 @@ _ABOUT_THE_CALLERS_HOP = frozenset({b"host", b"origin", b"content-length", b"exp
 _CREDENTIALS = frozenset({b"authorization", b"x-api-key", b"api-key"})
 _ABOUT_THE_UPSTREAMS_HOP = frozenset({b"date", b"alt-svc", b"strict-transport-security"})
 _DECODED = frozenset({b"gzip", b"deflate", b"br", b"zstd"})
+# These describe the request as the caller wrote it, in another API.
+_ABOUT_THE_CALLERS_API = (b"anthropic-", b"x-anthropic-", b"x-claude-", b"x-stainless-", b"openai-beta")
+_ABOUT_THE_CALLERS_REQUEST = frozenset({b"accept", b"idempotency-key", b"x-app"})
 
 ABOUT_THE_BODY = frozenset(
     {b"content-type", b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"etag"}
@@ -37,13 +40,32 @@ def _end_to_end(headers: Headers) -> Headers:
     return without(headers, _HOP_BY_HOP.union(map(bytes.strip, listed)))
 
 
-def for_upstream(headers: Headers, authorization: str | None) -> list[tuple[str, str]]:
+def for_upstream(headers: Headers, authorization: str | None, *, anthropic: bool = False) -> list[tuple[str, str]]:
+    """`anthropic`: the request is in Anthropic's API, which has its own header for a key."""
     kept = without(_end_to_end(headers), _ABOUT_THE_CALLERS_HOP)
     if authorization:
-        kept = [*without(kept, _CREDENTIALS), (b"authorization", authorization.encode())]
+        scheme, _, key = authorization.encode().partition(b" ")
+        own = (b"x-api-key", key) if anthropic and scheme == b"Bearer" else (b"authorization", authorization.encode())
+        kept = [*without(kept, _CREDENTIALS), own]
     # A compressor holds events back until it has a block's worth.
     kept.append((b"accept-encoding", b"identity"))
     return [(name.decode(), value.decode(errors="replace")) for name, value in kept]
+
+
+def for_translation(headers: Headers) -> Headers:
+    """A Responses or Messages request's headers, for the chat completion that stands for it."""
+    kept = without(headers, ABOUT_THE_BODY | _ABOUT_THE_CALLERS_REQUEST)
+    kept = [(name, value) for name, value in kept if not name.startswith(_ABOUT_THE_CALLERS_API)]
+    given = dict(kept)
+    scheme, _, token = given.get(b"authorization", b"").strip().partition(b" ")
+    if key := (token.strip() if scheme.lower() == b"bearer" else b"") or (not token and given.get(b"x-api-key")):
+        kept = [*without(kept, frozenset({b"authorization", b"x-api-key"})), (b"authorization", b"Bearer " + key)]
+    return [*kept, (b"content-type", b"application/json"), (b"accept", b"text/event-stream, application/json")]
+
+
+def credentials(headers: Headers) -> list[bytes]:
+    """Each without its scheme."""
+    return sorted(value.split(b" ", 1)[-1] for name, value in headers if name in _CREDENTIALS)
 
 
 def for_caller(received: Headers) -> Headers:
