@@ -1,0 +1,10 @@
+"""The task that every framework gets."""
+
+QUESTION = "What is the weather in Paris?"
+cities = []
+
+
+def get_weather(city: str) -> str:
+    """Get the current weather in a city."""
+    cities.append(city)
+    return "Sunny, 23 degrees"

@@ -1,0 +1,121 @@
+"""Codex CLI and Claude Code, through the proxy. A script plays the model: the starter is too small for them."""
+
+import json
+
+import pytest
+
+from tests.support.process import running
+from tests.support.upstream import DONE, Reply, chunk, scripted
+
+MODEL = "scripted"
+QUESTION = "What does the note say?"
+NOTE = "The heron lands at noon."
+ANSWER = ["It is about ", "a héron ", "🐦."]
+USAGE = chunk(choices=[], usage={"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110})
+
+CODEX_CONFIG = """
+model = "{model}"
+model_provider = "tokenwire"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = {{ exporter = "none", trace_exporter = "none", metrics_exporter = "none" }}
+features = {{ apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }}
+
+[model_providers.tokenwire]
+name = "tokenwire"
+base_url = "{url}"
+env_key = "TOKENWIRE_KEY"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+
+@pytest.fixture
+def upstream():
+    with scripted() as started:
+        yield started
+
+
+@pytest.fixture
+def proxy(upstream, monkeypatch):
+    monkeypatch.delenv("TOKENWIRE_UPSTREAM_KEY", raising=False)
+    with running("proxy", upstream.url) as started:
+        yield started
+        assert "Traceback" not in started.log
+
+
+@pytest.fixture
+def note(tmp_path):
+    path = tmp_path / "note.txt"
+    path.write_text(NOTE)
+    return path
+
+
+def call_then_answer(name, arguments):
+    def call(**fields):
+        return chunk(choices=[{"index": 0, "delta": {"tool_calls": [{"index": 0, **fields}]}, "finish_reason": None}])
+
+    text = json.dumps(arguments)
+    opening = call(id="call_1", type="function", function={"name": name, "arguments": ""})
+    pieces = [call(function={"arguments": text[start : start + 7]}) for start in range(0, len(text), 7)]
+    return (
+        Reply([chunk("Let me look.", role="assistant"), opening, *pieces, chunk(finish="tool_calls"), USAGE, DONE]),
+        Reply([chunk("", role="assistant"), *map(chunk, ANSWER), chunk(finish="stop"), USAGE, DONE]),
+    )
+
+
+def assert_the_note_went_round(upstream, name, arguments):
+    assert [(request.target, request.headers["authorization"]) for request in upstream.requests] == [
+        ("/v1/chat/completions", "Bearer dummy")
+    ] * 2
+    first, second = (request.json for request in upstream.requests)
+    assert first["model"] == MODEL
+    assert name in [tool["function"]["name"] for tool in first["tools"]]
+    assert any(QUESTION in str(message["content"]) for message in first["messages"] if message["role"] == "user")
+
+    # The upstream's prefix cache depends on the second request extending the first.
+    known = len(first["messages"])
+    assert (second["tools"], second["messages"][:known]) == (first["tools"], first["messages"])
+    assistant, result, *_ = second["messages"][known:]
+    (call,) = assistant["tool_calls"]
+    assert (assistant["role"], assistant["content"]) == ("assistant", "Let me look.")
+    assert (call["id"], call["function"]["name"]) == ("call_1", name)
+    assert json.loads(call["function"]["arguments"]) == arguments
+    assert (result["role"], result["tool_call_id"]) == ("tool", "call_1")
+    assert NOTE in result["content"]
+
+
+def test_codex_finishes_a_turn_with_a_tool_call(node_bin, require, isolated, home, upstream, proxy, note):
+    call = "exec_command", {"cmd": f"cat {note.name}", "login": False}
+    upstream.answer(*call_then_answer(*call))
+    (home / ".codex").mkdir()
+    (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(model=MODEL, url=proxy.url))
+
+    options = "--strict-config", "--skip-git-repo-check", "--sandbox", "read-only", "--json"
+    printed = isolated(require("node"), node_bin / "codex", "exec", *options, QUESTION, TOKENWIRE_KEY="dummy")
+
+    *events, end = map(json.loads, printed.splitlines())
+    said = [event["item"]["text"] for event in events if event.get("item", {}).get("type") == "agent_message"]
+    assert said == ["Let me look.", "".join(ANSWER)]
+    assert (end["type"], end["usage"]["input_tokens"], end["usage"]["output_tokens"]) == ("turn.completed", 200, 20)
+    assert_the_note_went_round(upstream, *call)
+
+
+def test_claude_code_finishes_a_turn_with_a_tool_call(node_bin, isolated, home, upstream, proxy, note):
+    call = "Read", {"file_path": str(note)}
+    upstream.answer(*call_then_answer(*call))
+
+    log = home / "debug.log"
+    printed = isolated(
+        *(node_bin / "claude", "--print", QUESTION, "--model", MODEL, "--output-format", "json", "--debug-file", log),
+        ANTHROPIC_BASE_URL=proxy.url.removesuffix("/v1"),
+        ANTHROPIC_API_KEY="dummy",
+    )
+
+    end = json.loads(printed)
+    assert (end["is_error"], end["stop_reason"], end["result"]) == (False, "end_turn", "".join(ANSWER))
+    assert (end["usage"]["input_tokens"], end["usage"]["output_tokens"]) == (200, 20)
+    assert_the_note_went_round(upstream, *call)
+    # It answers a refusal by asking again with fewer features, which the upstream would never see.
+    assert log.read_text().count("[API REQUEST]") == 2
