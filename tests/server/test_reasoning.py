@@ -83,3 +83,10 @@ def test_a_setting_renames_the_field(model_path, template):
         chunks = streamed(server, question())
         assert thoughts(chunks, "reasoning") and not thoughts(chunks)
         assert "milk" in whole(server, question())["choices"][0]["message"]["reasoning"]
+
+
+def test_thinking_that_the_limit_cut_goes_on_when_it_is_sent_back(thinker):
+    cut = whole(thinker, body := question(max_tokens=3))["choices"][0]["message"]
+    rest = whole(thinker, body | {"messages": [*body["messages"], cut], "max_tokens": 80})["choices"][0]["message"]
+    assert cut["reasoning_content"] + rest["reasoning_content"] == "The user asks about milk."
+    assert rest["content"].startswith("It is")

@@ -10,6 +10,7 @@ from tests.local.chat.real_templates import (
     calling,
     prompt,
     render,
+    renderer,
     result,
     said,
 )
@@ -119,6 +120,13 @@ def test_a_message_with_calls_cannot_be_continued():
         prompt(QWEN3, [ASK, calling("City1")], continue_final_message=True)
 
 
-def test_a_message_can_be_continued_inside_its_thinking():
-    _, turn = render("Qwen-QwQ-32B", [ASK, said("assistant", "<think>\nLet me s")])
-    assert reasoning_and_text(turn, "ee</think>Yes") == ("ee", "Yes")
+@pytest.mark.parametrize("name", [*OPEN_THE_TAG, QWEN3, GPT_OSS, MINISTRAL, "GLM-4.6", "google-gemma-4-31B-it"])
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+def test_a_message_is_continued_inside_its_thinking(name, field):
+    opening, close = (family := renderer(name).family).thinking[0]
+    last = {"role": "assistant", field: opening * (field == "content") + "Let me"}
+    text, turn = render(name, [ASK, last])
+    before, _, thought = text.partition("Ask1")[2].partition(opening)
+    assert thought.strip() == "Let me"
+    assert close not in before.removeprefix("<|end|>")  # Which also ends gpt-oss's question.
+    assert reasoning_and_text(turn, f" see{close}{family.next_message}{family.answer[0]}Yes") == (" see", "Yes")

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import Conversation
+from tokenwire.core.request import Conversation, Message
 from tokenwire.local.chat.asides import put_back, set_aside
 from tokenwire.local.chat.definitions import whole_definition
 from tokenwire.local.chat.habits import Habits, as_blocks
@@ -32,21 +34,13 @@ class ChatRenderer:
         self._thinks = any(close in template.source for _, close in family.thinking) or any(family.answer)
 
     def render(self, conversation: Conversation) -> tuple[str, Turn]:
-        history = History(conversation, self.family, self.habits, self._escape)
-        messages, continued = history.messages(), _continues(conversation)
-        begun = messages[-1]["content"] if continued else ""
-        if continued:
-            messages[-1]["content"] += _CUT_HERE
-        variables = self._variables(conversation) | {"add_generation_prompt": not continued}
-        if history.tools:
-            variables["tools"] = [whole_definition(tool, self._template) for tool in history.tools]
-        text = self._render(messages, variables)
-        if continued:
-            text, cut, _ = text.partition(_CUT_HERE)
-            if not cut:
-                raise ApiError("The model's chat template drops the message to continue.", param="messages")
-            thinking_until = self._unfinished_thinking(begun)
-        elif (thinking_until := open_thinking(self.family, text)) and variables.get("enable_thinking") is False:
+        if thought := self._unfinished_thought(conversation):
+            return self._inside_thought(conversation, *thought)
+        continued = _continues(conversation)
+        variables = self._variables(conversation)
+        text = self._text(conversation, variables, continued)
+        thinking_until = None if continued else open_thinking(self.family, text)
+        if thinking_until and variables.get("enable_thinking") is False:
             # The template has no switch, and opens the thinking whatever was asked.
             text, thinking_until = text + thinking_until, None
         # A prompt that has closed the thinking, as with thinking switched off, leaves none to come.
@@ -57,13 +51,47 @@ class ChatRenderer:
             self.family,
             thinking_until=thinking_until,
             may_think=self._thinks and not closed,
-            continued=continued and not thinking_until,
+            continued=continued,
         )
         return text, turn
 
-    def _unfinished_thinking(self, begun: str) -> str | None:
-        pairs = self.family.thinking
-        return next((end for start, end in pairs if begun.lstrip().startswith(start) and end not in begun), None)
+    def _unfinished_thought(self, conversation: Conversation) -> tuple[str, str, str] | None:
+        """Of a last message that stops in mid-thought: the opening marker, the thinking so far, the closing marker."""
+        last, pairs = conversation.messages[-1], self.family.thinking
+        if last.role != "assistant" or last.tool_calls or conversation.continue_last is False:
+            return None
+        if last.reasoning and not last.content:
+            opening, close = next((pair for pair in pairs if pair[1] in self._template.source), pairs[0])
+            # Markers in the form of a tag have a line of their own, and the parser took the break for markup.
+            return opening, "\n" * (not opening.endswith(("|>", "]"))) + last.reasoning, close
+        begun = last.content.lstrip()
+        for opening, close in pairs:
+            if begun.startswith(opening) and close not in begun:
+                return opening, begun.removeprefix(opening), close
+        return None
+
+    def _inside_thought(self, conversation: Conversation, opening: str, thought: str, close: str) -> tuple[str, Turn]:
+        """Templates close or drop the thinking of a past message, so this one is written as the start of a new turn."""
+        earlier = replace(conversation, messages=conversation.messages[:-1] or [Message("user", "")])
+        text = self._text(earlier, self._variables(conversation) | dict.fromkeys(_SWITCHES, True), False)
+        # A template with no switch may have closed the thinking, with or without opening it.
+        text = text.rstrip().removesuffix(close) if text.rstrip().endswith(close) else text
+        text = text.rstrip() if text.rstrip().endswith(opening) else text + opening
+        turn = plan_turn(conversation, self.family, thinking_until=close, may_think=True, continued=True)
+        return text + self._escape(thought), turn
+
+    def _text(self, conversation: Conversation, variables: dict[str, Any], continued: bool) -> str:
+        history = History(conversation, self.family, self.habits, self._escape)
+        messages = history.messages()
+        if continued:
+            messages[-1]["content"] += _CUT_HERE
+        variables = variables | {"add_generation_prompt": not continued}
+        if history.tools:
+            variables["tools"] = [whole_definition(tool, self._template) for tool in history.tools]
+        text, cut, _ = self._render(messages, variables).partition(_CUT_HERE)
+        if continued and not cut:
+            raise ApiError("The model's chat template drops the message to continue.", param="messages")
+        return text
 
     def _render(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
         try:

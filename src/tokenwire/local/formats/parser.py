@@ -49,7 +49,7 @@ class OutputParser:
         self._out: list[Parsed] = []
         self._calls = CallReader(self._cursor, family, tools, enforced, self._out.append)
         self._space: list[str] = []
-        self._has_text = continued
+        self._has_text = continued and not thinking_until
         self._after_markup = False
         self._thinking = False
         self._parsing = self._turn(thinking_until, continued)
@@ -84,8 +84,8 @@ class OutputParser:
                 thinking_until = closes[opening]
             cursor.rewind()
         if thinking_until:
-            yield from self._think(thinking_until)
-        if family.bare and openers and not continued:
+            yield from self._think(thinking_until, continued)
+        if family.bare and openers and not self._has_text:
             yield from self._bare_calls(family.bare)
 
         # Headers and wrappers are there in every answer. Other markers mean nothing unless tools were offered.
@@ -144,10 +144,11 @@ class OutputParser:
         elif thinking.removesuffix(found) in header:
             yield from self._think(close)
 
-    def _think(self, close: str) -> Parsing[None]:
+    def _think(self, close: str, continued: bool = False) -> Parsing[None]:
         cursor, family = self._cursor, self._family
         self._thinking = True
-        yield from cursor.spaces()
+        if not continued:
+            yield from cursor.spaces()
         calls = self._calls.openers if family.calls_end_thinking else ()
         enders = tuple(filter(None, (close, *calls, family.answer[0], family.next_message)))
         while (found := (yield from cursor.scan(enders, self._reasoning))) and found == family.section:
