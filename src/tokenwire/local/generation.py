@@ -96,14 +96,15 @@ def _submission(
     room = context - len(prompt.tokens)
     end_tokens, spelt = list(prompt.end_tokens), vocabulary.markers.tokens
     echo = isinstance(request.input, Prompts) and request.input.echo
+    # Control tokens give no text, so a stop string that spells one is matched as the token. Markup is never a stop.
+    stops = [spelt[stop] for stop in request.stop if stop in spelt and spelt[stop] not in prompt.markers]
     return Submit(
         group,
         ids,
         prompt.tokens,
         max_tokens=room if request.max_tokens is None else min(room, request.max_tokens),
         sampling=request.sampling,
-        # Control tokens give no text, so a stop string that spells one is matched as the token.
-        end_tokens=end_tokens + [spelt[stop] for stop in request.stop if spelt.get(stop) in vocabulary.control],
+        end_tokens=end_tokens + [token for token in stops if token in vocabulary.control],
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
         top_logprobs=request.top_logprobs,
         grammar=prompt.turn.grammar if prompt.turn else None,

@@ -100,7 +100,8 @@ class Prompter:
     def _chat(self, conversation: Conversation) -> Prompt:
         text, turn = self._render(conversation)
         tokens = self._with_bos(self._encode(text, "messages"))
-        markers = self.markers if turn.tools else self._thinking_markers
+        # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.
+        markers = self.markers if turn.tools or turn.json_answer else self._thinking_markers
         return Prompt(tokens, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
 
     def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
