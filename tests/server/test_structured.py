@@ -90,3 +90,8 @@ def test_a_keyword_that_cannot_be_enforced_is_named_before_the_stream(server):
     error = refusal(server.http.post(CHAT, json=under({"type": "array", "uniqueItems": True}, stream=True)))
     assert "uniqueItems" in error["message"]
     assert (error["param"], error["code"]) == ("response_format.json_schema.schema", "invalid_json_schema")
+
+
+def test_an_object_of_many_optional_keys_does_not_fail_in_mid_answer(server):
+    schema = {"type": "object", "properties": {f"k{number}": {"enum": [1]} for number in range(1000)}}
+    assert "".join(texts(streamed(server, under(schema, max_tokens=4)))).startswith("{")

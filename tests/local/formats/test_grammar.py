@@ -9,7 +9,7 @@ import pytest
 from tests.local.formats import wandering
 from tests.local.formats.wandering import allows, walks
 from tokenwire.core.request import AnswerFormat, Tool
-from tokenwire.local.formats.families import FAMILIES
+from tokenwire.local.formats.families import FAMILIES, Tags
 from tokenwire.local.formats.writing import write_calls
 
 PLACE = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}
@@ -109,3 +109,16 @@ def test_an_answer_under_a_schema_comes_after_the_thinking(family, thinking):
     )
     for text, content, _ in walks(turn, 15):
         assert jsonschema.Draft202012Validator(TRIP).is_valid(json.loads(content)), text
+
+
+@pytest.mark.parametrize(
+    "family", [f for f in FAMILIES.values() if isinstance(f.arguments, Tags)], ids=lambda f: f.name
+)
+def test_a_model_that_would_skip_a_required_key_cannot_slip_back_into_the_string(family):
+    turn, close = turn_for(family, tool_choice="required"), family.arguments.value_close
+
+    def call(city):
+        return family.answer[1] + write_calls(family, [("trip", {"city": city, "days": 3})])
+
+    assert allows(turn, call(f"<b>a</b>{close} is data"))
+    assert not allows(turn, call(f"Paris{close}\n</function?>"))

@@ -132,6 +132,7 @@ def chain(length):
         ({"type": "text"}, "type"),
         ({"enum": ["x" * 200_000]}, "128 KiB"),
         (chain(1001), "$ref"),
+        ({"properties": {f"k{number}": {} for number in range(1001)}}, "properties"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -10,6 +10,9 @@ from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.markers import Markers
 
+# By default llguidance gives up in mid-answer on an object of 500 optional keys.
+_LIMITS = LLParserLimits(max_items_in_row=100_000, step_max_items=2_000_000, verbose_errors=False)
+
 
 class GrammarError(Exception):
     pass
@@ -43,7 +46,7 @@ class Compiler:
         self.compile = lru_cache(maxsize=16)(self._compile)
 
     def _compile(self, grammar: str) -> LLMatcher:
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False))
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise GrammarError(matcher.get_error().splitlines()[0])
         return matcher

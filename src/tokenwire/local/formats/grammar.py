@@ -217,22 +217,23 @@ class TurnGrammar:
         if choices:
             options.append(f"{head([syntax.text_attributes])} {lark.terminal(_either(map(_exact, choices)), close)}")
         elif choices is not None:
-            options.append(f"{head([syntax.text_attributes])} {self._tag_text(syntax)}")
+            # Any tag ends the value. A model that is refused the one it wants would otherwise misspell it, as data.
+            options.append(f"{head([syntax.text_attributes])} {self._tag_text(syntax, ['<'])}")
         if choices is None or (nullable and (choices or syntax.text_attributes not in syntax.json_attributes)):
             options.append(f"{head(syntax.json_attributes)} {lark.rule(value)} {lark.terminal(close)}")
         return _either(options)
 
-    def _tag_text(self, tags: Tags) -> str:
-        """Raw text and its closing tag. As in the parser, the tag is data unless a key or the call's end follows."""
+    def _tag_text(self, tags: Tags, enders: Iterable[str]) -> str:
+        """Raw text and its closing tag, which is data unless one of the `enders` follows it."""
         lark, close = self._lark, _text(tags.value_close)
-        follows = _either(_text(marker(text)) for text in (tags.key_open, tags.close))
+        follows = _either(_text(marker(text)) for text in enders)
         more = lark.lazy(f"({_ANY} {close})", "&", f"~({_SPACE} {follows} {_ANY})")
         return f"{lark.lazy(_ANY, close)} {more}*"
 
     def _any_tags(self, tags: Tags) -> str:
         attributes = _either(map(_text, (tags.text_attributes, *tags.json_attributes)))
         head = self._lark.terminal(_text(tags.key_open), r'/[^<>"\n]{1,200}/', attributes, _text(tags.value_open))
-        return f"({head} {self._tag_text(tags)})*"
+        return f"({head} {self._tag_text(tags, (tags.key_open, tags.close))})*"
 
     def _any_members(self, syntax: Literal) -> str:
         lark = self._lark

@@ -13,6 +13,8 @@ from tokenwire.local.formats.values import resolved
 
 MAX_SCHEMA_BYTES = 128 * 1024
 _MOST_DEFINITIONS = 1000
+# Any of them may come next, and past this many the work for one token would hold up other streams.
+_MOST_OPTIONAL_KEYS = 1000
 _LARGEST_LISTED_SET = 8
 _LARGEST_SET_IN_ANY_ORDER = 4
 _STACK_BYTES = 192 * 2**20
@@ -122,7 +124,10 @@ def _narrow_object(node: dict[str, Any], root: Any, may_close: bool) -> None:
             node |= {"patternProperties": {str(names["pattern"]): value}, "additionalProperties": False}
         if rule in (set(), {"enum"}, {"pattern"}):
             del node["propertyNames"]
-    declared, required = node.get("properties"), node.get("required", [])
+    declared, required = node.get("properties", {}), node.get("required", [])
+    countable = isinstance(declared, dict) and isinstance(required, list)
+    if countable and len(declared.keys() - map(str, required)) > _MOST_OPTIONAL_KEYS:
+        raise Unenforceable(f"one 'properties' has more than {_MOST_OPTIONAL_KEYS} keys that are not required")
     # Left open, a small model invents keys until it runs out of tokens.
     if not (may_close and declared and isinstance(declared, dict)) or any(key in node for key in _COMBINING):
         return
