@@ -45,7 +45,8 @@ PRAGMA journal_mode = WAL;
 _CHAIN = """
 WITH RECURSIVE chain (id, previous, depth) AS (
     SELECT id, previous, 0 FROM responses WHERE id = :id
-    UNION ALL SELECT responses.id, responses.previous, depth + 1 FROM responses JOIN chain ON responses.id = chain.previous
+    UNION ALL
+    SELECT responses.id, responses.previous, depth + 1 FROM responses JOIN chain ON responses.id = chain.previous
 )
 SELECT body FROM chain JOIN items ON response = chain.id
 WHERE depth OR :with_output OR NOT is_output ORDER BY depth DESC, position

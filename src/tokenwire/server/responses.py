@@ -64,12 +64,14 @@ class ResponsesEndpoint(GenerateEndpoint):
 
     async def stored(self, request: Request) -> Response:
         response_id, store = request.path_params["id"], self._store(request.scope)
-        if request.method == "DELETE":
-            if store and await asyncio.to_thread(store.delete, response_id):
-                return json_response({"id": response_id, "object": "response.deleted", "deleted": True})
-        elif request.query_params.get("stream", "").lower() == "true":
+        if request.query_params.get("stream", "").lower() == "true":
             raise unsupported("stream", "Only background responses can be streamed again, and there are none here.")
-        elif store and (response := await asyncio.to_thread(store.response, response_id)):
+        if store is None:
+            raise _not_found(response_id)
+        if request.method == "DELETE":
+            if await asyncio.to_thread(store.delete, response_id):
+                return json_response({"id": response_id, "object": "response.deleted", "deleted": True})
+        elif response := await asyncio.to_thread(store.response, response_id):
             return json_response(response)
         raise _not_found(response_id)
 

@@ -1,15 +1,13 @@
 """Telling the log what translation leaves out."""
 
 import logging
-from functools import lru_cache
 
 log = logging.getLogger("tokenwire")
-
-
-@lru_cache(maxsize=256)
-def _log_once(what: str, name: str) -> None:
-    log.warning("Responses: leaving out %s %a, which cannot be used here", what, name)
+_reported: set[tuple[str, str]] = set()
 
 
 def report_dropped(what: str, name: str) -> None:
-    _log_once(what, name[:60])
+    """Once each, and so many at most that no request can flood the log."""
+    if (entry := (what, name[:60])) not in _reported and len(_reported) < 100:
+        _reported.add(entry)
+        log.warning("Responses: leaving out %s %a, which cannot be used here", *entry)
