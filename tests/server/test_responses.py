@@ -21,14 +21,16 @@ def server(model_path, tmp_path_factory):
 
 
 def test_streamed_whole_and_chat_answers_agree(server):
-    body = {**server.asking, "input": "Name three colours.", "max_output_tokens": 8}
+    body = {**server.asking, "input": "Tell me a long story.", "max_output_tokens": 8}
     whole = server.http.post("/responses", json=body).json()
     final = exact_events(server.http.post("/responses", json={**body, "stream": True}).content)[-1]["response"]
     assert (whole["status"], whole["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
     assert whole["usage"]["output_tokens"] == 8
     final["usage"]["input_tokens_details"] = whole["usage"]["input_tokens_details"]  # The second run finds a cache.
     assert without_ids(final) == without_ids(whole)
-    assert whole["output"][0]["content"][0]["text"] == content(server, ask(**server.asking, max_tokens=8))
+    assert whole["output"][0]["content"][0]["text"] == content(
+        server, ask(body["input"], **server.asking, max_tokens=8)
+    )
     counted = server.client.responses.input_tokens.count(model=body["model"], input=body["input"])
     assert counted.input_tokens == whole["usage"]["input_tokens"]
 
