@@ -68,7 +68,7 @@ def serve(
     """Serve a local model with OpenAI's API.
 
     MODEL is a GGUF file, a Hugging Face GGUF repo (owner/repo or owner/repo:Q4_K_M), or a safetensors repo
-    or folder of the llama architecture.
+    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings.
     """
     require_engine()
     from tokenwire.dialects.base import Options
@@ -88,6 +88,8 @@ def serve(
     async def run() -> None:
         settings = Settings(str(stored.path), **engine)
         async with LocalBackend.open(stored.name, settings, chat=chat, queue=queue) as backend:
+            if backend.loaded.dimensions and (chat_template or tool_format):
+                raise SetupError(f"{stored.name} is an embedding model. Drop --chat-template and --tool-format.")
             app = Guard(
                 create_app(Catalog([backend]), Options(usage_on_finish, reasoning_field, keep_responses)),
                 bound_to=listener.getsockname()[0],
@@ -109,15 +111,23 @@ def _read_template(path: Path) -> str:
 
 
 def _banner(name: str, loaded: Loaded, tool_format: str | None, url: str) -> str:
-    example = {"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]}
-    beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
+    if loaded.dimensions:
+        context, parallel = "input", "per pass"
+        kind = f"vectors     {loaded.dimensions} dimensions, pooling: {loaded.pooling}"
+        command, example = f"curl {url}/embeddings", json.dumps({"model": name, "input": "Hello!"})
+    else:
+        beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
+        context, parallel = f"request{beyond}", f"({loaded.cache_bytes / 2**20:.0f} MiB of cache)"
+        kind = f"tool format {tool_format or 'none: the model has no chat template'}"
+        command = f"curl -N {url}/chat/completions"
+        example = json.dumps({"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]})
     return (
         f"Serving {name} at {url}\n"
-        f"  context     {loaded.context} tokens per request{beyond}\n"
-        f"  parallel    {loaded.parallel} ({loaded.cache_bytes / 2**20:.0f} MiB of cache)\n"
+        f"  context     {loaded.context} tokens per {context}\n"
+        f"  parallel    {loaded.parallel} {parallel}\n"
         f"  threads     {loaded.threads}\n"
         f"  gpu layers  {'all' if loaded.gpu_layers < 0 else loaded.gpu_layers}\n"
-        f"  tool format {tool_format or 'none: the model has no chat template'}\n"
+        f"  {kind}\n"
         "Try it:\n"
-        f"  curl -N {url}/chat/completions -d {shlex.quote(json.dumps(example))}"
+        f"  {command} -d {shlex.quote(example)}"
     )

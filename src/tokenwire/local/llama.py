@@ -22,6 +22,11 @@ Logits = NDArray[np.float32]
 _RUN = 2048
 _ONE_RUN = re.compile(r"\s+|\S+")
 _ERROR_LEVEL = 4
+_POOLINGS = {
+    lib.LLAMA_POOLING_TYPE_MEAN: "mean",
+    lib.LLAMA_POOLING_TYPE_CLS: "first token",
+    lib.LLAMA_POOLING_TYPE_LAST: "last token",
+}
 _errors: deque[str] = deque(maxlen=8)
 
 
@@ -57,6 +62,12 @@ def _load(path: Path, params: Any) -> Any:
     return model
 
 
+def _metadata(model: Any, key: str) -> str:
+    buffer = ctypes.create_string_buffer(256)
+    lib.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
+    return buffer.value.decode(errors="replace")
+
+
 class Vocabulary:
     """A model's tokenizer and chat template, without its weights."""
 
@@ -71,6 +82,7 @@ class Vocabulary:
         self.bos = _present(lib.llama_vocab_bos(self._vocab))
         self.eos = _present(lib.llama_vocab_eos(self._vocab))
         self._splits_by_regex = lib.llama_vocab_type(self._vocab) == lib.LLAMA_VOCAB_TYPE_BPE
+        self.is_wordpiece: bool = lib.llama_vocab_type(self._vocab) == lib.LLAMA_VOCAB_TYPE_WPM
         self.adds_bos = bool(lib.llama_vocab_get_add_bos(self._vocab))
 
     def __enter__(self) -> Self:
@@ -78,6 +90,24 @@ class Vocabulary:
 
     def __exit__(self, *_: object) -> None:
         lib.llama_model_free(self._model)
+
+    def metadata(self, key: str) -> str:
+        return _metadata(self._model, key)
+
+    def entries(self) -> list[str]:
+        """Every token as the file spells it."""
+        return [lib.llama_vocab_get_text(self._vocab, token).decode(errors="replace") for token in range(self.size)]
+
+    @cached_property
+    def unknown(self) -> int:
+        """The token of a WordPiece vocabulary for a word that it cannot spell."""
+        return int(self.metadata("tokenizer.ggml.unknown_token_id") or 100)  # llama.cpp's default
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens that the model expects before and after a whole text."""
+        tokens = self._tokenize("", framed=True)
+        opening = int(self.adds_bos or self.is_wordpiece)
+        return tokens[:opening], tokens[opening:]
 
     def chat_template(self, name: str | None = None) -> str | None:
         source = lib.llama_model_chat_template(self._model, name.encode() if name else None)
@@ -168,12 +198,12 @@ class Vocabulary:
         pieces = _short_runs(text) if self._splits_by_regex else [text]
         return [token for piece in pieces for token in self._tokenize(piece)]
 
-    def _tokenize(self, text: str) -> list[int]:
+    def _tokenize(self, text: str, framed: bool = False) -> list[int]:
         data = text.encode()
         room = len(data) + 4
         while True:
             tokens = (lib.llama_token * room)()
-            count = lib.llama_tokenize(self._vocab, data, len(data), tokens, room, False, False)
+            count = lib.llama_tokenize(self._vocab, data, len(data), tokens, room, framed, False)
             if count >= 0:
                 return tokens[:count]
             room = -count
@@ -205,45 +235,35 @@ class Model:
         self.weight_bytes: int = lib.llama_model_size(model)
         # A recurrent state cannot be wound back to an earlier token.
         self.can_trim = not (lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
-        self.generates = bool(
-            lib.llama_model_has_decoder(model)
-            and not lib.llama_model_has_encoder(model)
-            and not lib.llama_model_is_diffusion(model)
-            and self._metadata(f"{self._metadata('general.architecture')}.attention.causal") != "false"
-        )
-
-    def _metadata(self, key: str) -> str:
-        buffer = ctypes.create_string_buffer(256)
-        lib.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
-        return buffer.value.decode(errors="replace")
+        self.dimensions: int = lib.llama_model_n_embd_out(model)
+        architecture = _metadata(model, "general.architecture")
+        encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
+        self.causal = not encodes and _metadata(model, f"{architecture}.attention.causal") != "false"
+        usable = encodes != decodes and not lib.llama_model_is_diffusion(model)
+        stated = int(_metadata(model, f"{architecture}.pooling_type") or 0)
+        self.generates = bool(usable and self.causal and stated <= 0)
+        # An encoder that states no pooling gets the mean, as in sentence-transformers.
+        self.pooling_type: int = stated if stated > 0 else lib.LLAMA_POOLING_TYPE_MEAN
+        self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
+        """How an embedding model makes one vector of a text. Other models have none."""
 
 
 def _pointer(state: NDArray[np.uint8]) -> Any:
     return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
 
 
-class Context:
-    """Attention memory for `slots` sequences, and the batch that advances them together."""
+class _Batched:
+    """A llama.cpp context, and the batch that feeds it."""
 
-    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
-        params = lib.llama_context_default_params()
-        # llama.cpp gives each sequence an equal share, in steps of 256.
-        params.n_ctx = -(-context // 256) * 256 * slots
-        params.n_seq_max = slots
-        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
+    def __init__(self, model: Model, params: Any, threads: int) -> None:
         params.n_threads = params.n_threads_batch = threads
-        # A shared cache would make a request's output depend on its neighbours.
-        params.kv_unified = False
-        params.swa_full = True  # Keeps old positions, so that sliding-window models reuse prefixes too.
         params.no_perf = True
         self._context: Any = lib.llama_init_from_model(model.handle, params)
         if not self._context:
             raise EngineError(_cause())
-        self.can_trim = model.can_trim
-        self._vocabulary_size = model.vocabulary_size
         self._memory: Any = lib.llama_get_memory(self._context)
-        self._batch: Any = lib.llama_batch_init(MAX_BATCH_TOKENS, 0, 1)
-        for row in range(MAX_BATCH_TOKENS):
+        self._batch: Any = lib.llama_batch_init(params.n_batch, 0, 1)
+        for row in range(params.n_batch):
             self._batch.n_seq_id[row] = 1
 
     def __enter__(self) -> Self:
@@ -253,8 +273,7 @@ class Context:
         lib.llama_batch_free(self._batch)
         lib.llama_free(self._context)
 
-    def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
-        """For each feed, its rows of logits. They are views, valid until the next call."""
+    def _run(self, feeds: Sequence[Feed]) -> None:
         batch = self._batch
         tokens, positions, slots, outputs = batch.token, batch.pos, batch.seq_id, batch.logits
         row = 0
@@ -267,6 +286,57 @@ class Context:
         batch.n_tokens = row
         if status := lib.llama_decode(self._context, batch):
             raise EngineError(f"decoding failed with status {status}: {_cause()}")
+
+
+class EmbeddingContext(_Batched):
+    """Embeds one input of up to `context` tokens, or up to `slots` that hold `MAX_BATCH_TOKENS` together."""
+
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+        params = lib.llama_context_default_params()
+        params.embeddings = params.kv_unified = True
+        params.pooling_type = model.pooling_type
+        params.n_seq_max = slots
+        params.n_ctx = max(context, MAX_BATCH_TOKENS)
+        # llama.cpp pools within one pass. Only a causal model's last token can be reached in several small ones.
+        in_steps = model.causal and model.pooling_type == lib.LLAMA_POOLING_TYPE_LAST
+        self._step: int = MAX_BATCH_TOKENS if in_steps else params.n_ctx
+        params.n_batch = params.n_ubatch = self._step
+        super().__init__(model, params, threads)
+        if in_steps and not self._memory:
+            raise EngineError("its file says that it is causal, and its architecture is not")
+        self._dimensions = model.dimensions
+
+    def embed(self, inputs: list[list[int]]) -> NDArray[np.float32]:
+        if self._memory:
+            lib.llama_memory_clear(self._memory, False)
+        for start in range(0, max(map(len, inputs)), self._step):
+            parts = [tokens[start : start + self._step] for tokens in inputs]
+            self._run([Feed(slot, start, part, len(part)) for slot, part in enumerate(parts)])
+        rows = [lib.llama_get_embeddings_seq(self._context, slot) for slot in range(len(inputs))]
+        if not all(rows):
+            raise EngineError("the model gave no pooled vector")
+        return np.stack([np.ctypeslib.as_array(row, (self._dimensions,)) for row in rows])
+
+
+class Context(_Batched):
+    """Attention memory for `slots` sequences, and the batch that advances them together."""
+
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+        params = lib.llama_context_default_params()
+        # llama.cpp gives each sequence an equal share, in steps of 256.
+        params.n_ctx = -(-context // 256) * 256 * slots
+        params.n_seq_max = slots
+        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
+        # A shared cache would make a request's output depend on its neighbours.
+        params.kv_unified = False
+        params.swa_full = True  # Keeps old positions, so that sliding-window models reuse prefixes too.
+        super().__init__(model, params, threads)
+        self.can_trim = model.can_trim
+        self._vocabulary_size = model.vocabulary_size
+
+    def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """For each feed, its rows of logits. They are views, valid until the next call."""
+        self._run(feeds)
         shape = (sum(feed.outputs for feed in feeds), self._vocabulary_size)
         rows: Logits = np.empty(shape, np.float32) if not shape[0] else self._logits(shape)
         views, start = [], 0

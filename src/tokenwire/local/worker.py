@@ -17,6 +17,7 @@ from tokenwire.core.errors import SetupError
 from tokenwire.local.engine.messages import (
     HEADER_BYTES,
     Cancel,
+    Embed,
     Loaded,
     LoadFailed,
     Output,
@@ -74,7 +75,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._listeners[sequence_id] = listener
         return sequence_id
 
-    def submit(self, message: Submit | Prepare) -> None:
+    def submit(self, message: Submit | Prepare | Embed) -> None:
         self._send(message)
 
     def cancel(self, ids: list[int]) -> None:

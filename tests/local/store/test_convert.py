@@ -207,7 +207,7 @@ def test_json_with_a_byte_order_mark(folder):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"model_type": "bert"}, "Use a GGUF"),
+        ({"model_type": "t5"}, "Use a GGUF"),
         ({"quantization_config": {"bits": 4}}, "already quantized"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "'yarn'"),
         ({"hidden_act": "gelu"}, "'gelu'"),

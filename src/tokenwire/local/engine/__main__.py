@@ -11,11 +11,11 @@ from msgspec import msgpack
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.engine.load import load
-from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, LoadFailed, Prepare, Settings, Submit, frame
+from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, Embed, LoadFailed, Prepare, Settings, Submit, frame
 
 
 def _read_messages(inbox: SimpleQueue[Any]) -> None:
-    decoder = msgpack.Decoder(Settings | Prepare | Submit | Cancel)
+    decoder = msgpack.Decoder(Settings | Prepare | Submit | Embed | Cancel)
     try:
         while header := sys.stdin.buffer.read(HEADER_BYTES):
             inbox.put(decoder.decode(sys.stdin.buffer.read(int.from_bytes(header))))

@@ -6,6 +6,7 @@ from tokenwire.core.errors import SetupError
 from tokenwire.local import llama
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
 from tokenwire.local.engine import machine
+from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.scheduler import Scheduler
@@ -14,9 +15,12 @@ from tokenwire.local.engine.sizing import CacheCost, gibibytes, shapes_to_try
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
 _SHARED_CHUNK = 64
 _SOLO_CHUNK = 256
+# An encoder's memory grows with the square of this.
+_EMBEDDING_CONTEXT = 8192
+_EMBEDDING_SLOTS_ON_GPU = 32
 
 
-def load(settings: Settings) -> tuple[Engine, Loaded]:
+def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
     path = Path(settings.path)
     gpu_layers = settings.gpu_layers
     if gpu_layers is None:
@@ -29,8 +33,10 @@ def load(settings: Settings) -> tuple[Engine, Loaded]:
         raise SetupError(f"Not enough memory: {path.name} needs {gibibytes(size)}, and {gibibytes(room)} is free.")
 
     model = llama.Model(path, gpu_layers)
+    if model.pooling:
+        return _load_embedder(model, settings, threads, gpu_layers)
     if not model.generates:
-        raise SetupError(f"{path.name} is not a model that generates text.")
+        raise SetupError(f"{path.name} is neither a model that generates text nor an embedding model.")
     try:
         cost = _measure_cache(model, threads)
         shapes = shapes_to_try(
@@ -52,6 +58,24 @@ def load(settings: Settings) -> tuple[Engine, Loaded]:
     )
     loaded = Loaded(threads, length, slots, gpu_layers, model.trained_context, cost.of(length, slots))
     return Engine(context, scheduler, llama.Vocabulary(path)), loaded
+
+
+def _load_embedder(
+    model: llama.Model, settings: Settings, threads: int, gpu_layers: int
+) -> tuple[EmbeddingEngine, Loaded]:
+    name, trained = Path(settings.path).name, model.trained_context
+    length = settings.context or min(trained, _EMBEDDING_CONTEXT)
+    if length > trained:
+        raise SetupError(f"{name} reads at most {trained} tokens. Lower --context.")
+    # Alone in its pass, an input always gets the very same vector. A CPU gains little from sharing one.
+    slots = settings.parallel or (_EMBEDDING_SLOTS_ON_GPU if gpu_layers else 1)
+    try:
+        context = llama.EmbeddingContext(model, context=length, slots=slots, threads=threads)
+        context.embed([[0, 0]])  # A model that cannot run fails now, and not on a request.
+    except llama.EngineError as error:
+        raise SetupError(f"Cannot run {name}: {error}. If memory is short, lower --context.") from None
+    loaded = Loaded(threads, length, slots, gpu_layers, trained, 0, model.dimensions, model.pooling)
+    return EmbeddingEngine(context, slots), loaded
 
 
 def _measure_cache(model: llama.Model, threads: int) -> CacheCost:

@@ -43,6 +43,12 @@ class Submit(_Message):
     grammar: str | None = None
 
 
+class Embed(_Message):
+    id: int
+    inputs: list[list[int]]
+    dimensions: int
+
+
 class Cancel(_Message):
     ids: list[int]
 
@@ -56,6 +62,9 @@ class Loaded(_Message):
     gpu_layers: int
     trained_context: int
     cache_bytes: int
+    dimensions: int = 0
+    """The length of an embedding model's vectors. A model that generates has none."""
+    pooling: str | None = None
 
 
 class LoadFailed(_Message):
@@ -79,6 +88,8 @@ class Output(Struct, array_like=True):
     finished: bool = False
     at_limit: bool = False
     error: str | None = None
+    vectors: list[bytes] = []
+    """The embeddings of a request's next inputs."""
 
 
 def frame(message: object) -> bytes:

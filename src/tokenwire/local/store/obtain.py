@@ -84,5 +84,7 @@ def _converted(folder: Path, fingerprint: str) -> Entry:
 def _fingerprint(folder: Path, names: list[str]) -> str:
     """Sizes and times stand in for contents: hashing the weights would slow every start."""
     stats = {name: (folder / name).stat() for name in names if name.endswith((".safetensors", ".json", ".jinja"))}
+    # sentence-transformers keeps a model's pooling in a sub-folder.
+    stats |= {str(path.relative_to(folder)): path.stat() for path in sorted(folder.glob("*_Pooling/config.json"))}
     summary = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(ascii(summary).encode()).hexdigest()

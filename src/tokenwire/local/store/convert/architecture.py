@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
+import msgspec
 from gguf import GGUFWriter
 from numpy.typing import NDArray
+
+Count = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e38)]
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class TensorRule:
     shape: tuple[int, ...]
     rearrange: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     """Must keep the shape."""
+    quantize: bool = True
 
 
 class Architecture(Protocol):

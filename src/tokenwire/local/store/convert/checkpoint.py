@@ -18,6 +18,7 @@ from tokenwire.core.errors import SetupError
 T = TypeVar("T")
 
 _INDEX_FILE = "model.safetensors.index.json"
+POOLING_FILE = "1_Pooling/config.json"
 # Everything a conversion reads apart from the weights.
 DESCRIPTION_FILES = (
     "config.json",
@@ -25,10 +26,13 @@ DESCRIPTION_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
+    "modules.json",
+    "sentence_bert_config.json",
+    POOLING_FILE,
     _INDEX_FILE,
 )
 # Importing ml_dtypes is also what teaches numpy, and so safetensors, to read bfloat16.
-_FLOAT_TYPES = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
+FLOAT_TYPES = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 
 
 class _Index(msgspec.Struct):
@@ -40,6 +44,7 @@ class StoredTensor:
     file: str
     name: str
     shape: tuple[int, ...]
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -93,9 +98,7 @@ class Checkpoint:
             with self._open(file) as weights:
                 for name in weights.offset_keys():
                     view = weights.get_slice(name)
-                    if view.get_dtype() not in _FLOAT_TYPES:
-                        raise self.unsupported(f"{name} is {view.get_dtype()}, not BF16, F16 or F32")
-                    found[name] = StoredTensor(file, name, tuple(view.get_shape()))
+                    found[name] = StoredTensor(file, name, tuple(view.get_shape()), view.get_dtype())
         return found
 
     def load(self, tensor: StoredTensor) -> NDArray[Any]:

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from gguf import GGUFWriter, RopeScalingType
 from numpy.typing import NDArray
 
-from tokenwire.local.store.convert.architecture import TensorRule
+from tokenwire.local.store.convert.architecture import Count, Positive, TensorRule
 from tokenwire.local.store.convert.checkpoint import Checkpoint
-
-Count = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
-Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e38)]
 
 
 class _Rope(msgspec.Struct):

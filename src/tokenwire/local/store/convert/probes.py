@@ -1,6 +1,7 @@
 """Comparing llama.cpp's tokens with the model's own, since a wrong tokenizer fails silently."""
 
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -8,7 +9,7 @@ from tokenwire.local.llama import Vocabulary
 from tokenwire.local.store.convert.checkpoint import Checkpoint
 from tokenwire.local.store.convert.tokenizer import TokenizerExport
 
-_TEXTS = (
+TEXTS = (
     "Hello, world! The quick brown fox jumps over the lazy dog.",
     "I'm sure they've said it's what we'd do; DON'T SAY I'LL GO, O'Brien.",
     "1 22 333 4444 55555 1234567890 3.14159 1,000,000 2024-02-29 x86_64 v2.10.3",
@@ -20,22 +21,26 @@ _TEXTS = (
     "你好，世界。こんにちは、カタカナ！안녕하세요 123个abc",
     "🙂 🦙🦙 👩‍👩‍👧 🇫🇷 ✓ ½ x² ∑ €9",
 )
-_LEADING_SPACE_TEXTS = (" leading space", "   indented\n", "\n\nafter blank lines", " ")
+LEADING_SPACE_TEXTS = (" leading space", "   indented\n", "\n\nafter blank lines", " ")
 _SAMPLED_TOKENS = 2000
 _SAMPLED_ADDED_TOKENS = 16
+
+
+def own_tokenizer(checkpoint: Checkpoint) -> Any:
+    try:
+        tokenizer = Tokenizer.from_str(checkpoint.text("tokenizer.json"))
+        tokenizer.padding = None
+        tokenizer.truncation = None
+        return tokenizer.compile()
+    except ValueError as error:
+        raise checkpoint.damaged("tokenizer.json", error) from error
 
 
 class Probes:
     """Varied texts, with the ids that the model's own tokenizer gives them."""
 
     def __init__(self, checkpoint: Checkpoint, export: TokenizerExport) -> None:
-        try:
-            tokenizer = Tokenizer.from_str(checkpoint.text("tokenizer.json"))
-            tokenizer.padding = None
-            tokenizer.truncation = None
-            own = tokenizer.compile()
-        except ValueError as error:
-            raise checkpoint.damaged("tokenizer.json", error) from error
+        own = own_tokenizer(checkpoint)
 
         def encode(texts: list[str]) -> dict[str, list[int]]:
             return {text: own.encode(text, add_special_tokens=False).ids for text in texts}
@@ -46,11 +51,11 @@ class Probes:
         own_words = "So" + "".join(word for word in words if word.isascii() and word.isprintable())
         added = export.added_tokens[:_SAMPLED_ADDED_TOKENS]
         turns = [f"{token}user\nHi there{token}\n" for token in added]
-        self._exact = encode([*_TEXTS, own_words, *added])
+        self._exact = encode([*TEXTS, own_words, *added])
 
         # SentencePiece puts a space before every stretch of text, and so does llama.cpp. Many
         # tokenizer.json files made from such a model put it only at the start, and never double it.
-        self._space_sensitive = encode([*_LEADING_SPACE_TEXTS, *turns])
+        self._space_sensitive = encode([*LEADING_SPACE_TEXTS, *turns])
         if export.byte_level:
             self._exact |= self._space_sensitive
 

@@ -30,7 +30,7 @@ _SPLITTERS = {
 }
 
 
-class _AddedToken(msgspec.Struct):
+class AddedToken(msgspec.Struct):
     id: TokenId
     content: str
     special: bool = False
@@ -47,7 +47,7 @@ class _Model(msgspec.Struct):
 
 class _TokenizerFile(msgspec.Struct):
     model: _Model
-    added_tokens: list[_AddedToken] = []
+    added_tokens: list[AddedToken] = []
     normalizer: Any = None
     pre_tokenizer: Any = None
 

@@ -9,7 +9,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, quant_shape
 from numpy.typing import NDArray
 
 from tokenwire.local.store.convert.architecture import Architecture, TensorRule
-from tokenwire.local.store.convert.checkpoint import Checkpoint, StoredTensor
+from tokenwire.local.store.convert.checkpoint import FLOAT_TYPES, Checkpoint, StoredTensor
 from tokenwire.local.store.progress import progress_bar
 
 _Q8_BLOCK = GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0]
@@ -23,7 +23,7 @@ class _Job:
 
     @property
     def encoding(self) -> GGMLQuantizationType:
-        if len(self.rule.shape) == 1:
+        if len(self.rule.shape) == 1 or not self.rule.quantize:
             return GGMLQuantizationType.F32
         fits_blocks = self.rule.shape[-1] % _Q8_BLOCK == 0
         return GGMLQuantizationType.Q8_0 if fits_blocks else GGMLQuantizationType.F16
@@ -64,6 +64,8 @@ def _plan(checkpoint: Checkpoint, architecture: Architecture) -> Iterator[_Job]:
         stored = unclaimed.pop(rule.source, None)
         if stored is None:
             raise checkpoint.damaged("the weights", f"{rule.source} is missing")
+        if stored.dtype not in FLOAT_TYPES:
+            raise checkpoint.unsupported(f"{stored.name} is {stored.dtype}, not BF16, F16 or F32")
         if stored.shape != rule.shape:
             raise checkpoint.damaged(
                 stored.file,

@@ -1,0 +1,91 @@
+"""`/v1/embeddings`."""
+
+import struct
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct
+from msgspec.json import encode
+
+from tokenwire.core.embedding import EmbeddingRequest, Embeddings
+from tokenwire.core.errors import unsupported
+from tokenwire.dialects.base import Json
+from tokenwire.dialects.body import convert, invalid, report_unknown, typed
+
+MAX_INPUTS = 2048
+
+_Tokens = list[Annotated[int, Meta(ge=0)]]
+# Parameters of other servers that would change the vectors, each with the values that do not.
+_NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
+    "truncate": (False, "NONE"),
+    "truncation": (False,),
+    "truncate_prompt_tokens": (),
+    "normalize": (True,),
+    "embd_normalize": (2,),
+    "add_special_tokens": (True,),
+    "input_type": (),
+    "prompt_name": (),
+    "output_dimension": (),
+    "output_dtype": ("float",),
+    "embed_dtype": ("float32",),
+    "stream": (False,),
+}
+
+
+class _Body(Struct):
+    input: str | list[Any]
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Annotated[int, Meta(ge=1)] | None = None
+    user: Any = None
+
+
+@dataclass(frozen=True)
+class EmbeddingCall:
+    request: EmbeddingRequest
+    base64: bool
+
+    def answer(self, model: str, embeddings: Embeddings) -> Json:
+        return {
+            "object": "list",
+            "data": [
+                # The JSON encoder writes bytes as base64.
+                {"object": "embedding", "index": index, "embedding": vector if self.base64 else _numbers(vector)}
+                for index, vector in enumerate(embeddings.vectors)
+            ],
+            "model": model,
+            "usage": {"prompt_tokens": embeddings.tokens, "total_tokens": embeddings.tokens},
+        }
+
+
+def _numbers(vector: bytes) -> Raw:
+    """Encoded at once, so that a large batch never exists as millions of Python floats."""
+    return Raw(encode(struct.unpack(f"<{len(vector) // 4}f", vector)))
+
+
+def parse(body: Json) -> EmbeddingCall:
+    given = typed(body, _Body)
+    others = [name for name in body if body[name] is not None and name not in _Body.__struct_fields__]
+    for name in others:
+        if name in _NOT_IMPLEMENTED and body[name] not in _NOT_IMPLEMENTED[name]:
+            raise unsupported(name, f"'{name}' is not supported here. Leave it out.")
+    report_unknown(set(others) - _NOT_IMPLEMENTED.keys())
+    inputs, batched = _inputs(given.input)
+    request = EmbeddingRequest(given.model, inputs, batched, given.dimensions)
+    for index, item in enumerate(inputs):
+        if not item:
+            raise invalid(request.param(index), "it is empty")
+    return EmbeddingCall(request, given.encoding_format == "base64")
+
+
+def _inputs(given: str | list[Any]) -> tuple[list[str] | list[list[int]], bool]:
+    """The inputs, and whether they came as a batch."""
+    if isinstance(given, str):
+        return [given], False
+    if not given or isinstance(given[0], int):
+        return [convert(given, _Tokens, "input")], False
+    if len(given) > MAX_INPUTS:
+        raise invalid("input", f"it has {len(given)} items, and the limit is {MAX_INPUTS}")
+    if isinstance(given[0], list):
+        return convert(given, list[_Tokens], "input"), True
+    return convert(given, list[str], "input"), True
