@@ -17,7 +17,6 @@ _TYPES = {
     529: "overloaded_error",
 }
 
-_OVERFLOW = re.compile(r"maximum context length|exceeds the (?:available )?context|longer than the model's context")
 _LIMIT = re.compile(r"context (?:length|size) (?:is |of |\()(\d{1,12}) tokens")
 _PROMPT = re.compile(
     r"(?:resulted in (?:about )?|request \(|input \()(\d{1,12}) tokens"
@@ -30,7 +29,7 @@ _COMPLETION = re.compile(
 
 def error_body(error: ApiError) -> Json:
     kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    if error.code == "context_length_exceeded" or (error.status != 429 and _OVERFLOW.search(error.message)):
+    if error.code == "context_length_exceeded":
         return {"type": "error", "error": {"type": "invalid_request_error", "message": _overflow(error.message)}}
     return {"type": "error", "error": {"type": kind, "message": error.message}}
 
@@ -45,7 +44,7 @@ def _overflow(message: str) -> str:
         )
     if prompt >= limit > 0:
         return f"prompt is too long: {prompt} tokens > {limit} maximum"
-    return f"prompt is too long: {message}"
+    return message if message.startswith("prompt is too long") else f"prompt is too long: {message}"
 
 
 def _number(pattern: re.Pattern[str], message: str) -> int:

@@ -100,12 +100,10 @@ def _user(blocks: _Placed) -> list[Message]:
         if kind != "tool_result":
             content.add(kind, block, param)
             continue
-        # A tool message holds text only, so its images go in the user message that follows.
-        result, output = convert(block, _ToolResult, param), Content(attachments=content.attachments)
-        attached = len(content.attachments)
+        result, output = convert(block, _ToolResult, param), Content()
         output.add_all(result.content or "", f"{param}.content")
-        text = output.text or ("The result is attached below." if len(content.attachments) > attached else "")
-        results.append(Message("tool", f"Error: {text}" if result.is_error else text, tool_call_id=result.tool_use_id))
+        text = f"Error: {output.text}" if result.is_error else output.text
+        results.append(Message("tool", text, tool_call_id=result.tool_use_id, attachments=output.attachments))
     if results and not (content.text or content.attachments):
         return results
     return [*results, Message("user", content.text, attachments=content.attachments)]
