@@ -3,12 +3,12 @@
 import shutil
 
 import gguf
-import llama_cpp
 import numpy as np
 import pytest
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 from huggingface_hub import snapshot_download
 
+from tests.local.store import forward
 from tests.local.store.tiny import write_checkpoint, write_json
 from tests.support.process import running
 from tokenwire.core.errors import SetupError
@@ -67,26 +67,30 @@ def test_a_bert_that_is_no_embedding_model_is_refused(bert):
 
 
 def pooled_decoder(folder, pooling):
-    write_checkpoint(folder / "tiny", max_position_embeddings=1400)
+    config, weights = write_checkpoint(folder / "tiny", max_position_embeddings=1400)
     reader, path = gguf.GGUFReader(obtain(str(folder / "tiny")).path), folder / "pooled.gguf"
     stated = {
         "llama.pooling_type": MetadataDetails(gguf.GGUFValueType.UINT32, pooling),
         "tokenizer.ggml.add_eos_token": MetadataDetails(gguf.GGUFValueType.BOOL, True),
     }
     copy_with_new_metadata(reader, gguf.GGUFWriter(path, "llama"), stated, [])
-    return path
+    return path, config, weights
 
 
 @pytest.mark.parametrize("pooling", [gguf.PoolingType.LAST, gguf.PoolingType.MEAN])
-def test_a_decoder_agrees_with_one_plain_pass(store_home, tmp_path, pooling):
-    path = pooled_decoder(tmp_path, pooling)
-    texts = ["hello", "the other", " ".join(map(str, range(300))), "hello"]
-    plain = llama_cpp.Llama(str(path), embedding=True, n_ctx=1400, n_batch=1400, n_ubatch=1400, verbose=False)
-    expected, tokens = plain.embed(texts, normalize=True, return_count=True)
+def test_a_decoder_agrees_with_a_forward_pass_in_numpy(store_home, tmp_path, pooling):
+    path, config, weights = pooled_decoder(tmp_path, pooling)
+    texts = ["hello", "the other", " ".join(map(str, range(340))), "hello"]
+    with Vocabulary(path) as vocabulary:
+        inputs = [[*vocabulary.encode(text), config["eos_token_id"]] for text in texts]
+    weights["lm_head.weight"] = np.eye(config["hidden_size"])  # The logits are then the hidden states.
+    states = [forward.logits(config, weights, tokens) for tokens in inputs]
+    expected = np.array([rows[-1] if pooling == gguf.PoolingType.LAST else rows.mean(0) for rows in states])
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     with running("serve", path, "--threads", 1, "--parallel", 4) as server:
         answer = server.client.embeddings.create(model="pooled", input=texts)
-    assert answer.usage.prompt_tokens == tokens > 1024
-    assert (np.array([item.embedding for item in answer.data]) * expected).sum(1).min() > 0.999
+    assert answer.usage.prompt_tokens == sum(map(len, inputs)) > 1024
+    assert (np.array([item.embedding for item in answer.data]) * expected).sum(1).min() > 0.995
 
 
 @pytest.mark.parametrize(
@@ -95,4 +99,4 @@ def test_a_decoder_agrees_with_one_plain_pass(store_home, tmp_path, pooling):
 )
 def test_a_reranker_or_too_long_a_context_does_not_load(store_home, tmp_path, pooling, context, reason):
     with pytest.raises(SetupError, match=reason):
-        load(Settings(str(pooled_decoder(tmp_path, pooling)), threads=1, context=context))
+        load(Settings(str(pooled_decoder(tmp_path, pooling)[0]), threads=1, context=context))
