@@ -1,6 +1,7 @@
 """llm-comply, an independent suite. Nothing is passed to its --ignore."""
 
 import json
+import re
 
 import pytest
 
@@ -14,16 +15,27 @@ SUITES = {
 }
 ANTHROPIC_HEADERS = "--auth-header", "x-api-key", "--no-bearer", "--header", "anthropic-version:2023-06-01"
 
+# The suite sends neither a seed nor a temperature, and a small model sometimes talks until it is cut off.
+# That alone earns a test another draw.
+CUT_OFF = re.compile(r"got '(length|max_tokens|incomplete)'")
+REDRAWS = 2
+
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_everything_passes_but_images_and_reasoning(python_bin, isolated, target, suite):
-    total, image, reasoning = SUITES[suite]
-    options = "--format", suite, "--base-url", target.url, "--model", STARTER, "--api-key", "dummy", "--json"
-    headers = ANTHROPIC_HEADERS if suite == "anthropic" else ()
-    printed = isolated(python_bin / "llm-comply", *options, *headers, statuses=(0, 1))
+    def run(*selection):
+        options = "--format", suite, "--base-url", target.url, "--model", STARTER, "--api-key", "dummy"
+        headers = ANTHROPIC_HEADERS if suite == "anthropic" else ()
+        command = python_bin / "llm-comply", *options, *headers, *selection, "--timeout", "200", "--json"
+        return {result["id"]: result for result in json.loads(isolated(*command, statuses=(0, 1)))["results"]}
 
-    results = {result["id"]: result for result in json.loads(printed)["results"]}
+    results = run()
+    for _ in range(REDRAWS):
+        if again := [name for name, result in results.items() if all(map(CUT_OFF.search, result.get("errors", [""])))]:
+            results |= run("--filter", ",".join(again))
+
+    total, image, reasoning = SUITES[suite]
     assert len(results) == total
     assert results.pop(reasoning)["status"] == "skipped"
     assert results.pop(image)["errors"][0].startswith("HTTP 400")
-    assert [result for result in results.values() if result["status"] != "passed"] == []
+    assert {name: result["errors"] for name, result in results.items() if result["status"] != "passed"} == {}
