@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 
@@ -109,7 +110,10 @@ func main() {
 		}
 		client := openai.NewClient(option.WithBaseURL(next.URL), option.WithAPIKey("unused"), option.WithMaxRetries(0))
 		seen, err := apis[next.API](client, next.Stream, option.WithRequestBody("application/json", []byte(next.Body)))
-		if err != nil {
+		var refusal *openai.Error
+		if errors.As(err, &refusal) { // Its Error() holds only the status.
+			seen = object{"error": refusal.Message}
+		} else if err != nil {
 			seen = object{"error": err.Error()}
 		}
 		if err := out.Encode(seen); err != nil {
