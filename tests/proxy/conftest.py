@@ -1,14 +1,16 @@
 import pytest
 
+from tests.proxy.dialects import MessagesCaller, ResponsesCaller
 from tests.support.process import running
 from tests.support.upstream import scripted
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _no_inherited_key():
+def _own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("TOKENWIRE_UPSTREAM_KEY", raising=False)
         patch.setenv("OPENAI_API_KEY", "sk-never-sent-implicitly")
+        patch.setenv("TOKENWIRE_HOME", str(tmp_path_factory.mktemp("home")))
         yield
 
 
@@ -23,3 +25,20 @@ def proxy(upstream):
     with running("proxy", upstream.url) as started:
         yield started
         assert "Traceback" not in started.log
+
+
+@pytest.fixture(scope="module")
+def responses(proxy):
+    return ResponsesCaller(proxy)
+
+
+@pytest.fixture(scope="module")
+def messages(proxy):
+    caller = MessagesCaller(proxy)
+    with caller.client:
+        yield caller
+
+
+@pytest.fixture(params=["responses", "messages"])
+def caller(request):
+    return request.getfixturevalue(request.param)

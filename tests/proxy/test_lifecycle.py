@@ -93,7 +93,7 @@ def test_connections_are_reused_and_only_reused_ones_are_retried(upstream):
         assert len({request.client_port for request in upstream.requests}) < 5
 
 
-@pytest.mark.parametrize(("route", "stream"), [(CHAT, True), (CHAT, False), ("/responses", True)])
+@pytest.mark.parametrize(("route", "stream"), [(CHAT, True), (CHAT, False), ("/audio/speech", True)])
 @pytest.mark.parametrize("stage", ["headers", "body", "flood"])
 def test_a_disconnect_closes_the_upstream_request(proxy, upstream, route, stream, stage):
     flood = [chunk("x" * 50_000)] * 200 if stage == "flood" else []

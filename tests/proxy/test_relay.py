@@ -121,7 +121,7 @@ def test_other_routes_and_methods_pass_through(proxy, upstream, method, status, 
     assert response.content == (b"as it is" if method in ("GET", "PUT") else b"")
 
 
-@pytest.mark.parametrize("route", [CHAT, "/responses"])
+@pytest.mark.parametrize("route", [CHAT, "/audio/speech"])
 def test_nothing_is_buffered(proxy, upstream, route):
     seen = threading.Event()
     opening, text, *rest = exact_stream("Hi")

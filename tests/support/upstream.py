@@ -54,11 +54,19 @@ def event(value):
     return b"data: " + json.dumps(value, separators=(",", ":")).encode() + b"\n\n"
 
 
-def chunk(content=None, *, finish=None, role=None, **fields):
-    delta = {key: value for key, value in {"role": role, "content": content}.items() if value is not None}
-    choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+def chunk(content=None, *, finish=None, role=None, delta=None, choice=None, **fields):
+    """`delta` and `choice` hold more fields for those objects."""
+    given = {key: value for key, value in {"role": role, "content": content}.items() if value is not None}
+    choices = [{"index": 0, "delta": given | (delta or {}), "finish_reason": finish, **(choice or {})}]
     head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1700000000, "model": "m"}
     return event({**head, "choices": choices, **fields})
+
+
+def call_chunk(index, arguments="", *, name=None, **fields):
+    """With a name it opens a call, whose id is `call_INDEX` unless `fields` has one."""
+    opening = {"id": f"call_{index}", "type": "function"} if name else {}
+    function = {"name": name, "arguments": arguments} if name else {"arguments": arguments}
+    return chunk(delta={"tool_calls": [{"index": index, **opening, "function": function, **fields}]})
 
 
 def exact_stream(*texts):

@@ -102,9 +102,9 @@ class UpstreamBackend:
 
     def _note(self, made: list[Concession], body: Json) -> None:
         if "stream_options" not in body:
-            report(f"{NO_USAGE.name}, which the upstream refuses")
+            report(f"{NO_USAGE.name}, after a refusal by the upstream")
         for concession in made:
-            report(f"{concession.name}, which the upstream refuses")
+            report(f"{concession.name}, after a refusal by the upstream")
             if concession.lasting:
                 self._recalled.keep_concession(concession.name)
 

@@ -16,7 +16,8 @@ def chat_body(request: Request, model: str, recalled: Recollection) -> Json:
     optional = {
         "model": model or None,
         "n": request.n if request.n > 1 else None,
-        "max_tokens": request.max_tokens,
+        # Servers refuse a limit of 0, or take it for none.
+        "max_tokens": 1 if request.max_tokens == 0 else request.max_tokens,
         "stop": list(request.stop) or None,
         "logprobs": True if request.top_logprobs is not None else None,
         "top_logprobs": request.top_logprobs or None,

@@ -49,18 +49,17 @@ def _lax_schema(body: Json) -> Json:
 
 
 NO_USAGE = _leaving_out("stream_options", sign="stream_options|include_usage")
-_LAX_SCHEMA = Concession(
-    "leaves out the answer schema's strict", "strict|schema for response_format", _lax_schema, False
-)
+_NO_EFFORT = _leaving_out("reasoning_effort", sign="reasoning.effort|support thinking", lasting=False)
+_LAX_SCHEMA = Concession("leaves out a schema's strict", "strict|schema for response_format", _lax_schema, False)
+# For these, any complaint counts. For the others it must refuse the field itself: "max_tokens is too large" does not.
+_ON_ANY_MENTION = (NO_USAGE, _NO_EFFORT, _LAX_SCHEMA)
 CONCESSIONS = (
-    NO_USAGE,
+    *_ON_ANY_MENTION,
     Concession("sends max_tokens as max_completion_tokens", r"\bmax_tokens", _newer_limit),
     Concession("leaves out earlier turns' reasoning", r"reasoning_content|[.'\"`]reasoning['\"`:]", _no_past_reasoning),
-    _leaving_out("reasoning_effort", sign="reasoning.effort|support thinking", lasting=False),
     _leaving_out("chat_template_kwargs"),
     _leaving_out("parallel_tool_calls"),
     _leaving_out("continue_final_message", "add_generation_prompt"),
-    _LAX_SCHEMA,
 )
 
 
@@ -71,7 +70,7 @@ def called_for(error: bytes, body: Json) -> list[Concession]:
     return [
         each
         for each in CONCESSIONS
-        if (refuses or each in (NO_USAGE, _LAX_SCHEMA)) and re.search(each.sign, text) and each.apply(body) != body
+        if (refuses or each in _ON_ANY_MENTION) and re.search(each.sign, text) and each.apply(body) != body
     ]
 
 

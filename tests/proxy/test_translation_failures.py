@@ -1,0 +1,178 @@
+"""Upstreams that refuse a translated request, or fail it, and those that need no translation."""
+
+import os
+import signal
+from secrets import token_hex
+
+import pytest
+
+from tests.proxy.test_lifecycle import OPENING, send_only
+from tests.support.process import running
+from tests.support.upstream import (
+    DIE,
+    HANG,
+    PATIENCE,
+    Reply,
+    call_chunk,
+    chunk,
+    event,
+    exact_stream,
+    json_reply,
+    refusing,
+)
+
+KEY = "sk-the-proxys-own"
+
+
+def refuses(field, error, status=400):
+    return lambda got: json_reply(error, status) if field.encode() in got.body else Reply(exact_stream("Hi"))
+
+
+def said(message, **fields):
+    return {"error": {"message": message, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("field", "error", "remembered"),
+    [
+        ("stream_options", said("Unrecognized request argument supplied: stream_options"), True),
+        ("stream_options", said("Bad request"), False),
+        ("max_tokens", said("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."), True),
+        ("reasoning_content", said("messages.1: property 'reasoning_content' is unsupported"), True),
+        ("reasoning_effort", said("reasoning_effort: Input should be 'low' or 'high'"), False),
+        ("continue_final_message", said("Unknown parameter: 'add_generation_prompt'."), True),
+        ("strict", said("Invalid schema for response_format 'response'", param="response_format"), False),
+    ],
+)
+def test_a_refused_field_is_given_up(proxy, upstream, messages, field, error, remembered):
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": ""}
+    history = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": [thought, {"type": "text", "text": "Yes?"}]},
+        {"role": "user", "content": "Go on"},
+    ]
+    output = {"effort": "max", "format": {"type": "json_schema", "schema": {"type": "object"}}}
+    fields = {"model": token_hex(4), "messages": history, "output_config": output}
+    if field == "continue_final_message":
+        fields |= {"messages": history[:2], "output_config": {}}
+    upstream.answer(refuses(field, error))
+    assert [messages.whole(**fields).text for _ in range(2)] == ["Hi", "Hi"]
+    assert len(upstream.requests) == (3 if remembered else 4)
+    assert upstream.last.json["max_completion_tokens" if field == "max_tokens" else "max_tokens"] == 100
+    assert f"{field.removesuffix('_content')}" in proxy.log
+
+
+def test_a_field_that_the_error_only_quotes_is_kept(upstream, messages):
+    error = {"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"], "input": {"max_tokens": 100}}]}
+    upstream.answer(refuses("stream_options", error, 422))
+    messages.whole(model="quoting")
+    assert upstream.last.json["max_tokens"] == 100
+
+
+def test_a_limit_that_is_too_high_is_not_renamed(upstream, messages):
+    upstream.answer(refuses("max_tokens", said("max_tokens is too large: 100")))
+    with pytest.raises(messages.error, match="too large: 100"):
+        messages.whole()
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "wait"),
+    [
+        (json_reply(said("Not now"), 429, headers={"Retry-After": "6.5"}), 429, "7"),
+        (json_reply(said("Not now"), 429, headers={"retry-after-ms": "1500"}), 429, "2"),
+        (Reply([b"Not now"], 503, "text/html", {"Retry-After": "inf"}), 503, None),
+        (Reply([b"Not now"], 307, "text/plain"), 502, None),
+        (json_reply(said("Not now")), 502, None),
+        (Reply([b": waiting\n\n", event(said("Not now", code=429))]), 429, None),
+    ],
+)
+def test_a_failure_before_the_first_chunk_is_a_status(proxy, upstream, caller, reply, status, wait):
+    upstream.answer(reply)
+    response = proxy.http.post(caller.route, json=caller.body(stream=True))
+    assert (response.status_code, response.headers.get("retry-after")) == (status, wait)
+    assert response.json()["error"]["message"] == "Not now"
+    assert len(upstream.requests) == 1
+
+
+def test_a_full_context_gets_its_code(proxy, upstream, responses):
+    upstream.answer(json_reply(said("the request exceeds the available context size", code=400), 400))
+    assert proxy.http.post("/responses", json=responses.body()).json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_an_unreachable_upstream(caller):
+    with refusing() as url, running("proxy", url) as proxy:
+        assert proxy.http.post(caller.route, json=caller.body(stream=True)).status_code == 502
+
+
+@pytest.mark.parametrize("ending", [[DIE], []])
+def test_half_a_call_is_never_closed(proxy, upstream, caller, ending):
+    upstream.answer(Reply([OPENING[0], call_chunk(0, '{"a":', name="f"), call_chunk(1, "{}", name="g"), *ending]))
+    text = proxy.http.post(caller.route, json=caller.body(stream=True)).text
+    assert "event: error" in text
+    assert not any(end in text for end in ("content_block_stop", "message_stop", "output_item.done", ".completed"))
+
+
+def test_a_death_after_the_finish_is_no_failure(upstream, caller):
+    upstream.answer(Reply([*OPENING, chunk(finish="stop"), DIE]))
+    assert caller.streamed().text == "Half"
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    "reply", [Reply(before=[HANG]), Reply([HANG]), Reply([*OPENING, HANG])], ids=["headers", "first chunk", "body"]
+)
+def test_a_disconnect_closes_the_upstream_request(proxy, upstream, caller, stream, reply):
+    upstream.answer(reply)
+    with send_only(proxy, caller.route, caller.body(stream=stream)) as connection:
+        request = upstream.last
+        if stream and len(reply.body) > 1:
+            assert connection.recv(12) == b"HTTP/1.1 200"
+    assert request.abandoned.wait(PATIENCE)
+
+
+def test_an_upstream_that_is_slow_to_start_does_not_hold_up_the_stream(upstream, messages):
+    upstream.answer(Reply([HANG]))
+    with (
+        running("proxy", upstream.url) as proxy,
+        proxy.http.stream("POST", "/messages", json=messages.body(stream=True)) as response,
+    ):
+        lines = response.iter_lines()
+        assert next(lines) == "event: message_start"
+        proxy.process.send_signal(signal.SIGTERM)
+        assert any("shutting down" in line for line in lines)
+
+
+def test_keys_are_redacted(upstream, caller):
+    upstream.answer(json_reply(said(f"Neither {KEY} nor sk-the-callers"), 401))
+    with running("proxy", upstream.url, env=os.environ | {"TOKENWIRE_UPSTREAM_KEY": KEY}) as proxy:
+        response = proxy.http.post(caller.route, json=caller.body(), headers={"x-api-key": "sk-the-callers"})
+        assert (response.status_code, response.json()["error"]["message"]) == (401, "Neither [redacted] nor [redacted]")
+        assert upstream.last.headers.get_all("authorization") == [f"Bearer {KEY}"]
+        assert "sk-the" not in proxy.log
+
+
+@pytest.mark.parametrize("native", [["messages"], ["responses"], ["messages", "responses"]])
+def test_a_native_api_is_relayed_untouched(upstream, responses, messages, native):
+    flags = [word for api in native for word in ("--native", api)]
+    keys = {"/responses": (f"Bearer {KEY}", None), "/messages": (None, KEY)}
+    with running("proxy", upstream.url, *flags, env=os.environ | {"TOKENWIRE_UPSTREAM_KEY": KEY}) as proxy:
+        for caller in (responses, messages):
+            upstream.answer(Reply(exact_stream("Hi")))
+            headers = {"x-api-key": "theirs", "anthropic-beta": "x"}
+            response, got = proxy.http.post(caller.route, json=caller.body(), headers=headers), upstream.last
+            if caller.route[1:] in native:
+                assert (got.target, got.body) == (f"/v1{caller.route}", response.request.content)
+                assert (got.headers["authorization"], got.headers["x-api-key"]) == keys[caller.route]
+                assert (response.content, got.headers["anthropic-beta"]) == (b"".join(exact_stream("Hi")), "x")
+            else:
+                assert (got.target, response.status_code) == ("/v1/chat/completions", 200)
+
+
+def test_responses_are_kept_unless_that_is_off(proxy, upstream):
+    upstream.answer(Reply(exact_stream("Hi")))
+    first = proxy.client.responses.create(model="m", input="One")
+    proxy.client.responses.create(model="m", input="Two", previous_response_id=first.id)
+    assert [message["content"] for message in upstream.last.json["messages"]] == ["One", "Hi", "Two"]
+    with running("proxy", upstream.url, "--keep-responses", 0) as forgetful:
+        made = forgetful.http.post("/responses", json={"model": "m", "input": "One"}).json()
+        assert forgetful.http.get(f"/responses/{made['id']}").status_code == 404
