@@ -21,7 +21,7 @@ class Folding:
         self.fold = fold or Fold()
         # A whole answer has its usage, whether or not the stream was asked for it.
         asked = replace(Asked.read(request), usage=None, length_on_last_token=False)
-        self.reader = Reader(self.fold, asked, live=live)
+        self.reader = Reader(self.fold, asked, live=live, runs=None if fold else self.fold)
 
     def read_value(self, value: Any) -> None:
         self.reader.chunk(value, None)

@@ -88,6 +88,12 @@ class Arguments:
         else:
             self._keep(fragment)
 
+    def add_if_plain(self, fragment: str) -> bool:
+        """Keep a fragment that can be neither a snapshot nor the start of other arguments."""
+        if plain := len(fragment) < self._length and "{" not in fragment:
+            self._keep(fragment)
+        return plain
+
     def sent(self) -> None:
         """What was waiting has gone out, and can no longer be edited."""
         self._placeholder = None

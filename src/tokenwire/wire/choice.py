@@ -34,6 +34,10 @@ class Choice:
     def reason(self) -> str | None:
         return self.finish["finish_reason"] if self.finish else None
 
+    @property
+    def settled(self) -> bool:
+        return self.finish is None and not self._halves.held
+
     def entry(self, delta: Json | None = None) -> Json:
         """A new entry for this choice."""
         delta = delta or {}

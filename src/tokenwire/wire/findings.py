@@ -1,6 +1,7 @@
 """What the rules found in one stream."""
 
 import builtins
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tokenwire.wire.rules import Rule, Severity
@@ -47,6 +48,21 @@ class Findings:
         """Note a fault that the caller mends in place."""
         self.edits += 1
         self.note(rule, actual)
+
+    def tally(self) -> tuple[int, dict[Rule, int]]:
+        return self.edits, dict(self._counts)
+
+    def since(self, tally: tuple[int, dict[Rule, int]]) -> Callable[[], None] | None:
+        """What counts once more all that was noted after `tally`, if anything was."""
+        counts, edits = self._counts, self.edits - tally[0]
+        noted = [rule for rule, count in counts.items() for _ in range(count - tally[1].get(rule, 0))]
+
+        def note_again() -> None:
+            self.edits += edits
+            for rule in noted:
+                counts[rule] += 1
+
+        return note_again if noted else None
 
     def list(self) -> builtins.list[Finding]:
         return [replace(finding, count=self._counts[rule]) for rule, finding in self._first.items()]

@@ -2,6 +2,7 @@
 
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.merge import Text, merge_delta, merge_latest, value_of
+from tokenwire.wire.runs import Place, Taker
 from tokenwire.wire.values import Json
 
 _OF_CHUNKS_ONLY = ("choices", "obfuscation")
@@ -63,6 +64,12 @@ class Fold:
             if entry["index"] not in self.choices:
                 self.choices[entry["index"]] = FoldedChoice()
             self.choices[entry["index"]].add(entry, self.legacy)
+
+    def run(self, place: Place) -> Taker:
+        choice = self.choices[place.choice]
+        holder = choice.message if place.call is None else choice.calls[place.call]["function"]
+        append = (choice.text if self.legacy else holder[place.field]).pieces.append
+        return lambda text, _: append(text)
 
     def comment(self, line: bytes) -> None:
         pass

@@ -11,6 +11,7 @@ from tokenwire.sse import MAX_EVENT_BYTES, LineSplitter
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.rules import Rule
+from tokenwire.wire.runs import Runs
 from tokenwire.wire.values import MAX_NESTING, TooLarge, copied, excerpt
 
 _decode = msgspec.json.Decoder().decode
@@ -38,6 +39,7 @@ class Ending(Enum):
 
 class Receiver(Protocol):
     ended: bool
+    runs: Runs | None
 
     def chunk(self, value: Any, raw: bytes | None) -> None:
         """`raw` is the value's own bytes, where they are fit to send on."""
@@ -187,6 +189,10 @@ class Framer:
 
     def _data(self, data: bytes, last: bool) -> None:
         if not self._pending and self._event_name != b"error":
+            runs = self._receiver.runs
+            if runs and runs.follow and not self._bare and runs.follow(data):
+                self._events += 1
+                return
             if len(data) == 6 and data.upper() == b"[DONE]":
                 self._events += 1
                 self._receiver.end(Ending.DONE)

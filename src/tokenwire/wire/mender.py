@@ -43,6 +43,12 @@ class Mender:
     def usage_came_last(self) -> bool:
         return self._outbox.usage is not None
 
+    @property
+    def settled(self) -> bool:
+        """Nothing waits, and no choice is near its end."""
+        waits = self._outbox.queue or self._outbox.usage or self._carried or self._calling
+        return not waits and len(self.choices) == 1 and self.choices[0].settled
+
     def add(self, chunk: Json, raw: bytes | None) -> None:
         edits = self._findings.edits
         entries = self._entries(chunk)

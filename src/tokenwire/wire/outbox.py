@@ -35,6 +35,9 @@ class Outbox:
         self.finishes: list[Held | bytes] = []
         self.usage: Held | None = None
         self.moderation: Held | None = None
+        self.sent = 0
+        self.last: tuple[Json, bytes | None] = ({}, None)
+        """The chunk that left last, and its bytes if they were untouched."""
         self._sink = sink
         self._findings = findings
 
@@ -67,7 +70,8 @@ class Outbox:
         edits, sink = self._findings.edits, self._sink
         for item in self.queue:
             if isinstance(item, Held):
-                sink.chunk(item.chunk, item.raw if item.edits == edits else None)
+                self.sent, self.last = self.sent + 1, (item.chunk, item.raw if item.edits == edits else None)
+                sink.chunk(*self.last)
             else:
                 sink.comment(item)
         self.queue.clear()

@@ -1,6 +1,7 @@
 """The one reader of foreign streams: it decides what each value is, and how the stream ended."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tokenwire.wire import rules
@@ -13,6 +14,7 @@ from tokenwire.wire.mender import Mender
 from tokenwire.wire.numbering import Numbering
 from tokenwire.wire.outbox import Outbox, Sink
 from tokenwire.wire.rules import Rule
+from tokenwire.wire.runs import Runs, RunSink
 from tokenwire.wire.values import Json, TooLarge, excerpt, integer, set_aside
 
 
@@ -22,7 +24,16 @@ def _listed_choices(chunk: Json) -> list[Json]:
 
 
 class Reader:
-    def __init__(self, sink: Sink, asked: Asked, *, live: bool = False, usage_on_finish: bool = False) -> None:
+    def __init__(
+        self,
+        sink: Sink,
+        asked: Asked,
+        *,
+        live: bool = False,
+        usage_on_finish: bool = False,
+        runs: RunSink | None = None,
+    ) -> None:
+        """Given `runs`, the texts of a run of like chunks go there, and not to `sink`."""
         self.ended = False
         self.findings = Findings()
         self.framer = Framer(self, self.findings, live=live)
@@ -34,11 +45,18 @@ class Reader:
         self._numbering = Numbering() if asked.choices is None else None
         self._undecided: list[tuple[Json, bytes | None, int | None]] = []
         self._saw_chunk = False
+        self.runs = Runs(runs, self.mender, self._outbox, self.findings) if runs else None
 
     def comment(self, line: bytes) -> None:
         self._outbox.comment(line)
 
     def chunk(self, value: Any, raw: bytes | None) -> None:
+        if self.runs:
+            self.runs.study(value, None if self._undecided else raw, partial(self._chunk, value, raw))
+        else:
+            self._chunk(value, raw)
+
+    def _chunk(self, value: Any, raw: bytes | None) -> None:
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and is_failure(value[0]):
             self.reported_error(value[0])
         elif not isinstance(value, dict):
@@ -52,7 +70,7 @@ class Reader:
             # SDKs raise on any `error` object, even one that is empty.
             self.findings.edit(rules.FIELD_TYPE, {"error": value["error"]})
             set_aside(value, "error")
-            self.chunk(value, None)
+            self._chunk(value, None)
         elif (inner := inner_failure(value, _listed_choices(value))) or is_failure(value):
             self._failure_event(value, raw, inner)
         elif not value or ("choices" not in value and value.get("type") in ("ping", "keepalive", "heartbeat")):

@@ -8,6 +8,7 @@ from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.findings import Finding
 from tokenwire.wire.reader import Reader
+from tokenwire.wire.runs import Place, Taker
 from tokenwire.wire.values import Json, dumps
 
 
@@ -18,6 +19,10 @@ class _Writer:
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         self.events.append(sse.encode_event(raw or dumps(chunk)))
+
+    def run(self, place: Place) -> Taker:
+        append = self.events.append
+        return lambda _, data: append(sse.encode_event(data))
 
     def comment(self, line: bytes) -> None:
         self.events.append(line + b"\n" if line.isascii() else sse.KEEP_ALIVE)
@@ -38,7 +43,8 @@ class Repairer:
     ) -> None:
         """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes."""
         self._writer = _Writer()
-        self._reader = Reader(self._writer, Asked.read(request), live=live, usage_on_finish=usage_on_finish)
+        asked = Asked.read(request)
+        self._reader = Reader(self._writer, asked, live=live, usage_on_finish=usage_on_finish, runs=self._writer)
 
     @property
     def ended(self) -> bool:
