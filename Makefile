@@ -24,7 +24,7 @@ test: lint
 	$(BIN)/python -m pytest $(ARGS)
 
 test-clients: $(STAMP)-dev
-	$(BIN)/python -m pytest tests/clients $(ARGS)
+	$(BIN)/python -m pytest tests/clients -o timeout_func_only=true $(ARGS)
 
 lint: $(STAMP)-dev
 	$(BIN)/ruff check

@@ -12,6 +12,7 @@ class Part:
     call_id: str = ""
     name: str = ""
     deltas: list[str] = field(default_factory=list)
+    logprobs: list[events.TokenLogprob] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -21,8 +22,11 @@ class Part:
 @dataclass
 class Choice:
     parts: list[Part] = field(default_factory=list)
-    logprobs: list[events.TokenLogprob] = field(default_factory=list)
     finish: events.ChoiceFinished | None = None
+
+    @property
+    def logprobs(self) -> list[events.TokenLogprob]:
+        return [entry for part in self.parts for entry in part.logprobs]
 
     def text(self, kind: events.PartKind = "text") -> str:
         """All parts of one kind, joined."""
@@ -37,9 +41,9 @@ class Answer:
     def add(self, event: events.Event) -> None:
         match event:
             case events.PartDelta():
-                choice = self.choices[event.choice]
-                choice.parts[-1].deltas.append(event.text)
-                choice.logprobs += event.logprobs
+                part = self.choices[event.choice].parts[-1]
+                part.deltas.append(event.text)
+                part.logprobs += event.logprobs
             case events.PartStarted():
                 self.choices[event.choice].parts.append(Part(event.kind, event.call_id, event.name))
             case events.ChoiceFinished():

@@ -52,6 +52,8 @@ class AnswerFormat(Struct, frozen=True):
     schema: dict[str, Any] | None
     """None for any object."""
     param: str
+    strict: bool = True
+    """Whether an upstream is asked to enforce it. A local model always does."""
 
 
 class Conversation(Struct, frozen=True):

@@ -68,7 +68,7 @@ class StreamOptions(Struct):
 
 
 class Parameters(Struct, kw_only=True):
-    model: str | None = None
+    model: str
     stream: bool = False
     stream_options: StreamOptions | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1

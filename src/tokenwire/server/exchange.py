@@ -112,6 +112,8 @@ class EventStream:
             elif self._blocked:
                 stalled += KEEP_ALIVE_SECONDS
             else:
-                await self._send({"type": "http.response.body", "body": self._ping, "more_body": True})
+                # A dialect's own ping is an event, and may not come before its first.
+                ping = self._ping if self._writes else sse.KEEP_ALIVE
+                await self._send({"type": "http.response.body", "body": ping, "more_body": True})
         if not self._deadline.expired():
             self._deadline.reschedule(0)

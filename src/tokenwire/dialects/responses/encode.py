@@ -1,10 +1,8 @@
 """Events as a response, streamed or whole."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from msgspec.json import encode
 
@@ -46,17 +44,9 @@ def _usage(usage: events.Usage) -> Json:
 
 def _replayed(answer: Answer) -> Iterator[events.Event]:
     choice = answer.choices[0]
-    # An answer keeps its logprobs in one list, so each part takes those that spell it, and the last takes the rest.
-    tokens = deque(choice.logprobs)
     for part in choice.parts:
-        own, room = [], len(text := part.text.encode())
-        if part.kind == "reasoning" and text not in b"".join(entry.token for entry in islice(tokens, room)):
-            room = 0  # Only some backends score reasoning.
-        while tokens and (room > 0 or part is choice.parts[-1]):
-            own.append(tokens.popleft())
-            room -= len(own[-1].token)
         yield events.PartStarted(0, part.kind, part.call_id, part.name)
-        yield events.PartDelta(0, part.text, own)
+        yield events.PartDelta(0, part.text, part.logprobs)
     yield choice.finish or events.ChoiceFinished(0, "stop")
     yield answer.usage or events.Usage(0, 0)
 

@@ -184,7 +184,7 @@ def _answer_format(given: _Format | None) -> AnswerFormat | None:
     if given.schema is None:
         raise invalid(param, "a json_schema format needs it")
     described = {"description": given.description} if given.description else {}
-    return AnswerFormat(described | given.schema, param)
+    return AnswerFormat(described | given.schema, param, bool(given.strict))
 
 
 def _echoed_format(given: _Format) -> Json:
