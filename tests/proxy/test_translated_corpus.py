@@ -8,6 +8,9 @@ from tests.proxy.test_corpus import RECORDINGS, each_case, recorded_choices, rec
 from tests.support.shared import needs_shared
 from tests.support.upstream import canned
 
+# Its second call stops in the middle of a number, and yet it finishes with `tool_calls`.
+HALF_A_CALL = "together/parallel-reasoning.sse"
+
 both_ways = pytest.mark.parametrize("way", ["streamed", "whole"])
 
 
@@ -46,7 +49,7 @@ def with_one_choice(names):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", with_one_choice(recordings("/v1/chat/completions")))
+@pytest.mark.parametrize("name", sorted({*with_one_choice(recordings("/v1/chat/completions"))} - {HALF_A_CALL}))
 def test_a_recording(upstream, caller, name):
     body = (RECORDINGS / name).read_bytes()
     upstream.answer(canned(body, cut=1500))
@@ -65,9 +68,21 @@ def test_a_recording(upstream, caller, name):
     if reasoning := "".join(delta.get("reasoning_content") or delta.get("reasoning") or "" for delta in deltas):
         assert turn.reasoning == reasoning
     functions = [entry["function"] for delta in deltas for entry in delta.get("tool_calls") or []]
-    assert [call[1] for call in turn.calls] == [function["name"] for function in functions if function.get("name")]
+    entries = [entry for delta in deltas for entry in delta.get("tool_calls") or []]
+    names = {(each.get("index"), each.get("id")): name for each in entries if (name := each["function"].get("name"))}
+    assert [call[1] for call in turn.calls] == list(names.values())
     rest, arguments = "".join(function.get("arguments") or "" for function in functions), []
     while rest := rest.strip():
         value, end = json.JSONDecoder().raw_decode(rest)
         rest, arguments = rest[end:], [*arguments, value]
     assert [call[2] for call in turn.calls if call[2]] == list(filter(None, arguments))
+
+
+@needs_shared
+def test_arguments_that_are_not_json_are_never_completed(upstream, responses, messages):
+    upstream.answer(canned((RECORDINGS / HALF_A_CALL).read_bytes()))
+    output = responses.client.responses.create(**responses.body()).output
+    arguments = [item.arguments for item in output if item.type == "function_call"]
+    assert arguments == ['{"number": 132413}', '{"number": 132']
+    with pytest.raises(messages.error, match="not a JSON object"):
+        messages.whole()
