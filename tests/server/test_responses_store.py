@@ -185,3 +185,23 @@ def test_processes_share_a_new_store_and_a_kill_loses_nothing_that_was_acknowled
     for names in saved:
         assert [item["id"] for item in ResponseStore(path, 1, "").conversation(names[-1])[1::2]] == names
     assert sql(path, "SELECT count(*) FROM items") == sql(path, "SELECT 2 * count(*) FROM responses")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"authorization": "Basic {}"},
+        {"authorization": "{}"},
+        {"authorization": "Bearer unused", "api-key": "{}"},
+        {"authorization": "Bearer unused", "x-api-key": "{}"},
+    ],
+)
+def test_every_kind_of_credential_keeps_callers_apart(api, headers):
+    def become(key):
+        api.http.headers.update({name: value.format(key) for name, value in headers.items()})
+
+    become("YTpi")
+    url = f"/responses/{api.whole()['id']}"
+    assert api.http.get(url).status_code == 200
+    become("Yzpk")
+    refusal(api.http.get(url), 404)

@@ -18,8 +18,8 @@ from tokenwire.dialects.responses.parse import parse
 from tokenwire.server.catalog import Models
 from tokenwire.server.exchange import json_response, read_body
 from tokenwire.server.generate import GenerateEndpoint
-from tokenwire.server.keys import caller_key
 from tokenwire.server.response_store import ResponseStore
+from tokenwire.upstream.headers import credentials
 
 
 class _Page(Struct):
@@ -32,6 +32,12 @@ def _not_found(response_id: str) -> ApiError:
     return ApiError(f"Response with id {response_id[:80]!r} not found.", status=404, code="response_not_found")
 
 
+def _owner(scope: Scope) -> str:
+    """Every credential counts: an upstream may know its callers by Basic authentication, or by a second header."""
+    keys = {key.strip() for key in credentials(scope["headers"])} - {b""}
+    return b"\n".join(sorted(keys)).decode("latin-1")
+
+
 class ResponsesEndpoint(GenerateEndpoint):
     def __init__(self, models: Models, options: Options) -> None:
         super().__init__(parse, models, options)
@@ -39,7 +45,7 @@ class ResponsesEndpoint(GenerateEndpoint):
 
     def _store(self, scope: Scope) -> ResponseStore | None:
         days = self._options.keep_responses
-        return ResponseStore(self._path, days, caller_key(scope)) if days > 0 else None
+        return ResponseStore(self._path, days, _owner(scope)) if days > 0 else None
 
     async def _read(self, body: bytes, scope: Scope) -> Call:
         def read() -> Call:
