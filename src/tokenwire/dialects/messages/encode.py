@@ -16,6 +16,8 @@ from tokenwire.dialects.messages.signature import sign
 
 ThinkingDisplay = Literal["shown", "omitted", "none"]
 
+_CUT_SHORT = ("max_tokens", "refusal")
+
 
 def _event(kind: str, **fields: Any) -> bytes:
     return f"event: {kind}\n".encode() + sse.encode_event(msgspec.json.encode({"type": kind, **fields}))
@@ -68,27 +70,46 @@ def _tool_use(call_id: str, name: str, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments, "caller": {"type": "direct"}}
 
 
-def _input(call: Part, cut: bool) -> Json:
+def _input(call: Part) -> Json | None:
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(call.text.strip() or "{}", type=Json | None) or {}
-    if cut:
-        return {}
-    raise ApiError(f"The model called {call.name[:128]!r} with arguments that are not a JSON object.", status=502)
+    return None
+
+
+def _bad_input(call: Part) -> ApiError:
+    return ApiError(f"The model called {call.name[:128]!r} with arguments that are not a JSON object.", status=502)
+
+
+def _failure(error: ApiError) -> bytes:
+    return _event("error", error=error_body(error)["error"])
 
 
 class MessageEncoder:
     def __init__(self, display: ThinkingDisplay, model: str) -> None:
         self._display = display
         self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
-        self._kind: events.PartKind = "text"
+        self._part = Part("text")
         self._kinds: set[events.PartKind] = set()
         self._index = -1
         self._open = False
         self._omitted: list[str] = []
         self._finish: events.ChoiceFinished | None = None
+        self._bad_call: Part | None = None
+        self._held: list[bytes] = []
 
     def stream(self, batch: list[events.Event]) -> bytes:
-        return b"".join([self._encode(event) for event in batch])
+        return b"".join([self._guarded(event) for event in batch])
+
+    def _guarded(self, event: events.Event) -> bytes:
+        """The SDKs make a valid input of half a call's JSON. So its block ends only if the stop reason explains it."""
+        data = self._encode(event)
+        if self._bad_call is None or isinstance(event, events.Failed):
+            return data
+        self._held.append(data)
+        if not isinstance(event, events.Usage):
+            return b""
+        cut = self._finish and _stop_reason(self._finish, self._kinds) in _CUT_SHORT
+        return b"".join(self._held) if cut else _failure(_bad_input(self._bad_call))
 
     def _encode(self, event: events.Event) -> bytes:
         match event:
@@ -109,10 +130,10 @@ class MessageEncoder:
                 ending = _ending(self._finish, self._kinds)
                 return _event("message_delta", delta=ending, usage=_counts(event)) + _event("message_stop")
             case events.Failed(error):
-                return _event("error", error=error_body(error)["error"])
+                return _failure(error)
 
     def _start_part(self, part: events.PartStarted) -> bytes:
-        self._kind = part.kind
+        self._part = Part(part.kind, name=part.name)
         self._kinds.add(part.kind)
         if part.kind != "tool_call":
             return b""  # It waits for text: Anthropic refuses an empty block that a client sends back.
@@ -121,9 +142,12 @@ class MessageEncoder:
     def _add(self, text: str) -> bytes:
         if not text:
             return b""
-        if self._kind == "tool_call":
+        if self._part.kind == "tool_call":
+            if text.isspace() and not self._part.deltas:
+                return b""  # The SDKs cannot parse white space alone.
+            self._part.deltas.append(text)
             return self._delta("input_json", partial_json=text)
-        if self._kind != "reasoning":
+        if self._part.kind != "reasoning":
             return self._start_block(_text("")) + self._delta("text", text=text)
         if self._display == "none":
             return b""
@@ -146,22 +170,26 @@ class MessageEncoder:
     def _stop_block(self) -> bytes:
         if not self._open:
             return b""
-        signature = (
-            self._delta("signature", signature=sign("".join(self._omitted))) if self._kind == "reasoning" else b""
-        )
+        signature = b""
+        if self._part.kind == "reasoning":
+            signature = self._delta("signature", signature=sign("".join(self._omitted)))
+        elif self._part.kind == "tool_call" and _input(self._part) is None:
+            self._bad_call = self._bad_call or self._part
         self._open, self._omitted = False, []
         return signature + _event("content_block_stop", index=self._index)
 
     def whole(self, answer: Answer) -> Json:
         choice = answer.choices[0]
         ending = _ending(choice.finish, {part.kind for part in choice.parts})
-        cut = ending["stop_reason"] in ("max_tokens", "refusal")
+        cut = ending["stop_reason"] in _CUT_SHORT
         content = [block for part in choice.parts if (block := self._block(part, cut))]
         return {**self._head, "content": content, **ending, "usage": _usage(answer.usage or events.Usage(0, 0))}
 
     def _block(self, part: Part, cut: bool) -> Json | None:
         if part.kind == "tool_call":
-            return _tool_use(part.call_id, part.name, _input(part, cut))
+            if (arguments := _input(part)) is None and not cut:
+                raise _bad_input(part)
+            return _tool_use(part.call_id, part.name, arguments or {})
         if not (text := part.text):
             return None
         if part.kind != "reasoning":

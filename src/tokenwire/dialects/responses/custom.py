@@ -37,6 +37,13 @@ class InputReader:
         self._cut_escape = ""
         self._half_pair = ""
         self._closed = False
+        self._after = ""
+        """The first character after the string, white space apart."""
+
+    @property
+    def broken(self) -> bool:
+        """The string never ended, or ended at a quote that should have been escaped. Only part of it was read."""
+        return self._before is None and not (self._closed and self._after in ("", ",", "}"))
 
     def feed(self, arguments: str) -> str:
         if self._before is not None:
@@ -48,13 +55,17 @@ class InputReader:
             if not opening:
                 return ""
             self._before, arguments = None, arguments[opening.end() :]
-        return "" if self._closed else self._unescaped(self._cut_escape + arguments)
+        if self._closed:
+            self._after = self._after or arguments.lstrip()[:1]
+            return ""
+        return self._unescaped(self._cut_escape + arguments)
 
     def _unescaped(self, source: str) -> str:
         body = _BODY.match(source)
         assert body
         self._cut_escape = source[body.end() :]
         self._closed = self._cut_escape.startswith('"')
+        self._after = self._cut_escape[1:].lstrip()[:1] if self._closed else ""
         # An escape that JSON lacks, such as a pattern's `\d`, stays as written.
         text = self._half_pair + _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), body[0])
         self._half_pair = text[-1] if "\ud800" <= text[-1:] <= "\udbff" and not self._closed else ""

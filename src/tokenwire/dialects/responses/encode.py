@@ -17,6 +17,7 @@ from tokenwire.dialects.responses.items import new_id
 from tokenwire.dialects.responses.toolbox import Toolbox
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_BROKEN_CALL = "The model called a custom tool with an input that is cut short or wrongly quoted."
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class ResponseEncoder:
         self._items: list[Json] = []
         self._open: output.Output | None = None
         self._cut_short: str | None = None
+        self._broken = False
         self._sent = 0
         self._pending: list[Json] = []
         self._emit("response.created", response=self.response)
@@ -92,10 +94,21 @@ class ResponseEncoder:
     def whole(self, answer: Answer) -> Json:
         for event in _replayed(answer):
             self._add(event)
+        if self.response["status"] == "failed":
+            raise ApiError(self.response["error"]["message"], status=502)
         return self.response
 
     def _add(self, event: events.Event) -> None:
+        if self._open and isinstance(event, events.PartStarted | events.ChoiceFinished):
+            self._broken = self._open.broken
         match event:
+            # A broken call stays open, as the last item, until the finish reason says what broke it.
+            case events.PartStarted() | events.PartDelta() if self._broken:
+                pass
+            case events.ChoiceFinished() if self._broken and event.reason not in _CUT_SHORT:
+                pass
+            case events.Usage() if self._broken and not self._cut_short:
+                self._fail(ApiError(_BROKEN_CALL, status=502))
             case events.PartDelta():
                 assert self._open
                 self._emit_steps(self._open, self._open.delta(event.text, event.logprobs))

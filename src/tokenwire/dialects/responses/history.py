@@ -1,6 +1,5 @@
 """Items as the messages of a conversation."""
 
-from collections.abc import Iterator
 from itertools import groupby
 
 from tokenwire.core.request import Message, Role, ToolCall
@@ -15,23 +14,28 @@ _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
-def as_messages(items: list[Json]) -> Iterator[Message]:
-    """A run of the assistant's items is one message, as it was one answer."""
-    called: set[str] = set()
+def as_messages(items: list[Json]) -> list[Message]:
+    """A run of the assistant's items is one message, as it was one answer.
+
+    Its calls' outputs come straight after it. This API lets messages stand between them, and chat does not.
+    """
+    turns: list[list[Message]] = []
+    called: dict[str, list[Message]] = {}
     readable = (item for item in items if item["type"] in ("message", "reasoning", *_CALLS, *_OUTPUTS))
     for spoken, run in groupby(readable, _is_assistants):
         if spoken:
             message = _answer(list(run))
-            called.update(call.id for call in message.tool_calls)
-            yield message
+            turns.append([message])
+            called.update((call.id, turns[-1]) for call in message.tool_calls)
             continue
         for item in run:
             if item["type"] == "message":
-                yield _message("user" if item["role"] == "user" else "system", item["content"])
+                turns.append([_message("user" if item["role"] == "user" else "system", item["content"])])
             elif item["call_id"] in called:
-                yield _message("tool", item["output"], item["call_id"])
+                called[item["call_id"]].append(_message("tool", item["output"], item["call_id"]))
             else:
                 raise invalid("input", f"no tool call comes before the output with call_id {item['call_id'][:80]!r}")
+    return [message for turn in turns for message in turn]
 
 
 def _is_assistants(item: Json) -> bool:

@@ -27,6 +27,11 @@ class Output(ABC):
     def text(self) -> str:
         return "".join(self._pieces)
 
+    @property
+    def broken(self) -> bool:
+        """It holds only part of what the model wrote, and a client could not tell."""
+        return False
+
     def item(self, status: str) -> Json:
         return {"id": self.id, "type": self._kind, "status": status, **self._fields(status != "in_progress")}
 
@@ -173,6 +178,10 @@ class CustomCall(_Call):
     def __init__(self, call_id: str, callee: Callee) -> None:
         super().__init__("custom_tool_call", call_id, callee)
         self._reader = custom.InputReader()
+
+    @property
+    def broken(self) -> bool:
+        return self._reader.broken
 
     def _fields(self, filled: bool) -> Json:
         return {**self._names, "input": self.text}

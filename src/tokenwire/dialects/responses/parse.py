@@ -128,9 +128,8 @@ def _read_body(body: Json) -> _Body:
         if body.get(name):
             raise unsupported(name, advice)
     given = read_parameters({name: body[name] for name in body if name not in (*_REFUSED, *_WITHOUT_EFFECT)}, _Body)
-    has_input = given.input is not None or given.previous_response_id
-    if missing := "model" if given.model is None else None if has_input else "input":
-        raise ApiError(f"Missing required parameter: '{missing}'.", param=missing, code="missing_required_parameter")
+    if given.input is None and not given.previous_response_id:
+        raise ApiError("Missing required parameter: 'input'.", param="input", code="missing_required_parameter")
     if given.n != 1:
         raise unsupported("n", "A response has one answer. Leave out 'n'.")
     # Clients send these two unasked, so a refusal would lock them out.
