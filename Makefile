@@ -2,6 +2,9 @@ PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 
+# Set it to a program of your own, or leave it empty to run the benchmark without Ollama.
+OLLAMA ?= $(if $(shell command -v micromamba),.cache/ollama/bin/ollama)
+
 BIN := .venv/bin
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
@@ -13,7 +16,7 @@ help:
 	@echo "make test          run the linters and the tests (ARGS go to pytest)"
 	@echo "make test-clients  run real SDKs and agents against it (needs Node, Go, a JDK and Maven)"
 	@echo "make lint          run the linters only"
-	@echo "make bench         compare with llama-server (MODEL=..., ARGS='--rounds 9')"
+	@echo "make bench         compare with the peers (MODEL=..., ARGS='--rounds 9')"
 	@echo "make conformance   check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
 	@echo "make constraints   update constraints.txt (ARGS=--upgrade moves every pin)"
 
@@ -32,8 +35,16 @@ lint: $(STAMP)-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(STAMP)-bench
-	@$(BIN)/python -m bench --model "$(MODEL)" $(ARGS)
+bench: $(STAMP)-dev $(STAMP)-bench .cache/litellm/bin/litellm $(OLLAMA)
+	@$(BIN)/python -m bench --model "$(MODEL)" $(OLLAMA:%=--ollama %) $(ARGS)
+
+# LiteLLM pins many packages, so it gets an environment of its own.
+.cache/litellm/bin/litellm:
+	$(PYTHON) -m venv .cache/litellm
+	.cache/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.22'
+
+.cache/ollama/bin/ollama:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/ollama --channel conda-forge 'ollama=0.24.0=cpu*'
 
 conformance: $(STAMP)-bench
 	@$(BIN)/python -m bench.conformance --model "$(MODEL)" $(ARGS)

@@ -1,39 +1,72 @@
 """The benchmark's command line."""
 
+import subprocess
+from pathlib import Path
+
 import click
 import psutil
 
+from bench import chart, engine_rows, growth_rows, library_rows, peers, proxy_rows
 from bench.errors import BenchError
 from bench.report import render
-from bench.rounds import compare
-from bench.servers import OURS, PEER, Settings, pull, running
-from bench.workloads import WORKLOADS
+from bench.rounds import Comparison, Fact
+from bench.servers import Settings, pull
+from tokenwire.server.listen import allow_many_connections
 
 POSITIVE = click.IntRange(min=1)
+KEYS = (*engine_rows.ROWS, "proxy", "load", "accumulate", "start", "tenfold", "memory")
+
+
+def _litellm_version(program: str) -> str:
+    script = "from importlib.metadata import version; print(version('litellm'))"
+    return subprocess.check_output([Path(program).with_name("python"), "-c", script], text=True).strip()
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="As for `tokenwire pull`.")
-@click.option(
-    "--only",
-    type=click.Choice([workload.key for workload in WORKLOADS]),
-    multiple=True,
-    help="Run this row only. May be repeated.",
-)
-@click.option("--rounds", type=POSITIVE, default=5, help="Measured rounds per row, after a warm-up.")
+@click.option("--only", type=click.Choice(KEYS), multiple=True, help="Run this row only. May be repeated.")
+@click.option("--rounds", type=POSITIVE, default=5, help="Measured rounds per row.")
 @click.option("--threads", type=POSITIVE, default=psutil.cpu_count(logical=False) or 1, help="Per server.")
-@click.option("--context", type=POSITIVE, default=2048, help="Tokens per slot.")
-def main(model: str, only: tuple[str, ...], rounds: int, threads: int, context: int) -> None:
-    """Compare tokenwire with llama-server. The table goes to stdout, and progress to stderr."""
-    workloads = [workload for workload in WORKLOADS if not only or workload.key in only]
+@click.option("--context", type=click.IntRange(min=2048), default=2048, help="Tokens per slot.")
+@click.option("--ollama", help="Ollama's program. Without it, Ollama is left out.")
+@click.option("--litellm", default=".cache/litellm/bin/litellm", help="LiteLLM's program, in its own environment.")
+@click.option("--chart", "svg", type=click.Path(dir_okay=False, path_type=Path), help="Where to draw the ratios.")
+def main(
+    model: str,
+    only: tuple[str, ...],
+    rounds: int,
+    threads: int,
+    context: int,
+    ollama: str | None,
+    litellm: str,
+    svg: Path | None,
+) -> None:
+    """Compare tokenwire with its peers. The tables go to stdout, and progress to stderr."""
+    allow_many_connections()
+    keys, settings = only or KEYS, Settings(pull(model), threads, context)
+    versions = [f"Ollama {peers.ollama_version(ollama)}"] if ollama else []
+    versions += [f"LiteLLM {_litellm_version(litellm)}"] if "proxy" in keys else []
+    others = {
+        "proxy": lambda: proxy_rows.cpu(rounds, litellm),
+        "load": lambda: [proxy_rows.load()],
+        "accumulate": lambda: library_rows.accumulate(rounds),
+        "start": lambda: library_rows.start_up(rounds),
+        "tenfold": lambda: growth_rows.tenfold(settings, rounds),
+        "memory": lambda: growth_rows.many_requests(settings),
+    }
+    results: list[Comparison | Fact] = []
     try:
-        settings = Settings(pull(model), threads, context)
-        with running(OURS, settings) as ours, running(PEER, settings) as peer:
-            comparisons = [compare(workload, ours, peer, rounds) for workload in workloads]
-    except BenchError as error:
-        raise click.ClickException(str(error)) from None
-    click.echo(render(comparisons, settings, rounds))
+        results += engine_rows.run(keys, settings, rounds, ollama)
+        results += (result for key, run in others.items() if key in keys for result in run())
+    finally:
+        # What was measured before a failure is still worth having.
+        click.echo(render(results, settings, rounds, versions))
+    if svg:
+        svg.write_text(chart.draw([result for result in results if isinstance(result, Comparison)]))
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except BenchError as error:
+        raise SystemExit(f"Error: {error}") from None

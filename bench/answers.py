@@ -11,6 +11,8 @@ class Answer:
     text: str
     finish_reason: str | None
     completion_tokens: int
+    prompt_tokens: int
+    cached_tokens: int
 
 
 def parse_stream(stream: bytes) -> Answer:
@@ -29,4 +31,5 @@ def parse_stream(stream: bytes) -> Answer:
             finish_reason = choice.get("finish_reason") or finish_reason
     if usage is None:
         raise BenchError("the stream reported no usage")
-    return Answer("".join(pieces), finish_reason, usage["completion_tokens"])
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return Answer("".join(pieces), finish_reason, usage["completion_tokens"], usage["prompt_tokens"], cached)

@@ -14,7 +14,8 @@ import click
 
 from bench import peers
 from bench.errors import BenchError
-from bench.servers import OURS, PEER, Server, Settings, pull, running
+from bench.processes import Server
+from bench.servers import OURS, PEER, Settings, proxied, pull, running
 
 Report = dict[str, Any]
 
@@ -43,8 +44,8 @@ def check(server: Server) -> Report:
 
 def render(results: list[Result]) -> str:
     totals = [["Server", "Version", "Errors", "Warnings", "Errors, proxied", "Warnings, proxied", "Probes skipped"]]
-    for name, release, direct, proxied in results:
-        counts = [_count(report, severity) for report in (direct, proxied) for severity in ("error", "warning")]
+    for name, release, direct, repaired in results:
+        counts = [_count(report, severity) for report in (direct, repaired) for severity in ("error", "warning")]
         skipped = ", ".join(probe["name"] for probe in direct["probes"] if probe["status"] == "skipped")
         totals.append([name, release, *counts, skipped])
     findings = [found for result in results for found in result.direct["findings"] + result.proxied["findings"]]
@@ -95,7 +96,7 @@ def main(model: str, ollama: str, only: tuple[str, ...], verbose: bool) -> None:
         settings = Settings(pull(model), threads=1, context=2048, slots=2)
         for name, release in versions.items():
             click.echo(f"Checking {name}", err=True)
-            with servers[name].start(settings) as server, peers.proxied(server) as proxy:
+            with servers[name].start(settings) as server, proxied(server) as proxy:
                 results.append(Result(name, release, check(server), check(proxy)))
             if verbose:
                 click.echo(json.dumps(results[-1]._asdict(), indent=2), err=True)

@@ -9,21 +9,25 @@ from statistics import median
 
 import psutil
 
-from bench.rounds import Comparison
-from bench.servers import OURS, PEER, Settings
+from bench.rounds import Comparison, Fact
+from bench.servers import OURS, Settings
 
-PACKAGES = ("tokenwire", "llama-cpp-python", "xllamacpp")
+PACKAGES = ("tokenwire", "llama-cpp-python", "xllamacpp", "openai")
 
 
-def render(comparisons: Sequence[Comparison], settings: Settings, rounds: int) -> str:
+def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int, peers: Sequence[str]) -> str:
     memory_gib = psutil.virtual_memory().total / 2**30
-    versions = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+    versions = ", ".join([*(f"{package} {version(package)}" for package in PACKAGES), *peers])
     lines = [
-        f"| Work | {OURS} | {PEER} | Ratio | Lowest to highest ratio |",
-        "|---|---|---|---|---|",
-        *map(_row, comparisons),
+        f"| Work | {OURS} | Peer | Its figure | Ratio | Spread | Target |",
+        "|---|---|---|---|---|---|---|",
+        *(_row(result) for result in results if isinstance(result, Comparison)),
         "",
-        f"- Figures: medians over interleaved rounds ({rounds}); a ratio is {OURS} over {PEER} in one round",
+        "| Work | Result |",
+        "|---|---|",
+        *(f"| {result.title} | {result.result} |" for result in results if isinstance(result, Fact)),
+        "",
+        f"- Rounds: {rounds}",
         f"- Model: {settings.model_file.name}",
         f"- Settings: {settings.threads} threads, {settings.slots} slots of {settings.context} tokens",
         f"- Hardware: {_processor()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB",
@@ -32,14 +36,22 @@ def render(comparisons: Sequence[Comparison], settings: Settings, rounds: int) -
     return "\n".join(lines)
 
 
+def _figure(figures: Sequence[float], unit: str) -> str:
+    value = median(figures)
+    return f"{value:,.{0 if value >= 30 else 1}f} {unit}"
+
+
 def _row(comparison: Comparison) -> str:
-    workload, ratios = comparison.workload, comparison.ratios
+    metric, ratios = comparison.metric, comparison.ratios
+    target = metric.targets.get(comparison.peer)
     cells = (
-        workload.title,
-        f"{median(comparison.ours):.0f} {workload.unit}",
-        f"{median(comparison.peer):.0f} {workload.unit}",
+        metric.title,
+        _figure(comparison.ours, metric.unit),
+        comparison.peer,
+        _figure(comparison.theirs, metric.unit),
         f"{median(ratios):.2f}x",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
+        "" if target is None else f"{target:g}x, {'met' if median(ratios) >= target else '**missed**'}",
     )
     return f"| {' | '.join(cells)} |"
 

@@ -2,47 +2,70 @@
 
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bench.errors import BenchError
-from bench.servers import Server
-from bench.workloads import Workload
+from bench.servers import OURS
 
 # Lets the previous server's compute threads stop spinning.
 SETTLE_S = 0.3
 
+Trial = Callable[[int], Sequence[float]]
+"""Given the round's number, one figure for each metric."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    unit: str
+    targets: Mapping[str, float] = field(default_factory=dict)
+    """The ratio to reach, by peer."""
+
 
 @dataclass(frozen=True)
 class Comparison:
-    """One figure per round for each server."""
+    """One figure per round for each side."""
 
-    workload: Workload
+    metric: Metric
+    peer: str
     ours: list[float]
-    peer: list[float]
+    theirs: list[float]
 
     @property
     def ratios(self) -> list[float]:
-        return [ours / peer for ours, peer in zip(self.ours, self.peer, strict=True)]
+        """Above 1, tokenwire is ahead."""
+        is_rate = self.metric.unit.endswith("/s")
+        return [a / b if is_rate else b / a for a, b in zip(self.ours, self.theirs, strict=True)]
 
 
-def compare(workload: Workload, ours: Server, peer: Server, rounds: int) -> Comparison:
-    order = [ours, peer]
-    figures: dict[Server, list[float]] = {server: [] for server in order}
-    for server in order:
-        _measure(workload, server, "warm-up")
-    for number in range(1, rounds + 1):
-        for server in order:
-            figures[server].append(_measure(workload, server, f"round {number}"))
+class Fact(NamedTuple):
+    """A figure that has no peer."""
+
+    title: str
+    result: str
+
+
+def compare(
+    metrics: Sequence[Metric], trials: Mapping[str, Trial], rounds: int, *, warm_up: bool = True
+) -> list[Comparison]:
+    order = list(trials)
+    figures: dict[str, list[Sequence[float]]] = {name: [] for name in order}
+    for number in range(0 if warm_up else 1, rounds + 1):
+        for name in order:
+            label = f"{metrics[0].title}, round {number}, {name}"
+            time.sleep(SETTLE_S)
+            try:
+                taken = trials[name](number)
+            except BenchError as error:
+                raise BenchError(f"{label}: {error}") from error
+            print(f"{label}: {', '.join(f'{figure:.4g}' for figure in taken)}", file=sys.stderr)
+            figures[name] += [taken] * (number > 0)
         order.reverse()
-    return Comparison(workload, figures[ours], figures[peer])
-
-
-def _measure(workload: Workload, server: Server, stage: str) -> float:
-    label = f"{workload.key}, {stage}, {server.name}"
-    time.sleep(SETTLE_S)
-    try:
-        figure = workload.measure(server)
-    except BenchError as error:
-        raise BenchError(f"{label}: {error}") from error
-    print(f"{label}: {figure:.1f} {workload.unit}", file=sys.stderr)
-    return figure
+    return [
+        Comparison(metric, peer, *([taken[column] for taken in figures[name]] for name in (OURS, peer)))
+        for column, metric in enumerate(metrics)
+        for peer in trials
+        if peer != OURS
+    ]

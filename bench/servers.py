@@ -1,21 +1,14 @@
-"""Starting and stopping the servers under test."""
+"""tokenwire and llama-server, started alike."""
 
-import http.client
-import socket
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.errors import BenchError
-
-HOST = "127.0.0.1"
-START_TIMEOUT_S = 300
-STOP_TIMEOUT_S = 10
+from bench.processes import Server, free_port, scratch_home, serving
 
 OURS = "tokenwire"
 PEER = "llama-server"
@@ -36,13 +29,6 @@ class Settings:
     slots: int = 8
 
 
-@dataclass(frozen=True)
-class Server:
-    name: str
-    url: str
-    model: str
-
-
 def pull(model: str) -> Path:
     result = subprocess.run([sys.executable, "-m", "tokenwire", "pull", model], stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
@@ -52,7 +38,7 @@ def pull(model: str) -> Path:
 
 @contextmanager
 def running(name: str, settings: Settings) -> Iterator[Server]:
-    port = _free_port()
+    port = free_port()
     command = [
         *COMMANDS[name],
         str(settings.model_file),
@@ -61,44 +47,13 @@ def running(name: str, settings: Settings) -> Iterator[Server]:
         f"--parallel={settings.slots}",
         f"--context={settings.context}",
     ]
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        try:
-            if not _becomes_healthy(process, port):
-                log.seek(0)
-                raise BenchError(f"{name} did not start:\n{log.read().decode(errors='replace')}")
-            yield Server(name, f"http://{HOST}:{port}/v1", settings.model_file.stem)
-        finally:
-            _stop(process)
+    with scratch_home() as environment, serving(name, settings.model_file.stem, command, port, environment) as server:
+        yield server
 
 
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def _becomes_healthy(process: subprocess.Popen[bytes], port: int) -> bool:
-    deadline = time.monotonic() + START_TIMEOUT_S
-    while process.poll() is None and time.monotonic() < deadline:
-        if _is_healthy(port):
-            return True
-        time.sleep(0.1)
-    return False
-
-
-def _is_healthy(port: int) -> bool:
-    try:
-        with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-    except OSError:
-        return False
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.terminate()
-    try:
-        process.wait(STOP_TIMEOUT_S)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
+@contextmanager
+def proxied(server: Server) -> Iterator[Server]:
+    port = free_port()
+    command = [sys.executable, "-m", "tokenwire", "proxy", server.url, f"--port={port}"]
+    with scratch_home() as environment, serving(OURS, server.model, command, port, environment) as proxy:
+        yield proxy

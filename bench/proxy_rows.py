@@ -1,0 +1,64 @@
+"""The proxy beside LiteLLM's, and under load."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from bench import peers
+from bench.client import Client, Stream, drive, stream_together
+from bench.errors import BenchError
+from bench.processes import Server, free_port, scratch_home, serving
+from bench.rounds import Comparison, Fact, Metric, compare
+from bench.servers import OURS, proxied
+from bench.source import WORD
+
+
+@contextmanager
+def source() -> Iterator[Server]:
+    port = free_port()
+    command = [sys.executable, "-m", "bench.source", str(port)]
+    with scratch_home() as environment, serving("the source", "bench", command, port, environment) as server:
+        yield server
+
+
+def paced(chunks: int, rate: int) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": str(rate)}], "max_tokens": chunks}
+
+
+def _check(streams: list[Stream], chunks: int) -> None:
+    if lost := sum((stream.answer.text, stream.answer.finish_reason) != (WORD * chunks, "stop") for stream in streams):
+        raise BenchError(f"{lost} of {len(streams)} streams came through wrong")
+
+
+def _cpu_per_chunk(proxy: Server, _: int, streams: int = 32, chunks: int = 200) -> list[float]:
+    before = proxy.cpu_seconds()
+    _, done = stream_together(proxy, [paced(chunks, 100)] * streams)
+    spent = proxy.cpu_seconds() - before
+    _check(done, chunks)
+    return [spent / (streams * chunks) * 1e6]
+
+
+def cpu(rounds: int, litellm: str) -> list[Comparison]:
+    with source() as upstream, proxied(upstream) as ours, peers.litellm(upstream, litellm) as theirs:
+        metric = Metric("Proxy CPU per chunk, 32 streams at 100 a second", "µs", {peers.LITELLM: 12})
+        trials = {OURS: partial(_cpu_per_chunk, ours), peers.LITELLM: partial(_cpu_per_chunk, theirs)}
+        return compare([metric], trials, rounds)
+
+
+def load(streams: int = 1000, chunks: int = 50) -> Fact:
+    async def flood(client: Client) -> tuple[list[Stream], float]:
+        everyone, peak = asyncio.gather(*(client.stream(paced(chunks, 5)) for _ in range(streams))), 0.0
+        while not everyone.done():
+            peak = max(peak, client.server.megabytes())
+            await asyncio.wait([everyone], timeout=0.25)
+        return everyone.result(), peak
+
+    with source() as upstream, proxied(upstream) as proxy:
+        done, peak = drive(proxy, flood)
+    _check(done, chunks)
+    if max(stream.reads[0][0] for stream in done) > min(stream.reads[-1][0] for stream in done):
+        raise BenchError("the streams were never all open at once")
+    return Fact(f"Proxy, {streams:,} concurrent streams", f"None lost, {peak:.0f} MB at the peak")
