@@ -58,7 +58,7 @@ def renderer(name):
 
 
 def request(messages, **fields):
-    return parse({"messages": messages, **fields}, Options()).request
+    return parse({"model": "m", "messages": messages, **fields}, Options()).request
 
 
 def render(name, messages, **fields):
