@@ -53,6 +53,13 @@ def test_tools_and_a_schema(upstream, responses):
     assert (sent["parallel_tool_calls"], sent["reasoning_effort"]) == (False, "low")
 
 
+@pytest.mark.parametrize("stated", [{}, {"strict": False}])
+def test_a_schema_is_strict_only_if_the_caller_says_so(upstream, responses, stated):
+    upstream.answer(Reply(exact_stream("{}")))
+    responses.whole(text={"format": {"type": "json_schema", "name": "x", "schema": {"type": "object"}, **stated}})
+    assert upstream.last.json["response_format"]["json_schema"]["strict"] is False
+
+
 def test_pictures_in_results_follow_the_last_result(upstream, messages):
     upstream.answer(Reply(exact_stream("Hi")))
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}

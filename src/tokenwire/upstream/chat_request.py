@@ -46,7 +46,8 @@ def _is_prefilled(conversation: Conversation) -> bool:
 def _response_format(answer: AnswerFormat) -> Json:
     if answer.schema is None:
         return {"type": "json_object"}
-    return {"type": "json_schema", "json_schema": {"name": "response", "schema": answer.schema, "strict": True}}
+    schema = {"name": "response", "schema": answer.schema, "strict": answer.strict}
+    return {"type": "json_schema", "json_schema": schema}
 
 
 def _tool_fields(conversation: Conversation) -> Json:
