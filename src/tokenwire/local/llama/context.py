@@ -1,0 +1,182 @@
+"""Weights, and the contexts that run batches through them."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import llama_cpp as lib
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.llama.library import EngineError, last_error, load_file, read_metadata
+
+Logits = NDArray[np.float32]
+
+_POOLINGS = {
+    lib.LLAMA_POOLING_TYPE_MEAN: "mean",
+    lib.LLAMA_POOLING_TYPE_CLS: "first token",
+    lib.LLAMA_POOLING_TYPE_LAST: "last token",
+}
+
+
+class Model:
+    """Loaded weights."""
+
+    def __init__(self, path: Path, gpu_layers: int) -> None:
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = gpu_layers
+        self.handle = model = load_file(path, params)
+        self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
+        self.trained_context: int = lib.llama_model_n_ctx_train(model)
+        self.weight_bytes: int = lib.llama_model_size(model)
+        # A recurrent state cannot be wound back to an earlier token.
+        self.can_trim = not (lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
+        self.dimensions: int = lib.llama_model_n_embd_out(model)
+        architecture = read_metadata(model, "general.architecture")
+        encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
+        self.causal = not encodes and read_metadata(model, f"{architecture}.attention.causal") != "false"
+        usable = encodes != decodes and not lib.llama_model_is_diffusion(model)
+        stated = int(read_metadata(model, f"{architecture}.pooling_type") or 0)
+        self.generates = bool(usable and self.causal and stated <= 0)
+        # An encoder that states no pooling gets the mean, as in sentence-transformers.
+        self.pooling_type: int = stated if stated > 0 else lib.LLAMA_POOLING_TYPE_MEAN
+        self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
+        """How an embedding model makes one vector of a text. Other models have none."""
+
+
+def _pointer(state: NDArray[np.uint8]) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+
+
+class _Batched:
+    """A llama.cpp context, and the batch that feeds it."""
+
+    def __init__(self, model: Model, params: Any, threads: int) -> None:
+        params.n_threads = params.n_threads_batch = threads
+        params.no_perf = True
+        self._context: Any = lib.llama_init_from_model(model.handle, params)
+        if not self._context:
+            raise EngineError(last_error())
+        self._memory: Any = lib.llama_get_memory(self._context)
+        self._batch: Any = lib.llama_batch_init(params.n_batch, 0, 1)
+        for row in range(params.n_batch):
+            self._batch.n_seq_id[row] = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lib.llama_batch_free(self._batch)
+        lib.llama_free(self._context)
+
+    def _run(self, feeds: Sequence[Feed]) -> None:
+        batch = self._batch
+        tokens, positions, slots, outputs = batch.token, batch.pos, batch.seq_id, batch.logits
+        row = 0
+        for feed in feeds:
+            first_output = feed.position + len(feed.tokens) - feed.outputs
+            for position, token in enumerate(feed.tokens, feed.position):
+                tokens[row], positions[row], slots[row][0] = token, position, feed.slot
+                outputs[row] = position >= first_output
+                row += 1
+        batch.n_tokens = row
+        if status := lib.llama_decode(self._context, batch):
+            raise EngineError(f"decoding failed with status {status}: {last_error()}")
+
+
+class EmbeddingContext(_Batched):
+    """Embeds one input of up to `context` tokens, or up to `slots` that hold `MAX_BATCH_TOKENS` together."""
+
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+        params = lib.llama_context_default_params()
+        params.embeddings = params.kv_unified = True
+        params.pooling_type = model.pooling_type
+        params.n_seq_max = slots
+        params.n_ctx = max(context, MAX_BATCH_TOKENS)
+        # llama.cpp pools within one pass. Only a causal model's last token can be reached in several small ones.
+        in_steps = model.causal and model.pooling_type == lib.LLAMA_POOLING_TYPE_LAST
+        self._step: int = MAX_BATCH_TOKENS if in_steps else params.n_ctx
+        params.n_batch = params.n_ubatch = self._step
+        super().__init__(model, params, threads)
+        if in_steps and not self._memory:
+            raise EngineError("its file says that it is causal, and its architecture is not")
+        self._dimensions = model.dimensions
+
+    def embed(self, inputs: list[list[int]]) -> NDArray[np.float32]:
+        if self._memory:
+            lib.llama_memory_clear(self._memory, False)
+        for start in range(0, max(map(len, inputs)), self._step):
+            parts = [tokens[start : start + self._step] for tokens in inputs]
+            self._run([Feed(slot, start, part, len(part)) for slot, part in enumerate(parts)])
+        rows = [lib.llama_get_embeddings_seq(self._context, slot) for slot in range(len(inputs))]
+        if not all(rows):
+            raise EngineError("the model gave no pooled vector")
+        return np.stack([np.ctypeslib.as_array(row, (self._dimensions,)) for row in rows])
+
+
+class Context(_Batched):
+    """Attention memory for `slots` sequences, and the batch that advances them together."""
+
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+        params = lib.llama_context_default_params()
+        # llama.cpp gives each sequence an equal share, in steps of 256.
+        params.n_ctx = -(-context // 256) * 256 * slots
+        params.n_seq_max = slots
+        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
+        # A shared cache would make a request's output depend on its neighbours.
+        params.kv_unified = False
+        params.swa_full = True  # Keeps old positions, so that sliding-window models reuse prefixes too.
+        super().__init__(model, params, threads)
+        self.can_trim = model.can_trim
+        self._vocabulary_size = model.vocabulary_size
+
+    def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """For each feed, its rows of logits. They are views, valid until the next call."""
+        self._run(feeds)
+        shape = (sum(feed.outputs for feed in feeds), self._vocabulary_size)
+        rows: Logits = np.empty(shape, np.float32) if not shape[0] else self._logits(shape)
+        views, start = [], 0
+        for feed in feeds:
+            views.append(rows[start : start + feed.outputs])
+            start += feed.outputs
+        return views
+
+    def _logits(self, shape: tuple[int, int]) -> Logits:
+        return np.ctypeslib.as_array(lib.llama_get_logits(self._context), shape)
+
+    def trim(self, slot: int, keep: int) -> int:
+        """Forget all but the first `keep` tokens. Returns how many are left: `keep`, or none."""
+        memory = self._memory
+        if (
+            keep
+            and lib.llama_memory_seq_rm(memory, slot, keep, -1)
+            and lib.llama_memory_seq_pos_max(memory, slot) == keep - 1
+            and (not self.can_trim or lib.llama_memory_seq_pos_min(memory, slot) == 0)
+        ):
+            return keep
+        lib.llama_memory_seq_rm(memory, slot, -1, -1)
+        return 0
+
+    def copy(self, source: int, target: int) -> None:
+        # `seq_cp` copies a slot's whole buffer; a saved state holds only the tokens in use.
+        self._restore(target, self._save(source))
+
+    def swap(self, first: int, second: int) -> None:
+        state = self._save(first)
+        self.copy(second, first)
+        self._restore(second, state)
+
+    def state_bytes(self, slot: int) -> int:
+        return int(lib.llama_state_seq_get_size(self._context, slot))
+
+    def _save(self, slot: int) -> NDArray[np.uint8]:
+        state = np.empty(self.state_bytes(slot), np.uint8)
+        lib.llama_state_seq_get_data(self._context, _pointer(state), len(state), slot)
+        return state
+
+    def _restore(self, slot: int, state: NDArray[np.uint8]) -> None:
+        self.trim(slot, 0)
+        if not lib.llama_state_seq_set_data(self._context, _pointer(state), len(state), slot):
+            raise EngineError(f"copying a cached prompt failed: {last_error()}")
