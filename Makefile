@@ -6,6 +6,7 @@ ARGS ?=
 OLLAMA ?= $(if $(shell command -v micromamba),.cache/ollama/bin/ollama)
 
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
@@ -24,10 +25,10 @@ run: $(STAMP)-local
 	$(BIN)/tokenwire serve "$(MODEL)" $(ARGS)
 
 test: lint
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-clients: $(STAMP)-dev
-	$(BIN)/python -m pytest tests/clients -o timeout_func_only=true $(ARGS)
+	$(PYTEST) tests/clients -o timeout_func_only=true $(ARGS)
 
 lint: $(STAMP)-dev
 	$(BIN)/ruff check

@@ -12,7 +12,7 @@ import aiohttp
 
 from bench.answers import Answer, parse_stream
 from bench.errors import BenchError
-from bench.processes import Server
+from bench.processes import HEADERS, Server
 
 REQUEST_TIMEOUT_S = 600
 
@@ -48,7 +48,7 @@ class Client:
     async def stream(self, request: dict[str, Any], into: Stream | None = None) -> Stream:
         stream = into or Stream()
         body = {**request, "model": self.server.model, "stream": True, "stream_options": {"include_usage": True}}
-        async with self.session.post(f"{self.server.url}/chat/completions", json=body) as response:
+        async with self.session.post(f"{self.server.url}/chat/completions", json=body, headers=HEADERS) as response:
             if response.status != 200:
                 raise BenchError(f"HTTP {response.status}: {await response.text()}")
             async for data in response.content.iter_any():

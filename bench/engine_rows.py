@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bench import peers, workloads
-from bench.bare import BARE, BareLoop
+from bench.bare import BARE, bare_loop
 from bench.processes import Server
 from bench.rounds import Comparison, Metric, Trial, compare
 from bench.servers import OURS, PEER, Settings, running
@@ -68,5 +68,5 @@ def run(keys: Collection[str], settings: Settings, rounds: int, ollama: str | No
             names = (OURS, PEER, *row.others)
             trials: dict[str, Trial] = {name: partial(row.measure, servers[name]) for name in names if name in servers}
             if BARE in names:
-                trials[BARE] = BareLoop(settings).tokens_per_second
+                trials[BARE] = stack.enter_context(bare_loop(settings))
             yield from compare(row.metrics, trials, rounds, warm_up=not row.cold)

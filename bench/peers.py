@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.errors import BenchError
-from bench.processes import HOST, Server, free_port, scratch_home, serving
+from bench.processes import HOST, KEY, Server, free_port, scratch_home, serving
 from bench.servers import Settings
 
 OLLAMA = "Ollama"
@@ -81,7 +81,10 @@ def litellm(upstream: Server, program: str) -> Iterator[Server]:
         config.write_text(json.dumps({"model_list": [{"model_name": upstream.model, "litellm_params": route}]}))
         # By default it fetches price lists and the like at start-up.
         local = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
-        environment |= {f"LITELLM_LOCAL_{name}": "True" for name in local} | {"LITELLM_LOG": "ERROR"}
+        environment |= {f"LITELLM_LOCAL_{name}": "True" for name in local} | {
+            "LITELLM_LOG": "ERROR",
+            "LITELLM_MASTER_KEY": KEY,
+        }
         command = [program, f"--config={config}", f"--host={HOST}", f"--port={port}"]
         with serving(LITELLM, upstream.model, command, port, environment) as server:
             yield server

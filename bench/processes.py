@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import secrets
 import socket
 import subprocess
 import tempfile
@@ -17,6 +18,9 @@ from bench.errors import BenchError
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 300
 STOP_TIMEOUT_S = 10
+# LiteLLM does not start without a key. The other servers ignore it.
+KEY = f"sk-{secrets.token_hex(32)}"
+HEADERS = {"authorization": f"Bearer {KEY}"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def serving(name: str, model: str, command: Sequence[str], port: int, environmen
 def _lists_models(port: int) -> bool:
     try:
         with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
-            connection.request("GET", "/v1/models")
+            connection.request("GET", "/v1/models", headers=HEADERS)
             return connection.getresponse().status == 200
     except OSError:
         return False

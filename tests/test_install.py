@@ -144,7 +144,7 @@ def test_serve_without_the_engine_says_what_to_install(base_install: Install) ->
 
 
 def test_git_url_installs(repository: Path, tmp_path: Path) -> None:
-    install = Install.create(tmp_path, f"tokenwire @ git+{repository.as_uri()}")
+    install = Install.create(tmp_path, f"tokenwire @ git+file://localhost{repository}")
     assert install.imported_package().samefile(install.site_packages / "tokenwire")
     assert "serve" in run(install.tokenwire, "--help", cwd=tmp_path).stdout
 

@@ -18,7 +18,12 @@ from tokenwire.dialects.chat import parse as chat
 @given(data=st.data())
 def test_any_value_in_any_field_is_read_or_refused_by_name(dialect, data):
     field = data.draw(st.sampled_from(dialect._Body.__struct_fields__))
-    body = {"messages": [{"role": "user", "content": "hi"}], "prompt": "hi", field: data.draw(json_values)}
+    body = {
+        "model": "m",
+        "messages": [{"role": "user", "content": "hi"}],
+        "prompt": "hi",
+        field: data.draw(json_values),
+    }
     try:
         call = dialect.parse(read_object(json.dumps(body).encode()), Options())
     except ApiError as error:

@@ -31,6 +31,16 @@ log = logging.getLogger("tokenwire")
 _decoder = msgpack.Decoder(list[Output])
 
 
+def environment() -> dict[str, str]:
+    return {
+        # Every step reads all the weights, so on huge pages it spends far less on address translation.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+        **os.environ,
+        # numpy's own thread pool would only compete with llama.cpp's.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+
+
 class Worker(asyncio.SubprocessProtocol):
     """Hands each output to whoever listens for its id. When the process dies, they all get an error."""
 
@@ -50,8 +60,7 @@ class Worker(asyncio.SubprocessProtocol):
         transport, worker = await asyncio.get_running_loop().subprocess_exec(
             lambda: cls(settings.path),
             *(sys.executable, "-P", "-m", "tokenwire.local.engine"),
-            # numpy's own thread pool would only compete with llama.cpp's.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env=environment(),
             start_new_session=True,  # Ctrl-C is for the server to handle.
         )
         worker._transport = transport

@@ -1,6 +1,7 @@
 """Weights, and the contexts that run batches through them."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,8 @@ class Model:
     def __init__(self, path: Path, gpu_layers: int) -> None:
         params = lib.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
+        if sys.platform == "linux" and not gpu_layers:
+            params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # A mapped file gets no huge pages.
         self.handle = model = load_file(path, params)
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
         self.trained_context: int = lib.llama_model_n_ctx_train(model)
