@@ -13,7 +13,7 @@ from bench.errors import BenchError
 from bench.processes import Server, free_port, scratch_home, serving
 from bench.rounds import Comparison, Fact, Metric, compare
 from bench.servers import OURS, proxied
-from bench.source import WORD
+from bench.source import WORDS
 
 
 @contextmanager
@@ -29,7 +29,8 @@ def paced(chunks: int, rate: int) -> dict[str, Any]:
 
 
 def _check(streams: list[Stream], chunks: int) -> None:
-    if lost := sum((stream.answer.text, stream.answer.finish_reason) != (WORD * chunks, "stop") for stream in streams):
+    text = "".join(WORDS) * (chunks // len(WORDS))
+    if lost := sum((stream.answer.text, stream.answer.finish_reason) != (text, "stop") for stream in streams):
         raise BenchError(f"{lost} of {len(streams)} streams came through wrong")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from aiohttp import web
 
-WORD = " word"
+# LiteLLM ends a stream that keeps repeating one chunk.
+WORDS = (" one", " two", " three", " four", " five")
 
 
 def event(choices: list[dict[str, Any]], usage: dict[str, int] | None = None) -> bytes:
@@ -25,7 +26,7 @@ def ending(tokens: int, finish: str = "stop") -> list[bytes]:
 
 
 OPENING = delta({"role": "assistant", "content": ""})
-_TOKEN = delta({"content": WORD})
+_TOKENS = [delta({"content": word}) for word in WORDS]
 
 
 async def _complete(request: web.Request) -> web.StreamResponse:
@@ -37,7 +38,7 @@ async def _complete(request: web.Request) -> web.StreamResponse:
     start = loop.time()
     for number in range(1, count + 1):
         await asyncio.sleep(start + number / rate - loop.time())
-        await response.write(_TOKEN)
+        await response.write(_TOKENS[(number - 1) % len(WORDS)])
     await response.write_eof(b"".join(ending(count)))
     return response
 
