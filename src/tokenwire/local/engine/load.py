@@ -13,7 +13,7 @@ from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.engine.sizing import CacheCost, gibibytes, shapes_to_try
 
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
-_SHARED_CHUNK = 64
+_SHARED_CHUNK = 32
 _SOLO_CHUNK = 256
 # An encoder's memory grows with the square of this.
 _EMBEDDING_CONTEXT = 8192
