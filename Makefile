@@ -6,7 +6,7 @@ ARGS ?=
 OLLAMA ?= $(if $(shell command -v micromamba),.cache/ollama/bin/ollama)
 
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest --numprocesses 2
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
@@ -25,10 +25,10 @@ run: $(STAMP)-local
 	$(BIN)/tokenwire serve "$(MODEL)" $(ARGS)
 
 test: lint
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --dist loadfile $(ARGS)
 
 test-clients: $(STAMP)-dev
-	$(PYTEST) tests/clients -o timeout_func_only=true $(ARGS)
+	$(PYTEST) --dist loadgroup tests/clients -o timeout_func_only=true $(ARGS)
 
 lint: $(STAMP)-dev
 	$(BIN)/ruff check

@@ -8,6 +8,13 @@ import pytest
 from tests.support.process import running
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each folder stays in one process, so that no two install the same client at once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def proxied(server):
     """`tokenwire proxy` in front of the starter model."""
