@@ -43,6 +43,10 @@ class LineSplitter:
                 lines.append(self.flush())
         return lines
 
+    @property
+    def between_lines(self) -> bool:
+        return not (self._unfinished or self._after_cr)
+
     def flush(self) -> bytes:
         """The line so far."""
         line, self._unfinished = bytes(self._unfinished), bytearray()

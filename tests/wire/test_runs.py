@@ -1,6 +1,7 @@
 """Skipping the rules inside a run of like chunks must change nothing."""
 
 import json
+import re
 from unittest import mock
 
 import pytest
@@ -48,6 +49,8 @@ def assert_same_without_runs(data, request):
     with mock.patch.object(runs, "shape_of", return_value=None):
         expected = everything(data, request)
     assert everything(data, request) == expected
+    repairer, events = Repairer(request), re.findall(rb".*?\n\n|.+", data, re.DOTALL)
+    assert (b"".join(map(repairer.feed, events)) + repairer.end(), repairer.findings) == expected[:2]
 
 
 @settings(max_examples=600)

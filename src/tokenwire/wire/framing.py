@@ -23,6 +23,7 @@ _NONSTANDARD = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|NaN|Infinity")
 _DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IGNORECASE)
 _CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
 _ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
+_ONE_EVENT = re.compile(rb"data: ([^\r\n]{1,4096}+)\n\n")
 _CHUNK_KEYS = {"choices", "usage", "error"}
 _KEEP_ALIVES = (b"", b"null", b"{}", b"ping", b"pong", b"keepalive", b"keep-alive", b"heartbeat")
 
@@ -90,6 +91,13 @@ class Framer:
         self._depth = 0
 
     def feed(self, data: bytes) -> None:
+        # A live stream's usual read is one whole event, and mostly the next of a run.
+        runs = self._receiver.runs
+        if runs and runs.follow and self._between_events() and (whole := _ONE_EVENT.fullmatch(data)):
+            self._findings.position = self._events + 1
+            if runs.follow(whole[1]):
+                self._events += 1
+                return
         for line in self._lines.feed(data):
             if self._receiver.ended:
                 return
@@ -97,6 +105,10 @@ class Framer:
                 self._last = _Last.BLANK
             else:
                 self._line(line)
+
+    def _between_events(self) -> bool:
+        busy = self._pending or self._event_name or self._bare or self._receiver.ended
+        return self._last is _Last.BLANK and not busy and self._lines.between_lines
 
     def end(self, cause: str | None) -> None:
         receiver, line = self._receiver, self._lines.flush()

@@ -34,7 +34,7 @@ class Mender:
         self._asked = asked
         self._live = live
         self._envelope: Envelope | None = None
-        self._usage = UsageTracker(findings)
+        self.usage = UsageTracker(findings)
         self._by_index: dict[int, Choice] = {}
         self._calling: set[Choice] = set()
         self._carried: Json = {}
@@ -52,7 +52,7 @@ class Mender:
     def add(self, chunk: Json, raw: bytes | None) -> None:
         edits = self._findings.edits
         entries = self._entries(chunk)
-        self._usage.look_elsewhere(chunk)
+        self.usage.look_elsewhere(chunk)
         if not entries:
             self._without_choices(Held(chunk, raw, edits))
             return
@@ -129,7 +129,7 @@ class Mender:
             self._carried |= vendor_fields(self._outbox.usage.chunk)
             self._outbox.usage = None
         if (usage := chunk.get("usage")) is not None:
-            self._usage.take(usage)
+            self.usage.take(usage)
             findings.edit(rules.USAGE_UNASKED if wanted is False else rules.USAGE_BESIDE_CHOICES, usage)
             chunk["usage"] = None
         if wanted is False and "usage" in chunk:
@@ -145,7 +145,7 @@ class Mender:
         if self._envelope and (has_usage or chunk.get("moderation")):
             self._envelope.mend(chunk)
         if has_usage:
-            self._usage.take(chunk["usage"])
+            self.usage.take(chunk["usage"])
             if self._asked.usage is False:
                 self._findings.edit(rules.USAGE_UNASKED, chunk["usage"])
             if outbox.usage:
@@ -199,7 +199,7 @@ class Mender:
         if len(self.choices) < (self._asked.choices or 0):
             self._findings.note(rules.CHOICES_FEWER, f"{len(self.choices)} of {self._asked.choices}")
         outbox.release_finishes()
-        if self._asked.usage and "usage" not in self._usage.fields():
+        if self._asked.usage and "usage" not in self.usage.fields():
             self._findings.note(rules.USAGE_MISSING, "none")
         self._send_tail(usage_on_finish)
 
@@ -221,8 +221,8 @@ class Mender:
         return self._carried
 
     def _send_tail(self, usage_on_finish: bool) -> None:
-        outbox, wanted, fields = self._outbox, self._asked.usage, self._usage.fields()
-        if self._usage.only_elsewhere and (wanted is not False or usage_on_finish):
+        outbox, wanted, fields = self._outbox, self._asked.usage, self.usage.fields()
+        if self.usage.only_elsewhere and (wanted is not False or usage_on_finish):
             self._findings.edit(rules.USAGE_ELSEWHERE, fields["usage"])
         if "usage" in fields and wanted is not False:
             held = outbox.usage or self._new_chunk([])

@@ -16,9 +16,11 @@ class _Writer:
     def __init__(self) -> None:
         self.events: list[bytes] = []
         self.error: Json | None = None
+        self.without_tokens = 0
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         self.events.append(sse.encode_event(raw or dumps(chunk)))
+        self.without_tokens += not any(map(_has_tokens, chunk.get("choices") or ()))
 
     def run(self, place: Place) -> Taker:
         append = self.events.append
@@ -26,13 +28,18 @@ class _Writer:
 
     def comment(self, line: bytes) -> None:
         self.events.append(line + b"\n" if line.isascii() else sse.KEEP_ALIVE)
+        self.without_tokens += 1
 
     def close(self, failure: Json | None, raw: bytes | None) -> None:
         if failure:
             self.error = failure["error"]
-            self.chunk(failure, raw)
-        else:
-            self.events.append(sse.DONE)
+        self.events.append(sse.encode_event(raw or dumps(failure)) if failure else sse.DONE)
+        self.without_tokens += 1
+
+
+def _has_tokens(entry: Json) -> bool:
+    delta = entry.get("delta")
+    return bool(entry.get("text") or (type(delta) is dict and any(delta[key] for key in delta if key != "role")))
 
 
 class Repairer:
@@ -42,6 +49,8 @@ class Repairer:
         self, request: Mapping[str, Any] | None = None, *, live: bool = False, usage_on_finish: bool = False
     ) -> None:
         """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes."""
+        self.gave_tokens = False
+        """Whether the events of the last call add to the answer."""
         self._writer = _Writer()
         asked = Asked.read(request)
         self._reader = Reader(self._writer, asked, live=live, usage_on_finish=usage_on_finish, runs=self._writer)
@@ -59,6 +68,11 @@ class Repairer:
     def findings(self) -> list[Finding]:
         return self._reader.findings.list()
 
+    @property
+    def usage(self) -> Json:
+        """The fields that carry the counts so far."""
+        return self._reader.mender.usage.fields()
+
     def feed(self, data: bytes) -> bytes:
         self._reader.framer.feed(data)
         return self._take()
@@ -73,6 +87,8 @@ class Repairer:
         return self._take()
 
     def _take(self) -> bytes:
-        data = b"".join(self._writer.events)
-        self._writer.events.clear()
+        writer = self._writer
+        data = b"".join(writer.events)
+        self.gave_tokens, writer.without_tokens = len(writer.events) > writer.without_tokens, 0
+        writer.events.clear()
         return data
