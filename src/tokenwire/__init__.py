@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tokenwire.factory.build import create_app
     from tokenwire.sse import EventTooLarge, ServerSentEvent, SSEDecoder
     from tokenwire.transport import AsyncRepairTransport as AsyncRepairTransport
     from tokenwire.transport import RepairTransport as RepairTransport
@@ -28,13 +29,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Accumulator", "ArgumentsDelta", "ContentFinished", "EventTooLarge", "Finding", "ReasoningDelta", "RefusalDelta",
     "RefusalFinished", "SSEDecoder", "ServerSentEvent", "StreamError", "TextDelta", "ToolCallFinished", "Update",
-    "aaccumulate", "accumulate", "acheck", "arepair", "check", "repair",
+    "aaccumulate", "accumulate", "acheck", "arepair", "check", "create_app", "repair",
 ]  # fmt: skip
 
 # Each name loads on first use, so that the command starts without any of them.
 _HOMES = {
     name: module
     for module, names in {
+        "factory.build": "create_app",
         "sse": "EventTooLarge ServerSentEvent SSEDecoder",
         "transport": "AsyncRepairTransport RepairTransport async_http_client http_client",
         "wire.accumulator": "Accumulator",

@@ -119,7 +119,7 @@ def test_the_pool_has_no_cap(proxy, upstream):
 def test_a_signal_ends_open_requests_with_an_error(upstream, stop):
     upstream.answer(Reply([*OPENING, HANG]), Reply(before=[HANG]))
     with (
-        running("proxy", upstream.url) as proxy,
+        running("proxy", upstream.url, "--drain", 0.1) as proxy,
         ThreadPoolExecutor() as pool,
         proxy.http.stream("POST", CHAT, json=ask(stream=True)) as response,
     ):

@@ -41,11 +41,10 @@ def test_the_request_and_an_exact_stream_pass_byte_for_byte(proxy, upstream):
 def test_a_whole_answer_is_mended_and_the_rules_are_logged(proxy, upstream):
     choice = {"index": 0, "message": {"content": "Hi"}, "finish_reason": "eos\nforged line"}
     upstream.answer(json_reply({"id": "a", "created": 1, "model": "m", "choices": [choice], "vendor": 7}))
-    before = proxy.log
     answer = proxy.client.chat.completions.create(**ask())
     assert (answer.object, answer.choices[0].message.role, answer.vendor) == ("chat.completion", "assistant", 7)
-    (line,) = proxy.log.removeprefix(before).splitlines()
-    assert "Rules fired: " in line
+    assert "answer-shape x1" in proxy.logged(answer._request_id)
+    assert "forged" not in proxy.log
 
 
 @pytest.mark.parametrize("body", [b"not json", b"[]", b"", b"\xff", b"[" * 100_000], ids=range(5))

@@ -117,7 +117,7 @@ def test_a_crashed_engine_fails_its_streams_and_comes_back(single):
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_streams_with_an_error_event(model_path, signal_number):
-    with running("serve", STARTER, "--parallel", 1) as server, generating(server) as (first, rest):
+    with running("serve", STARTER, "--parallel", 1, "--drain", 0.1) as server, generating(server) as (first, rest):
         worker = server.worker
         server.process.send_signal(signal_number)
         chunks, done = events(first + b"".join(rest))

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import httpx2
 import openai
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 STARTER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = str(Path(sys.executable).with_name("tokenwire"))
@@ -18,6 +20,15 @@ COMMAND = str(Path(sys.executable).with_name("tokenwire"))
 
 def tokenwire(*arguments, **options):
     return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+
+
+def eventually(look, patience=60):
+    """What `look` gives once that is true."""
+    deadline = time.monotonic() + patience
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
 
 
 @dataclass
@@ -32,9 +43,28 @@ class Server:
     def log(self):
         return self.log_path.read_text()
 
+    def logged(self, request_id):
+        """A request's one line. It is written just after the answer's last byte."""
+        (line,) = eventually(lambda: [line for line in self.log.splitlines() if f" id={request_id} " in line])
+        return line
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.http.get(self.root + "/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == f"tokenwire_{name}"]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    @property
+    def root(self):
+        return self.url.removesuffix("/v1")
+
+    @property
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
     @property
     def worker(self):
-        (worker,) = psutil.Process(self.process.pid).children()
+        (worker,) = self.workers
         return worker
 
 

@@ -1,21 +1,62 @@
-"""Options that more than one command takes."""
+"""The options that `serve` and `proxy` share. Each but the key is also a key of the config's [server] table."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-host = click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
-port = click.option(
-    "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Port. 0 picks a free one."
-)
-usage_on_finish = click.option(
-    "--usage-on-finish",
-    is_flag=True,
-    help="Put usage on the finishing chunk of streams that did not ask for it.",
-)
-keep_responses = click.option(
-    "--keep-responses",
-    type=click.IntRange(0, 36500),
-    default=30,
-    show_default=True,
-    metavar="DAYS",
-    help="How long stored responses are kept. 0 stores none.",
-)
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SERVER = [
+    click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on."),
+    click.option(
+        "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Port. 0 picks a free one."
+    ),
+    click.option(
+        "--api-key",
+        "keys",
+        multiple=True,
+        metavar="KEY",
+        help="A key that clients must send. May be repeated.  [default: $TOKENWIRE_API_KEY]",
+    ),
+    click.option("--no-auth", is_flag=True, help="Listen beyond loopback without a key."),
+    click.option("--cors", multiple=True, metavar="ORIGIN", help="Let web pages at ORIGIN in. May be repeated."),
+    click.option(
+        "--drain",
+        default="30",
+        show_default=True,
+        metavar="SECONDS",
+        help="How long open requests may go on after SIGTERM.",
+    ),
+    click.option("--log-prompts", is_flag=True, help="Put each request's prompt in its log line."),
+    click.option(
+        "--usage-on-finish",
+        is_flag=True,
+        help="Put usage on the finishing chunk of streams that did not ask for it.",
+    ),
+    click.option(
+        "--keep-responses",
+        type=click.IntRange(0, 36500),
+        default=30,
+        show_default=True,
+        metavar="DAYS",
+        help="How long stored responses are kept. 0 stores none.",
+    ),
+]
+
+
+def server(command: F) -> F:
+    for option in reversed(_SERVER):
+        command = option(command)
+    return command
+
+
+def typed(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that are on the command line. Only those override a config."""
+    source = click.get_current_context().get_parameter_source
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if source(name) is ParameterSource.COMMANDLINE
+    }

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tokenwire.cli import options
-from tokenwire.cli.extras import require_engine
 from tokenwire.core.errors import SetupError
+from tokenwire.factory.extras import require_engine
 from tokenwire.local.batch import MAX_SLOTS
 from tokenwire.local.formats.families import FAMILIES
 
 if TYPE_CHECKING:
-    from tokenwire.local.engine.messages import Loaded
+    from tokenwire.config.schema import Config
 
 
 @click.command()
-@click.argument("model")
-@options.host
-@options.port
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.option("--config", "path", type=click.Path(path_type=Path), help="A TOML file of models, upstreams and aliases.")
+@options.server
+@click.option("--memory", metavar="SIZE", help="The most that loaded models may take, as in 12GiB.  [default: all]")
+@click.option(
+    "--idle",
+    metavar="SECONDS",
+    help="Unload a model that is idle for so long. 0 never does.  [default: 900, or 0 for a single MODEL]",
+)
 @click.option("--threads", type=click.IntRange(1, 512), help="CPU threads.  [default: the physical cores]")
 @click.option("--context", type=click.IntRange(16, 2**24), help="Tokens per request.  [default: what fits]")
 @click.option("--parallel", type=click.IntRange(1, MAX_SLOTS), help="Requests at once.  [default: what fits]")
@@ -36,7 +40,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--chat-template",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=click.Path(exists=True, dir_okay=False),
     help="A Jinja template to use in place of the model's.",
 )
 @click.option(
@@ -51,83 +55,59 @@ if TYPE_CHECKING:
     show_default=True,
     help="Where chat completions carry thinking.",
 )
-@options.usage_on_finish
-@options.keep_responses
-def serve(
-    model: str,
-    host: str,
-    port: int,
-    queue: int,
-    chat_template: Path | None,
-    tool_format: str | None,
-    reasoning_field: str,
-    usage_on_finish: bool,
-    keep_responses: int,
-    **engine: int | None,
-) -> None:
-    """Serve a local model with OpenAI's API.
+def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **flags: Any) -> None:
+    """Serve local models, and upstreams beside them, with OpenAI's API.
 
     MODEL is a GGUF file, a Hugging Face GGUF repo (owner/repo or owner/repo:Q4_K_M), or a safetensors repo
-    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings.
+    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings. A single MODEL loads
+    at once, and several load on first use. Flags override the config.
     """
-    require_engine()
-    from tokenwire.dialects.base import Options
-    from tokenwire.local.backend import LocalBackend
-    from tokenwire.local.engine.messages import Settings
-    from tokenwire.local.prompt import ChatSettings
-    from tokenwire.local.store.obtain import obtain
+    if not (models or path):
+        raise click.UsageError("Give a MODEL, or --config.")
+    if models:
+        require_engine()
+    from msgspec.structs import replace
+
+    from tokenwire.cli.banner import banner
+    from tokenwire.config import values
+    from tokenwire.config.read import read_config
+    from tokenwire.config.schema import Config, Server
+    from tokenwire.factory.access import access
+    from tokenwire.factory.build import build
     from tokenwire.server import listen
-    from tokenwire.server.app import create_app
-    from tokenwire.server.catalog import Catalog
-    from tokenwire.server.guard import Guard
 
-    chat = ChatSettings(_read_template(chat_template) if chat_template else None, tool_format)
-    listener = listen.bind(host, port)  # Before a long download, not after it.
-    stored = obtain(model)
+    typed = options.typed(flags)
+    config = read_config(path) if path else Config()
+    server = replace(config.server, **{name: typed.pop(name) for name in Server.__struct_fields__ if name in typed})
+    allowed, drain = access(server, keys), values.seconds(server.drain, "drain")
+    listener = listen.bind(server.host, server.port)  # Before a long download, not after it.
+    config = _with_models(replace(config, server=server), models, typed, idle=flags["idle"])
+    built = build(config, allowed)
+    for upstream in built.upstreams.values():
+        listen.refuse_loop(upstream.address, listener)
 
-    async def run() -> None:
-        settings = Settings(str(stored.path), **engine)
-        async with LocalBackend.open(stored.name, settings, chat=chat, queue=queue) as backend:
-            if backend.loaded.dimensions and (chat_template or tool_format):
-                raise SetupError(f"{stored.name} is an embedding model. Drop --chat-template and --tool-format.")
-            app = Guard(
-                create_app(Catalog([backend]), Options(usage_on_finish, reasoning_field, keep_responses)),
-                bound_to=listener.getsockname()[0],
-            )
-            banner = _banner(stored.name, backend.loaded, backend.tool_format, listen.base_url(listener))
-            await listen.serve(app, listener, on_ready=lambda: click.echo(banner), on_stop=backend.interrupt)
+    def announce() -> None:
+        click.echo(banner(config, built, listen.base_url(listener), guarded=bool(allowed.keys)))
 
-    listen.run(run())
+    listen.run(listen.serve(built.service, listener, on_ready=announce, drain=drain))
 
 
-def _read_template(path: Path) -> str:
-    try:
-        source = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise SetupError(f"The chat template {path} is not UTF-8 text. Save it as UTF-8.") from None
-    if "messages" not in source:
-        raise SetupError(f"{path} is not a Jinja chat template: it never uses 'messages'.")
-    return source
+def _with_models(config: Config, sources: tuple[str, ...], settings: dict[str, Any], idle: str | None) -> Config:
+    """The config with the command line's models, and its settings on every local model."""
+    from msgspec.structs import replace
 
+    from tokenwire.config import values
+    from tokenwire.config.schema import LocalModel
 
-def _banner(name: str, loaded: Loaded, tool_format: str | None, url: str) -> str:
-    if loaded.dimensions:
-        context, parallel = "input", "per pass"
-        kind = f"vectors     {loaded.dimensions} dimensions, pooling: {loaded.pooling}"
-        command, example = f"curl {url}/embeddings", json.dumps({"model": name, "input": "Hello!"})
-    else:
-        beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
-        context, parallel = f"request{beyond}", f"({loaded.cache_bytes / 2**20:.0f} MiB of cache)"
-        kind = f"tool format {tool_format or 'none: the model has no chat template'}"
-        command = f"curl -N {url}/chat/completions"
-        example = json.dumps({"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]})
-    return (
-        f"Serving {name} at {url}\n"
-        f"  context     {loaded.context} tokens per {context}\n"
-        f"  parallel    {loaded.parallel} {parallel}\n"
-        f"  threads     {loaded.threads}\n"
-        f"  gpu layers  {'all' if loaded.gpu_layers < 0 else loaded.gpu_layers}\n"
-        f"  {kind}\n"
-        "Try it:\n"
-        f"  {command} -d {shlex.quote(example)}"
-    )
+    models, alone = dict(config.models), len(sources) == 1 and not config.models
+    if idle is not None:
+        settings = {**settings, "idle": values.seconds(idle, "--idle")}
+    for source in dict.fromkeys(sources):
+        from tokenwire.local.store.obtain import obtain
+
+        stored = obtain(source)
+        if stored.name in models or stored.name in config.aliases:
+            raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
+        models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
+    local = {name: replace(model, **settings) for name, model in models.items() if isinstance(model, LocalModel)}
+    return replace(config, models=models | local)

@@ -2,7 +2,7 @@
 
 import click
 
-from tokenwire.cli.extras import require_engine
+from tokenwire.factory.extras import require_engine
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tokenwire.core.events import Event
 from tokenwire.core.request import Request
@@ -12,10 +12,19 @@ Generation = AsyncIterator[list[Event]]
 batch as its finish, and the last finish in the same batch as the usage."""
 
 
+class Status(NamedTuple):
+    """A local model at this moment. None is what only a load can tell."""
+
+    context_length: int | None
+    memory: int
+    """0 while it is not loaded."""
+    running: int
+    queued: int
+    loads: int
+
+
 class Backend(Protocol):
     name: str
-    created: int
-    context_length: int
 
     def generate(self, request: Request) -> AbstractAsyncContextManager[Generation]:
         """Entering validates and admits the request, or raises `ApiError`. Leaving cancels what still runs."""

@@ -5,6 +5,14 @@ class SetupError(Exception):
     """A command cannot go on. The message is one line that names the cause and, if known, the fix."""
 
 
+class OutOfMemory(SetupError):
+    """A model does not fit. It would, with `shortfall` more bytes."""
+
+    def __init__(self, message: str, shortfall: int) -> None:
+        super().__init__(message)
+        self.shortfall = shortfall
+
+
 class ApiError(Exception):
     """A request failed. Each dialect puts this in its own envelope."""
 
@@ -23,6 +31,10 @@ class ApiError(Exception):
         self.param = param
         self.code = code
         self.retry_after = retry_after
+
+
+def shutting_down() -> ApiError:
+    return ApiError("The server is shutting down.", status=503, code="server_shutting_down")
 
 
 def unsupported(param: str, message: str) -> ApiError:

@@ -13,11 +13,13 @@ MAX_CHOICES = 128
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024
 
+Temperature = Annotated[float, Meta(ge=0, le=2)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Factor = Annotated[float, Meta(ge=0.01, le=10)]
 TopLogprobs = Annotated[int, Meta(ge=0, le=20)]
 Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
+Stops = Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)]
 
 # Parameters of OpenAI and other servers that would change the answer, each with the values that do not.
 _NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
@@ -67,13 +69,8 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Parameters(Struct, kw_only=True):
-    model: str
-    stream: bool = False
-    stream_options: StreamOptions | None = None
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
-    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = ""
-    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
+class SamplingParameters(Struct, kw_only=True):
+    temperature: Temperature = 1.0
     top_p: Fraction = 1.0
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
     min_p: Fraction = 0.0
@@ -84,14 +81,6 @@ class Parameters(Struct, kw_only=True):
     logit_bias: dict[Annotated[int, Meta(ge=0, lt=2**31)], Annotated[float, Meta(ge=-100, le=100)]] = {}
     seed: int | None = None
     ignore_eos: bool = False
-
-    @property
-    def include_usage(self) -> bool:
-        return bool(self.stream_options and self.stream_options.include_usage)
-
-    @property
-    def stops(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
 
     @property
     def sampling(self) -> Sampling:
@@ -107,6 +96,22 @@ class Parameters(Struct, kw_only=True):
             seed=None if self.seed is None else self.seed % 2**64,
             ignore_eos=self.ignore_eos,
         )
+
+
+class Parameters(SamplingParameters, kw_only=True):
+    model: str
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    stop: Stops = ""
+
+    @property
+    def include_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
 
 
 P = TypeVar("P", bound=Parameters)

@@ -1,108 +1,159 @@
-"""A local model as a backend: it admits requests, and keeps a worker running for them."""
+"""A local model as a backend: it admits requests, and has a worker for them while the pool keeps it loaded."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Self
 
 from msgspec.structs import replace
 
-from tokenwire.core.backend import Generation
+from tokenwire.core.backend import Generation, Status
 from tokenwire.core.embedding import EmbeddingRequest, Embeddings, cannot_embed, cannot_generate
-from tokenwire.core.errors import ApiError, SetupError
+from tokenwire.core.errors import ApiError, SetupError, shutting_down
 from tokenwire.core.request import Conversation, Request
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
-from tokenwire.local.engine.messages import Prepare, Settings
+from tokenwire.local.engine.messages import Loaded, Neighbours, Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.llama import Vocabulary
+from tokenwire.local.pool import Pool
 from tokenwire.local.prompt import ChatSettings, Prompter
 from tokenwire.local.worker import Worker
 
-
-def _shutting_down() -> ApiError:
-    return ApiError("The server is shutting down.", status=503, code="server_shutting_down")
+log = logging.getLogger("tokenwire")
 
 
 class LocalBackend:
     """A `Backend` and an `Embedder`. A model is one or the other, and the wrong call is a 400."""
 
-    def __init__(self, name: str, settings: Settings, worker: Worker, chat: ChatSettings, queue: int) -> None:
+    # From the first load on. The vocabulary outlives the weights, because a cancelled request's thread may use it.
+    _vocabulary: Vocabulary
+    _worker: Worker
+
+    def __init__(
+        self, name: str, settings: Settings, chat: ChatSettings, pool: Pool, *, queue: int, idle_seconds: float
+    ) -> None:
         self.name = name
-        self.created = int(time.time())
-        self.loaded = worker.loaded
-        self.context_length = self.loaded.context
-        # A replacement worker must have the context that clients were told of.
-        self._settings = replace(settings, context=self.loaded.context, parallel=self.loaded.parallel)
-        self._worker = worker
-        self._restarting = asyncio.Lock()
-        self._vocabulary = Vocabulary(Path(settings.path))
-        embeds = bool(self.loaded.dimensions)
-        self._inputs = InputEncoder(self._vocabulary, self.context_length) if embeds else None
-        self._prompter = None if embeds else Prompter(self._vocabulary, chat, self.context_length)
-        renderer = self._prompter.renderer if self._prompter else None
-        self.tool_format = renderer.family.name if renderer else None
-        self._prepare_worker()
-        self._capacity = self.loaded.parallel + queue
-        self._admitted = 0
+        self.idle_seconds = idle_seconds
+        self.size = 0
+        self.loaded: Loaded | None = None
+        self.tool_format: str | None = None
+        self._settings = settings
+        self._chat = chat
+        self._pool = pool
+        self._queue = queue
+        self._inputs: InputEncoder | None = None
+        self._prompter: Prompter | None = None
+        self._admitted = self._loads = 0
         self._open: set[LocalGeneration | LocalEmbedding] = set()
         self._closed = False
 
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, name: str, settings: Settings, *, chat: ChatSettings, queue: int) -> AsyncIterator[Self]:
+    async def load(self, neighbours: Neighbours) -> None:
+        started = time.monotonic()
         # The worker goes first: a corrupt file can abort the process that reads it.
-        worker = await Worker.start(settings)
-        backend = None
+        worker = await Worker.start(replace(self._settings, neighbours=neighbours))
         try:
-            yield (backend := cls(name, settings, worker, chat, queue))
-        finally:
-            await (backend._worker if backend else worker).stop()
+            if self.loaded is None or self._stamp != self._file_stamp():
+                await asyncio.to_thread(self._read_vocabulary, worker.loaded)
+        except BaseException:
+            await worker.stop()
+            raise
+        self._worker, self.loaded = worker, worker.loaded
+        self.size = self.loaded.weight_bytes + self.loaded.cache_bytes
+        # A later worker must have the context that clients were told of.
+        self._settings = replace(self._settings, context=self.loaded.context, parallel=self.loaded.parallel)
+        self._loads += 1
+        if self._prompter:
+            worker.submit(Prepare(list(self._prompter.markers)))
+        worker.on_death(lambda: self._pool.retire(self))
+        shape = f"{self.loaded.parallel} x {self.loaded.context} tokens, {self.size / 2**20:.0f} MiB"
+        log.info("Loaded %s in %.1f s: %s", self.name, time.monotonic() - started, shape)
+
+    async def unload(self) -> None:
+        await self._worker.stop()
+
+    def _file_stamp(self) -> tuple[int, int]:
+        stat = Path(self._settings.path).stat()
+        return stat.st_size, stat.st_mtime_ns
+
+    def _read_vocabulary(self, loaded: Loaded) -> None:
+        if loaded.dimensions and self._chat != ChatSettings(None, None):
+            raise SetupError(f"{self.name} is an embedding model, so it takes no chat template and no tool format.")
+        stamp, vocabulary = self._file_stamp(), Vocabulary(Path(self._settings.path))
+        self._inputs = InputEncoder(vocabulary, loaded.context) if loaded.dimensions else None
+        self._prompter = None if loaded.dimensions else Prompter(vocabulary, self._chat, loaded.context)
+        renderer = self._prompter.renderer if self._prompter else None
+        self.tool_format = renderer.family.name if renderer else None
+        self._vocabulary = vocabulary
+        self._stamp: tuple[int, int] = stamp
+
+    def status(self) -> Status:
+        loaded = self.loaded
+        alive = loaded is not None and self._worker.alive
+        running = min(len(self._open), loaded.parallel) if loaded else 0
+        return Status(
+            context_length=self._settings.context,
+            memory=self.size * alive,
+            running=running,
+            queued=self._admitted - running,
+            loads=self._loads,
+        )
 
     def interrupt(self) -> None:
         """End every open request with an error, and refuse new ones."""
         self._closed = True
         for work in self._open:
-            work.fail(_shutting_down())
+            work.fail(shutting_down())
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
-        if not self._prompter:
-            raise cannot_generate(self.name)
-        with self._admission():
+        async with self._admission():
+            if not self._prompter:
+                raise cannot_generate(self.name)
             prompts = await asyncio.to_thread(self._prompter.build, request)
-            generation = LocalGeneration(request, prompts, self._vocabulary, await self._running_worker())
+            generation = LocalGeneration(request, prompts, self._vocabulary, self._running_worker())
             with self._tracking(generation):
                 yield generation
 
     async def count_tokens(self, request: Request) -> int:
+        if self.loaded is None:
+            async with self._admission():
+                pass
         if not self._prompter:
             raise cannot_generate(self.name)
         assert isinstance(request.input, Conversation)
         return await asyncio.to_thread(self._prompter.count, request.input)
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
-        if not self._inputs:
-            raise cannot_embed(self.name)
-        dimensions = request.dimensions or self.loaded.dimensions
-        if dimensions > self.loaded.dimensions:
-            message = f"Invalid 'dimensions': this model's vectors have {self.loaded.dimensions}."
-            raise ApiError(message, param="dimensions", code="invalid_value")
-        with self._admission():
+        async with self._admission():
+            if not self._inputs:
+                raise cannot_embed(self.name)
+            most = self._worker.loaded.dimensions
+            if (dimensions := request.dimensions or most) > most:
+                message = f"Invalid 'dimensions': this model's vectors have {most}."
+                raise ApiError(message, param="dimensions", code="invalid_value")
             inputs = await asyncio.to_thread(self._inputs.encode, request)
-            embedding = LocalEmbedding(inputs, dimensions, await self._running_worker())
+            embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
             with self._tracking(embedding):
                 return Embeddings(await embedding.vectors, sum(map(len, inputs)))
 
-    @contextmanager
-    def _admission(self) -> Iterator[None]:
-        if self._admitted >= self._capacity:
-            message = f"The server is busy with {self._capacity} requests, running or queued. Try again soon."
+    @asynccontextmanager
+    async def _admission(self) -> AsyncIterator[None]:
+        """A place in the queue, and the model in memory."""
+        if self._admitted >= (capacity := (self._settings.parallel or 1) + self._queue):
+            message = f"The server is busy with {capacity} requests, running or queued. Try again soon."
             raise ApiError(message, status=429, code="rate_limit_exceeded", retry_after=1)
         self._admitted += 1
         try:
-            yield
+            async with AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(self._pool.hold(self))
+                except SetupError as error:
+                    # The cause may name a path, so it goes to the log alone.
+                    log.error("Cannot load %s: %s", self.name, error)
+                    raise self._unavailable("cannot be loaded. The server's log has the cause") from None
+                yield
         finally:
             self._admitted -= 1
 
@@ -115,23 +166,12 @@ class LocalBackend:
             self._open.remove(work)
             work.cancel()
 
-    def _prepare_worker(self) -> None:
-        if self._prompter:
-            self._worker.submit(Prepare(list(self._prompter.markers)))
-
-    async def _running_worker(self) -> Worker:
-        if not self._worker.alive:
-            # Shielded, so that an impatient client cannot keep the model from ever loading.
-            await asyncio.shield(self._restart())
+    def _running_worker(self) -> Worker:
         if self._closed:
-            raise _shutting_down()
+            raise shutting_down()
+        if not self._worker.alive:
+            raise self._unavailable("has just crashed. Try again")
         return self._worker
 
-    async def _restart(self) -> None:
-        async with self._restarting:
-            if not (self._worker.alive or self._closed):
-                try:
-                    self._worker = await Worker.start(self._settings)
-                    self._prepare_worker()
-                except SetupError as error:
-                    raise ApiError(str(error), status=503, code="model_unavailable") from None
+    def _unavailable(self, problem: str) -> ApiError:
+        return ApiError(f"The model {self.name!r} {problem}.", status=503, code="model_unavailable", retry_after=1)

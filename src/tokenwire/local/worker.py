@@ -13,7 +13,7 @@ from typing import Self
 
 from msgspec import msgpack
 
-from tokenwire.core.errors import SetupError
+from tokenwire.core.errors import OutOfMemory, SetupError
 from tokenwire.local.engine.messages import (
     HEADER_BYTES,
     Cancel,
@@ -49,6 +49,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._path = path
         self._ids = count()
         self._listeners: dict[int, Callable[[Output], None]] = {}
+        self._on_death: Callable[[], None] = lambda: None
         self._received = bytearray()
         self._printed: deque[str] = deque(maxlen=50)
         loop = asyncio.get_running_loop()
@@ -78,6 +79,12 @@ class Worker(asyncio.SubprocessProtocol):
     def loaded(self) -> Loaded:
         return self._loading.result()
 
+    def on_death(self, callback: Callable[[], None]) -> None:
+        """For an end that nobody asked for."""
+        self._on_death = callback
+        if not self.alive:
+            asyncio.get_running_loop().call_soon(callback)
+
     def listen(self, listener: Callable[[Output], None]) -> int:
         """A fresh sequence id, whose outputs go to `listener`."""
         sequence_id = next(self._ids)
@@ -95,7 +102,7 @@ class Worker(asyncio.SubprocessProtocol):
         self.alive = False
         with suppress(ProcessLookupError):
             self._transport.kill()
-        await self._gone
+        await asyncio.shield(self._gone)
 
     def _send(self, message: object) -> None:
         stdin: asyncio.WriteTransport | None = self._transport.get_pipe_transport(0)  # type: ignore[assignment]
@@ -113,10 +120,12 @@ class Worker(asyncio.SubprocessProtocol):
             del received[:end]
 
     def _dispatch(self, payload: bytearray) -> None:
+        if self._loading.cancelled():
+            return
         if not self._loading.done():
             match msgpack.decode(payload, type=Loaded | LoadFailed):
-                case LoadFailed(message):
-                    self._loading.set_exception(SetupError(message))
+                case LoadFailed(message, shortfall):
+                    self._loading.set_exception(OutOfMemory(message, shortfall) if shortfall else SetupError(message))
                 case loaded:
                     self._loading.set_result(loaded)
             return
@@ -129,7 +138,8 @@ class Worker(asyncio.SubprocessProtocol):
         if not self._loading.done():
             self._loading.set_exception(SetupError(f"Cannot load {self._path}: {self._cause_of_death()}"))
         elif self.alive:
-            log.error("The model's process ended: %s", self._cause_of_death())
+            log.error("The process of %s ended: %s", self._path, self._cause_of_death())
+            self._on_death()
         self.alive = False
         listeners, self._listeners = self._listeners, {}
         for sequence_id, listener in listeners.items():

@@ -1,38 +1,53 @@
-"""The routes, and errors in their envelopes."""
+"""The routes of `serve`, and errors in their envelopes."""
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
+from collections.abc import Sequence
+
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.backend import Backend
 from tokenwire.dialects import completions
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat import parse as chat
 from tokenwire.server import embeddings, messages, responses
-from tokenwire.server.catalog import Catalog
+from tokenwire.server.catalog import Catalog, Only
 from tokenwire.server.exchange import json_response
-from tokenwire.server.failures import error_response
-from tokenwire.server.generate import GenerateEndpoint, internal_error
+from tokenwire.server.failures import Enveloped
+from tokenwire.server.gateway import Gateway
+from tokenwire.server.generate import GenerateEndpoint
 
-
-async def _error_response(request: Request, error: Exception) -> Response:
-    headers: dict[str, str] = {}
-    if isinstance(error, HTTPException):
-        headers |= error.headers or {}
-        message = f"{error.detail}: {request.method} {request.url.path[:200]}. The API's routes start with /v1."
-        error = ApiError(message, status=error.status_code, code="unknown_url")
-    elif not isinstance(error, ApiError):
-        error = internal_error()
-    return error_response(error, request.scope, headers)
+MODEL_ROUTES = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/responses/input_tokens",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+    "/v1/embeddings",
+)
 
 
 async def _health(_: Request) -> Response:
     return json_response({"status": "ok"})
 
 
-def create_app(catalog: Catalog, options: Options) -> Starlette:
+def backend_app(backend: Backend, options: Options) -> ASGIApp:
+    """`MODEL_ROUTES`, for one backend."""
+    only = Only(backend)
+    return Router(
+        [
+            Route("/v1/chat/completions", GenerateEndpoint(chat.parse, only, options), methods=["POST"]),
+            Route("/v1/completions", GenerateEndpoint(completions.parse, only, options), methods=["POST"]),
+            *responses.model_routes(only, options),
+            *messages.routes(only, options),
+            *embeddings.routes(only, options),
+        ]
+    )
+
+
+def routes(catalog: Catalog, options: Options) -> list[Route]:
     async def list_models(_: Request) -> Response:
         return json_response(catalog.listing())
 
@@ -40,19 +55,14 @@ def create_app(catalog: Catalog, options: Options) -> Starlette:
         name = request.path_params["name"]
         return json_response(catalog.describe(name) if name else catalog.listing())
 
-    routes = [
-        Route("/v1/chat/completions", GenerateEndpoint(chat.parse, catalog, options), methods=["POST"]),
-        Route("/v1/completions", GenerateEndpoint(completions.parse, catalog, options), methods=["POST"]),
-        *responses.routes(catalog, options),
-        *messages.routes(catalog, options),
-        *embeddings.routes(catalog, options),
+    return [
+        *(Route(path, Gateway(catalog, path), methods=["POST"]) for path in MODEL_ROUTES),
+        *responses.store_routes(options),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", get_model),
     ]
-    return app_with(routes)
 
 
-def app_with(routes: list[Route]) -> Starlette:
+def app_with(routes: Sequence[BaseRoute]) -> ASGIApp:
     """These routes, a health check, and every error in the envelope."""
-    handlers = dict.fromkeys((ApiError, HTTPException, Exception), _error_response)
-    return Starlette(routes=[*routes, Route("/health", _health)], exception_handlers=handlers)
+    return Enveloped(Router([*routes, Route("/health", _health)]))

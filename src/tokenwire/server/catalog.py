@@ -1,13 +1,16 @@
-"""The models that a server answers for."""
+"""The models that a server answers for, under their names and aliases."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
 
-from tokenwire.core.backend import Backend
+from tokenwire.core.backend import Backend, Status
 from tokenwire.core.errors import ApiError
 from tokenwire.dialects.base import Json
+from tokenwire.dialects.defaults import Defaults
 
 
 class Models(Protocol):
@@ -16,34 +19,54 @@ class Models(Protocol):
         ...
 
 
-class Catalog:
-    def __init__(self, backends: Iterable[Backend]) -> None:
-        self._backends = {backend.name: backend for backend in backends}
+@dataclass(frozen=True)
+class Only:
+    """For routes that a request reaches once its model is chosen."""
 
-    def find(self, name: str | None, scope: Scope | None = None) -> Backend:
-        """The named model. A request that names none gets the first."""
+    backend: Backend
+
+    def find(self, name: str | None, scope: Scope) -> Backend:
+        return self.backend
+
+
+@dataclass(frozen=True)
+class Served:
+    name: str
+    app: ASGIApp
+    """Answers each route that names a model."""
+    defaults: Defaults
+    upstream_name: str | None = None
+    status: Callable[[], Status] | None = None
+    """A local model has one."""
+
+
+class Catalog:
+    def __init__(self, models: Iterable[Served], aliases: Mapping[str, Sequence[str]]) -> None:
+        self.models = {model.name: model for model in models}
+        self._choices = {name: [model] for name, model in self.models.items()}
+        self._choices |= {alias: [self.models[name] for name in names] for alias, names in aliases.items()}
+        self._created = int(time.time())
+
+    def resolve(self, name: str | None) -> list[Served]:
+        """The models to try in turn. A request that names none gets the first."""
         if not name:
-            return next(iter(self._backends.values()))
-        if name not in self._backends:
+            return next(iter(self._choices.values()))
+        if name not in self._choices:
             raise ApiError(
-                f"The model {name[:200]!r} does not exist. This server has: {', '.join(self._backends)}.",
+                f"The model {name[:200]!r} does not exist. This server has: {', '.join(self._choices)}.",
                 status=404,
                 param="model",
                 code="model_not_found",
             )
-        return self._backends[name]
+        return self._choices[name]
 
     def describe(self, name: str) -> Json:
-        backend = self.find(name)
-        return {
-            "id": backend.name,
-            "object": "model",
-            "created": backend.created,
-            "owned_by": "tokenwire",
+        model = self.resolve(name)[0]
+        described: Json = {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
+        if model.status and (length := model.status().context_length):
             # Clients look for the length under either name.
-            "context_length": backend.context_length,
-            "max_model_len": backend.context_length,
-        }
+            described |= {"context_length": length, "max_model_len": length}
+        return described
 
     def listing(self) -> Json:
-        return {"object": "list", "data": [self.describe(name) for name in self._backends]}
+        return {"object": "list", "data": [self.describe(name) for name in self._choices]}

@@ -8,6 +8,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from tokenwire.core.embedding import Embedder, cannot_embed
+from tokenwire.core.events import Usage
+from tokenwire.core.record import current
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.embeddings import parse
 from tokenwire.server.catalog import Models
@@ -34,5 +36,6 @@ class _Endpoint:
                 raise cannot_embed(name)
             async with while_connected(receive):
                 embeddings = await backend.embed(call.request)
+            current().usage = Usage(embeddings.tokens, 0)
             response = await asyncio.to_thread(lambda: json_response(call.answer(name, embeddings)))
             await response(scope, receive, send)

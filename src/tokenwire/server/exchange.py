@@ -1,7 +1,7 @@
 """One HTTP exchange: a bounded body in, and an answer out that notices when the client is gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,8 +12,14 @@ from starlette.types import Receive, Send
 
 from tokenwire import sse
 from tokenwire.core.errors import ApiError
+from tokenwire.core.record import current
 
 MAX_BODY_BYTES = 16 * 2**20
+# A larger body is parsed off the event loop, so that running streams keep flowing.
+INLINE_BODY_BYTES = 64 * 1024
+# A body has this long to arrive, and a second more for each so many bytes of it.
+BODY_SECONDS = 30.0
+BODY_BYTES_PER_SECOND = 16 * 1024
 KEEP_ALIVE_SECONDS = 2.0
 STALL_SECONDS = 60.0
 
@@ -36,11 +42,17 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     )
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > limit:
-            raise too_large
+    body, loop = bytearray(), asyncio.get_running_loop()
+    start = loop.time()
+    try:
+        async with asyncio.timeout(BODY_SECONDS) as deadline:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > limit:
+                    raise too_large
+                deadline.reschedule(min(start + len(body) / BODY_BYTES_PER_SECOND, loop.time()) + BODY_SECONDS)
+    except TimeoutError:
+        raise ApiError("The request body came too slowly.", status=408, code="request_timeout") from None
     return bytes(body)
 
 
@@ -65,6 +77,11 @@ async def while_connected(receive: Receive) -> AsyncIterator[asyncio.Timeout]:
         if deadline.expired():
             raise ClientDisconnect from None
         raise
+
+
+def shallow(pump: Coroutine[Any, Any, None]) -> Awaitable[None]:
+    """In a task of its own, which its awaiter's cancellation reaches. Each token then resumes one frame, not all."""
+    return asyncio.create_task(pump)
 
 
 class EventStream:
@@ -94,6 +111,11 @@ class EventStream:
         if error_type is None:
             await self._send({"type": "http.response.body", "body": b""})
 
+    @property
+    def refused(self) -> bool:
+        """After an exception: it came from a write."""
+        return self._blocked
+
     async def write(self, events: bytes) -> None:
         if events:
             self._blocked = True
@@ -115,5 +137,6 @@ class EventStream:
                 # A dialect's own ping is an event, and may not come before its first.
                 ping = self._ping if self._writes else sse.KEEP_ALIVE
                 await self._send({"type": "http.response.body", "body": ping, "more_body": True})
+        current().error = "slow_reader"
         if not self._deadline.expired():
             self._deadline.reschedule(0)

@@ -4,20 +4,26 @@ import asyncio
 import errno
 import logging
 import os
+import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from tokenwire.core.errors import SetupError
+from tokenwire.server.connection import IDLE_SECONDS, LimitedConnection
+from tokenwire.server.service import Life, Service
+from tokenwire.upstream.address import Address
 
 # How long streams get to deliver their last error event.
 _FLUSH_SECONDS = 2
+
+log = logging.getLogger("tokenwire")
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -32,6 +38,12 @@ def bind(host: str, port: int) -> socket.socket:
         raise SetupError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def refuse_loop(upstream: Address, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    if upstream.base.port == port and upstream.base.host in (host, "localhost", "127.0.0.1", "0.0.0.0"):
+        raise SetupError(f"The server would forward to itself on port {port}. Choose another with --port.")
 
 
 def allow_many_connections() -> None:
@@ -52,13 +64,16 @@ def base_url(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None], on_stop: Callable[[], None]) -> None:
+    def __init__(self, config: uvicorn.Config, life: Life, on_ready: Callable[[], None], drain: float) -> None:
         super().__init__(config)
+        self._life = life
         self._on_ready = on_ready
-        self._on_stop = on_stop
+        self._drain_seconds = drain
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again afterwards, and turn a clean stop into a failure.
+        if sig == signal.SIGINT or self.should_exit:
+            self._drain_seconds = 0
         self.should_exit = True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -66,32 +81,44 @@ class _Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._on_stop()
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        started, requests = time.monotonic(), self.server_state.tasks
+        if requests and self._drain_seconds:
+            log.info("Stopping: %d open requests have %g seconds to finish", len(requests), self._drain_seconds)
+        while requests and time.monotonic() - started < self._drain_seconds:
+            await asyncio.wait(requests, timeout=0.1)
+        self._life.interrupt()
         await super().shutdown(sockets)
 
 
-async def serve(
-    app: ASGIApp, listener: socket.socket, *, on_ready: Callable[[], None], on_stop: Callable[[], None]
-) -> None:
-    """Serve until SIGINT or SIGTERM. `on_stop` must make every open response end."""
+async def serve(service: Service, listener: socket.socket, *, on_ready: Callable[[], None], drain: float) -> None:
+    """Serve until a signal. SIGTERM gives open requests `drain` seconds. SIGINT, or a second signal, gives none."""
     config = uvicorn.Config(
-        app,
+        service,
+        http=LimitedConnection,
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        # Longer than clients keep an idle connection, so that they never reuse one that we just closed.
-        timeout_keep_alive=120,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_FLUSH_SECONDS,
     )
-    await _Server(config, on_ready, on_stop).serve([listener])
+    try:
+        await service.life.start()
+        await _Server(config, service.life, on_ready, drain).serve([listener])
+    finally:
+        await service.life.close()
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Run on uvloop where there is one, with the log on standard error."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("tokenwire").setLevel(logging.INFO)
+    log.setLevel(logging.INFO)
+    allow_many_connections()
     with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(main)

@@ -1,6 +1,6 @@
 """The routes of the Messages API."""
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -13,10 +13,7 @@ from tokenwire.server.generate import GenerateEndpoint, parsed
 
 def routes(models: Models, options: Options) -> list[Route]:
     async def count_tokens(http: Request) -> Response:
-        try:
-            request = await parsed(await read_body(http), parse_count)
-        except ClientDisconnect:
-            return Response(status_code=400)
+        request = await parsed(await read_body(http), parse_count)
         return json_response({"input_tokens": await models.find(request.model, http.scope).count_tokens(request)})
 
     return [

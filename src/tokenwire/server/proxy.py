@@ -1,23 +1,21 @@
 """The proxy's routes: completions are repaired, Responses and Messages translated, and the rest passed through."""
 
 import asyncio
-import logging
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.record import current, warn
 from tokenwire.dialects.base import Options
 from tokenwire.server import messages, responses
-from tokenwire.server.app import app_with
-from tokenwire.server.exchange import STALL_SECONDS, EventStream, read_body, while_connected
+from tokenwire.server.exchange import STALL_SECONDS, EventStream, read_body, shallow, while_connected
 from tokenwire.upstream import completion
 from tokenwire.upstream.backend import UpstreamBackend
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
@@ -30,16 +28,14 @@ MAX_BODY_BYTES = 64 * 2**20
 _COMPLETION_ROUTES = ("/v1/chat/completions", "/v1/completions")
 _LEFT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 
-log = logging.getLogger("tokenwire")
 
-
-def create_proxy(upstream: Upstream, options: Options, native: Collection[str] = ()) -> Starlette:
+def routes(upstream: Upstream, options: Options, native: Collection[str] = ()) -> list[Route]:
     """`native` names the APIs that the upstream has itself."""
     translated = {"responses": responses.routes, "messages": messages.routes}
     models = _UpstreamModels(upstream)
-    routes = [route for api, make in translated.items() if api not in native for route in make(models, options)]
+    own = [route for api, make in translated.items() if api not in native for route in make(models, options)]
     relay = ProxyEndpoint(upstream, usage_on_finish=options.usage_on_finish, native_messages="messages" in native)
-    return app_with([*routes, Route("/v1/{path:path}", relay)])
+    return [*own, Route("/v1/{path:path}", relay)]
 
 
 @dataclass(frozen=True)
@@ -70,12 +66,13 @@ class ProxyEndpoint:
                     else:
                         await self._pass_through(outgoing, send)
             except ApiError as error:
-                log.warning("%s", error.message)
+                warn(error.message)
                 raise
 
     async def _complete(self, outgoing: Outgoing, send: Send, deadline: asyncio.Timeout) -> None:
         address = self._upstream.address
-        request = completion.read_request(outgoing.body)
+        request, record = completion.read_request(outgoing.body), current()
+        record.model = record.model or str((request or {}).get("model") or "")
         with_usage = completion.asking_for_usage(request) if self._usage_on_finish else None
         async with ask(self._upstream, outgoing, with_usage) as reply:
             headers = without(reply.headers, ABOUT_THE_BODY)
@@ -83,11 +80,12 @@ class ProxyEndpoint:
                 repairer = Repairer(request, live=True, usage_on_finish=self._usage_on_finish)
                 del request  # A parsed conversation is large, and a stream is long.
                 async with EventStream(send, deadline, headers) as stream:
-                    await relay_stream(reply, repairer, address, stream.write)
+                    await shallow(relay_stream(reply, repairer, address, stream.write))
                 return
             if reply.status == 200:
                 body = await reply.read_all()
                 status, body = completion.mended(body, request, address.redact)
+                record.usage = completion.read_usage(completion.read_request(body))
             elif reply.status < 300 or reply.status == 304:
                 await _copy(reply, send)
                 return
@@ -128,8 +126,9 @@ async def _copy(reply: Reply, send: Send) -> None:
             async with asyncio.timeout(STALL_SECONDS):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
     except ApiError as error:
-        log.warning("%s", error.message)
+        current().error = "upstream_failed"
+        warn(error.message)
     except TimeoutError:
-        log.warning("A client stopped reading its answer.")
+        current().error = "slow_reader"
     else:
         await send({"type": "http.response.body", "body": b""})

@@ -38,18 +38,15 @@ def _owner(scope: Scope) -> str:
     return b"\n".join(sorted(keys)).decode("latin-1")
 
 
+def _store(options: Options, scope: Scope) -> ResponseStore | None:
+    days = options.keep_responses
+    return ResponseStore(home() / "responses.sqlite3", days, _owner(scope)) if days > 0 else None
+
+
 class ResponsesEndpoint(GenerateEndpoint):
-    def __init__(self, models: Models, options: Options) -> None:
-        super().__init__(parse, models, options)
-        self._path = home() / "responses.sqlite3"
-
-    def _store(self, scope: Scope) -> ResponseStore | None:
-        days = self._options.keep_responses
-        return ResponseStore(self._path, days, _owner(scope)) if days > 0 else None
-
     async def _read(self, body: bytes, scope: Scope) -> Call:
         def read() -> Call:
-            fields, store = read_object(body), self._store(scope)
+            fields, store = read_object(body), _store(self._options, scope)
             call = parse(fields, self._options, store)
             if store and fields.get("store") is not False:
                 store.check()
@@ -59,17 +56,22 @@ class ResponsesEndpoint(GenerateEndpoint):
 
     async def _finishing(self, encoder: Encoder, scope: Scope) -> None:
         assert isinstance(encoder, ResponseEncoder)
-        if encoder.response["store"] and (store := self._store(scope)):
+        if encoder.response["store"] and (store := _store(self._options, scope)):
             await asyncio.to_thread(store.save, encoder.response, encoder.asked.earlier, encoder.asked.inputs)
 
     async def count(self, request: Request) -> Response:
-        body, store = await read_body(request), self._store(request.scope)
+        body, store = await read_body(request), _store(self._options, request.scope)
         call = await asyncio.to_thread(lambda: parse(read_object(body), self._options, store))
         tokens = await self._models.find(call.request.model, request.scope).count_tokens(call.request)
         return json_response({"object": "response.input_tokens", "input_tokens": tokens})
 
-    async def stored(self, request: Request) -> Response:
-        response_id, store = request.path_params["id"], self._store(request.scope)
+
+class _Stored:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    async def response(self, request: Request) -> Response:
+        response_id, store = request.path_params["id"], _store(self._options, request.scope)
         if request.query_params.get("stream", "").lower() == "true":
             raise unsupported("stream", "Only background responses can be streamed again, and there are none here.")
         if store is None:
@@ -82,7 +84,7 @@ class ResponsesEndpoint(GenerateEndpoint):
         raise _not_found(response_id)
 
     async def input_items(self, request: Request) -> Response:
-        response_id, store = request.path_params["id"], self._store(request.scope)
+        response_id, store = request.path_params["id"], _store(self._options, request.scope)
         query = request.query_params
         limit = query.get("limit", "20")
         page = convert({**query, "limit": int(limit) if limit.isdecimal() and len(limit) < 9 else limit}, _Page, "")
@@ -109,12 +111,22 @@ async def _compact(_: Request) -> Response:
     raise ApiError("This server does not compact conversations.", status=404, code="unknown_url")
 
 
-def routes(models: Models, options: Options) -> list[Route]:
-    endpoint = ResponsesEndpoint(models, options)
+def model_routes(models: Models, options: Options) -> list[Route]:
+    endpoint = ResponsesEndpoint(parse, models, options)
     return [
         Route("/v1/responses", endpoint, methods=["POST"]),
         Route("/v1/responses/input_tokens", endpoint.count, methods=["POST"]),
-        Route("/v1/responses/compact", _compact, methods=["POST"]),
-        Route("/v1/responses/{id}", endpoint.stored, methods=["GET", "DELETE"]),
-        Route("/v1/responses/{id}/input_items", endpoint.input_items),
     ]
+
+
+def store_routes(options: Options) -> list[Route]:
+    stored = _Stored(options)
+    return [
+        Route("/v1/responses/compact", _compact, methods=["POST"]),
+        Route("/v1/responses/{id}", stored.response, methods=["GET", "DELETE"]),
+        Route("/v1/responses/{id}/input_items", stored.input_items),
+    ]
+
+
+def routes(models: Models, options: Options) -> list[Route]:
+    return [*model_routes(models, options), *store_routes(options)]

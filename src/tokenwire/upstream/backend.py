@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -13,6 +12,7 @@ from tokenwire.core.answer import Answer
 from tokenwire.core.backend import Generation
 from tokenwire.core.errors import ApiError
 from tokenwire.core.events import Event, Failed, Started
+from tokenwire.core.record import warn
 from tokenwire.core.request import Conversation, Request
 from tokenwire.upstream.chat_events import ChatEvents, report
 from tokenwire.upstream.chat_request import chat_body
@@ -30,15 +30,9 @@ FIRST_CHUNK_SECONDS = 5.0
 _COUNTING_TOKENS = 16
 _BYTES_PER_TOKEN = 4
 
-log = logging.getLogger("tokenwire")
-
 
 class UpstreamBackend:
     """Made for one request. `headers` are the caller's."""
-
-    created = 0
-    context_length = 0
-    """Not known. The upstream enforces its own."""
 
     def __init__(self, upstream: Upstream, model: str, headers: Headers) -> None:
         self.name = model
@@ -122,7 +116,7 @@ async def _next_batch(reply: Reply, stream: ChatEvents) -> list[Event]:
         batch = stream.break_off(error)
     if batch and isinstance(batch[-1], Failed):
         # Its text stays out of the log: it may quote the caller's prompt.
-        log.warning("The upstream's answer failed, or was cut short (%d).", batch[-1].error.status)
+        warn(f"The upstream's answer failed, or was cut short ({batch[-1].error.status}).")
     return batch
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from io import BytesIO
+from time import monotonic
 from types import SimpleNamespace
 
 import aiohttp
@@ -13,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from tokenwire.core.errors import ApiError
 from tokenwire.upstream.address import Address
-from tokenwire.upstream.headers import Headers, for_caller, for_upstream
+from tokenwire.upstream.headers import IDENTITY, Headers, for_caller, for_upstream, without
 from tokenwire.upstream.memory import Memory
 
 CONNECT_SECONDS = 10.0
@@ -46,8 +47,11 @@ class Outgoing:
 class Reply:
     """An answer whose headers have arrived."""
 
-    def __init__(self, response: aiohttp.ClientResponse, upstream: "Upstream") -> None:
+    def __init__(self, response: aiohttp.ClientResponse, upstream: "Upstream", timeout: float) -> None:
         self._response = response
+        self._timeout = timeout
+        self._waiting_since: float | None = None
+        self._watch()
         self._upstream = upstream
         self._failure: ApiError | None = None
         self.status = response.status
@@ -57,14 +61,29 @@ class Reply:
     async def read(self) -> bytes:
         """All that has arrived, waiting if nothing has. It is empty at the end."""
         if self._failure is None:
+            self._waiting_since = monotonic()
             try:
                 return await self._response.content.readany()
             except _FAILURES as error:
                 self._failure = self._upstream.explain(error)
+            finally:
+                self._waiting_since = None
             # Once the connection has failed, aiohttp has no public way to what arrived before it did.
             if unread := b"".join(self._response.content._buffer):
                 return unread
         raise self._failure
+
+    def _watch(self) -> None:
+        # One timer for the answer, where aiohttp's read timeout would start one for each token.
+        left = self._timeout - (monotonic() - self._waiting_since if self._waiting_since else 0)
+        if left <= 0:
+            self._response.content.set_exception(TimeoutError())
+        else:
+            self._watchdog = asyncio.get_running_loop().call_later(left, self._watch)
+
+    def close(self) -> None:
+        self._watchdog.cancel()
+        self._response.close()
 
     async def read_all(self) -> bytes:
         body = bytearray()
@@ -85,8 +104,11 @@ class Reply:
 class Upstream:
     """An async context manager. `timeout` is the longest silence that a request sits through."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, *, forward_keys: bool = True) -> None:
+        """Where callers' keys are this server's own, they must not be forwarded."""
         self.address = address
+        self._withheld = frozenset() if forward_keys else IDENTITY
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self.memory = Memory()
         self._timeout = timeout
         self._interrupted = False
@@ -94,20 +116,27 @@ class Upstream:
         self._reading: set[aiohttp.ClientResponse] = set()
 
     async def __aenter__(self) -> "Upstream":
-        self._pooled = self._session(force_close=False)
-        self._unpooled = self._session(force_close=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._pooled.close()
-        await self._unpooled.close()
+        await self.close()
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
 
     def _session(self, *, force_close: bool) -> aiohttp.ClientSession:
+        # Made late, because a session belongs to the running loop.
+        if force_close not in self._sessions:
+            self._sessions[force_close] = self._new_session(force_close)
+        return self._sessions[force_close]
+
+    def _new_session(self, force_close: bool) -> aiohttp.ClientSession:
         reuse = aiohttp.TraceConfig()
         reuse.on_connection_reuseconn.append(_note_reuse)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=self._timeout),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
             max_field_size=_MAX_HEADER_BYTES,
@@ -120,7 +149,6 @@ class Upstream:
         if self._interrupted:
             raise Interrupted
         try:
-            # aiohttp's read timeout starts only once the upstream has taken the whole request.
             async with asyncio.timeout(self._timeout) as waiting:
                 self._waiting.add(waiting)
                 try:
@@ -131,19 +159,19 @@ class Upstream:
             raise self.explain(error) from None
         self._reading.add(response)
         try:
-            yield Reply(response, self)
+            with closing(Reply(response, self, self._timeout)) as reply:
+                yield reply
         finally:
             self._reading.discard(response)
-            response.close()
 
     async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
-        connection = SimpleNamespace(reused=False)
+        connection, headers = SimpleNamespace(reused=False), without(outgoing.headers, self._withheld)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             return await session.request(
                 outgoing.method,
                 self.address.url(outgoing.path, outgoing.query),
-                headers=for_upstream(outgoing.headers, self.address.authorization, anthropic=outgoing.anthropic),
+                headers=for_upstream(headers, self.address.authorization, anthropic=outgoing.anthropic),
                 data=BytesIO(outgoing.body) if outgoing.body else None,
                 allow_redirects=False,
                 proxy=self.address.proxy,
@@ -151,12 +179,12 @@ class Upstream:
             )
 
         try:
-            return await send(self._pooled)
+            return await send(self._session(force_close=False))
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
             # Servers drop kept connections without notice. A new one that fails is a real failure.
             if not connection.reused:
                 raise
-        return await send(self._unpooled)
+        return await send(self._session(force_close=True))
 
     def interrupt(self) -> None:
         """Make every open request, and any later one, fail with `Interrupted`."""

@@ -2,13 +2,16 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tokenwire.core.events import Usage
+from tokenwire.core.record import CURRENT, warn
 from tokenwire.wire.answer import mend_answer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
+from tokenwire.wire.values import integer
 
 log = logging.getLogger("tokenwire")
 
@@ -45,7 +48,7 @@ def mended(body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes]
         body, findings = mend_answer(body, request)
     except StreamError as failure:
         # Its text stays out of the log: it may quote the caller's key or prompt.
-        log.warning("The upstream's 200 answer is an error, or is cut short.")
+        warn("The upstream's 200 answer is an error, or is cut short.")
         return 502, redact(_encode({"error": failure.error}))
     log_findings(findings)
     return 200, body
@@ -65,9 +68,28 @@ def enveloped(body: bytes, status: int) -> bytes:
 
 
 def log_findings(findings: Iterable[Finding]) -> None:
-    fired = [f"{each.rule} x{each.count}{'' if each.repaired else ' (not repaired)'}" for each in findings]
-    if fired:
-        log.info("Rules fired: %s", ", ".join(fired))
+    fired = {(each.rule, each.repaired): each.count for each in findings}
+    if record := CURRENT.get():
+        record.rules.update(fired)
+    elif fired:
+        log.info("Rules fired: %s", rules_in_words(fired))
+
+
+def rules_in_words(fired: Mapping[tuple[str, bool], int]) -> str:
+    return ", ".join(f"{rule} x{count}{' (not repaired)' * (not fixed)}" for (rule, fixed), count in fired.items())
+
+
+def read_usage(holder: Any) -> Usage | None:
+    """The counts in an answer, if it has any."""
+    if not (isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict)):
+        return None
+    details = usage.get("prompt_tokens_details")
+    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
+    prompt, completion, cached = (
+        min(max(integer(count) or 0, 0), 2**31)
+        for count in (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+    )
+    return Usage(prompt, completion, cached)
 
 
 def _json_or_none(body: bytes) -> Any:

@@ -26,6 +26,7 @@ _DECODED = frozenset({b"gzip", b"deflate", b"br", b"zstd"})
 _ABOUT_THE_CALLERS_API = (b"anthropic-", b"x-anthropic-", b"x-claude-", b"x-stainless-", b"openai-beta")
 _ABOUT_THE_CALLERS_REQUEST = frozenset({b"accept", b"idempotency-key", b"x-app"})
 
+IDENTITY = _CREDENTIALS | {b"cookie", b"openai-organization", b"openai-project"}
 ABOUT_THE_BODY = frozenset(
     {b"content-type", b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"etag"}
 )

@@ -1,18 +1,16 @@
 """A completion, from the upstream to the caller."""
 
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tokenwire import sse
 from tokenwire.core.errors import ApiError
+from tokenwire.core.record import current, warn
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Interrupted, Outgoing, Reply, Upstream
-from tokenwire.upstream.completion import log_findings
+from tokenwire.upstream.completion import log_findings, read_usage
 from tokenwire.wire.repair import Repairer
-
-log = logging.getLogger("tokenwire")
 
 
 @asynccontextmanager
@@ -32,6 +30,7 @@ async def relay_stream(
     reply: Reply, repairer: Repairer, address: Address, write: Callable[[bytes], Awaitable[None]]
 ) -> None:
     """One write for each read, awaited, so that a slow caller slows the upstream instead of filling memory."""
+    record = current()
     try:
         while not repairer.ended:
             try:
@@ -40,11 +39,15 @@ async def relay_stream(
             except Interrupted as error:
                 events = repairer.fail(error.message, error.CODE)
             except ApiError as error:
-                log.warning("%s", error.message)
+                warn(error.message)
                 events = repairer.end(error.message)
             if repairer.ended and not events.endswith(sse.DONE):
                 events = address.redact(events)
+                record.error = "upstream_failed"
+            if repairer.gave_tokens:
+                record.token()
             await write(events)
         await reply.linger()
     finally:
+        record.usage = read_usage(repairer.usage)
         log_findings(repairer.findings)

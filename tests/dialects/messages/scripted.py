@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 from tokenwire.core import events
 from tokenwire.dialects.base import Options
 from tokenwire.server.app import app_with
-from tokenwire.server.catalog import Catalog
+from tokenwire.server.catalog import Only
 from tokenwire.server.messages import routes
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
@@ -51,7 +51,7 @@ class Scripted:
 
     def __init__(self, script):
         self._script = script
-        self.http = TestClient(app_with(routes(Catalog([self]), Options())))
+        self.http = TestClient(app_with(routes(Only(self), Options())))
         self.messages = sdk(self.http).messages
 
     @asynccontextmanager

@@ -89,7 +89,7 @@ def test_only_the_billing_line_leaves_a_system_string():
 
 def test_only_the_sampling_that_was_sent_is_stated():
     found = request(temperature=0, top_k=5, top_p=None, seed=3)
-    assert (found.stated, found.sampling.temperature, found.sampling.top_k) == ({"temperature", "top_k"}, 0, 5)
+    assert (found.stated, found.sampling.temperature, found.sampling.top_k) == ({"temperature", "top_k", "seed"}, 0, 5)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tokenwire.core import events
 from tokenwire.dialects.base import Options
 from tokenwire.server import responses
 from tokenwire.server.app import app_with
-from tokenwire.server.catalog import Catalog
+from tokenwire.server.catalog import Only
 
 WEATHER = {
     "type": "function",
@@ -101,7 +101,7 @@ class Served:
 @contextmanager
 def serving(**options):
     backend = Scripted()
-    app = app_with(responses.routes(Catalog([backend]), Options(**options)))
+    app = app_with(responses.routes(Only(backend), Options(**options)))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"

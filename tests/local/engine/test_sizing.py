@@ -23,5 +23,5 @@ def test_defaults_fit_around_what_the_user_fixed(room, trained, context, slots, 
 
 
 def test_what_cannot_fit_is_refused():
-    with pytest.raises(SetupError, match=r"need 16\.0 GiB, and 10\.0 GiB is free"):
+    with pytest.raises(SetupError, match=r"need 16\.0 GiB, and 10\.0 GiB is left"):
         shapes_to_try(COST, room=10 * GIB, trained_context=8192, context=8192, slots=16)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import unsupported
-from tokenwire.core.request import AnswerFormat, Conversation, Request, Sampling
+from tokenwire.core.request import AnswerFormat, Conversation, Request
 from tokenwire.dialects.base import Call, Json, Options
 from tokenwire.dialects.body import invalid, report_unknown, typed
 from tokenwire.dialects.messages.content import Blocks
@@ -14,7 +14,7 @@ from tokenwire.dialects.messages.dropped import report_dropped
 from tokenwire.dialects.messages.encode import PING, MessageEncoder, ThinkingDisplay
 from tokenwire.dialects.messages.history import Turn, read_history
 from tokenwire.dialects.messages.tools import Choice, GivenTool, read_tools
-from tokenwire.dialects.parameters import MAX_STOPS, Fraction, Stop, stated_sampling
+from tokenwire.dialects.parameters import MAX_STOPS, SamplingParameters, Stop, stated_sampling
 from tokenwire.dialects.tools import Effort, check_tools
 
 _WITHOUT_EFFECT = {"metadata", "cache_control", "service_tier", "inference_geo", "speed", "betas", "anthropic_version"}
@@ -65,9 +65,6 @@ class _Body(_Prompt, kw_only=True):
     compaction: Json | None = None
     stream: bool = False
     stop_sequences: Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = field(default_factory=list)
-    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
-    top_p: Fraction = 1.0
-    top_k: Annotated[int, Meta(ge=0, lt=2**31)] = 0
 
 
 def parse(body: Json, options: Options) -> Call:
@@ -78,8 +75,8 @@ def parse(body: Json, options: Options) -> Call:
     request = Request(
         model=given.model,
         input=_conversation(given),
-        sampling=Sampling(temperature=given.temperature, top_p=given.top_p, top_k=given.top_k),
-        stated=stated_sampling(body).intersection(_Body.__struct_fields__),
+        sampling=typed(body, SamplingParameters).sampling,
+        stated=stated_sampling(body),
         max_tokens=given.max_tokens,
         stop=tuple(filter(None, given.stop_sequences)),
     )
@@ -93,7 +90,8 @@ def parse_count(body: Json) -> Request:
 
 
 def _report_others(body: Json) -> None:
-    others = {name for name in body if body[name] is not None}.difference(_Body.__struct_fields__)
+    known = (*_Body.__struct_fields__, *SamplingParameters.__struct_fields__)
+    others = {name for name in body if body[name] is not None}.difference(known)
     for name in others & _DROPPED:
         report_dropped("field", name)
     report_unknown(others - _DROPPED - _WITHOUT_EFFECT)

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from tokenwire.core.errors import SetupError
+from tokenwire.core.errors import OutOfMemory, SetupError
 from tokenwire.local.engine.load import load
 from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, Embed, LoadFailed, Prepare, Settings, Submit, frame
 
@@ -39,7 +39,7 @@ def main() -> None:
     try:
         engine, loaded = load(inbox.get())
     except SetupError as error:
-        send(LoadFailed(str(error)))
+        send(LoadFailed(str(error), error.shortfall if isinstance(error, OutOfMemory) else 0))
         return
     send(loaded)
     while True:

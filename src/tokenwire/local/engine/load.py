@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokenwire.core.errors import SetupError
+from tokenwire.core.errors import OutOfMemory, SetupError
 from tokenwire.local import llama
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
 from tokenwire.local.engine import machine
@@ -10,10 +10,11 @@ from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.scheduler import Scheduler
-from tokenwire.local.engine.sizing import CacheCost, gibibytes, shapes_to_try
+from tokenwire.local.engine.sizing import CacheCost, Room, shapes_to_try
 
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
-_SHARED_CHUNK = 32
+# llama.cpp's attention is far faster from 64 tokens on, and the first of a chunk goes with the streams' tokens.
+_SHARED_CHUNK = 65
 _SOLO_CHUNK = 256
 # An encoder's memory grows with the square of this.
 _EMBEDDING_CONTEXT = 8192
@@ -21,16 +22,26 @@ _EMBEDDING_SLOTS_ON_GPU = 32
 
 
 def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
-    path = Path(settings.path)
     gpu_layers = settings.gpu_layers
     if gpu_layers is None:
         gpu_layers = -1 if llama.has_gpu() else 0
     elif gpu_layers and not llama.has_gpu():
         raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
-    threads = settings.threads or machine.usable_cores()
-    room = machine.free_memory()
-    if not gpu_layers and (size := path.stat().st_size) > room:
-        raise SetupError(f"Not enough memory: {path.name} needs {gibibytes(size)}, and {gibibytes(room)} is free.")
+    try:
+        return _load(settings, gpu_layers)
+    except OutOfMemory:
+        raise
+    except SetupError as error:
+        # A GPU does not say how much it lacks, or that memory is the cause.
+        raise (OutOfMemory(str(error), 1) if gpu_layers and settings.neighbours.held else error) from None
+
+
+def _load(settings: Settings, gpu_layers: int) -> tuple[Engine | EmbeddingEngine, Loaded]:
+    path, threads = Path(settings.path), settings.threads or machine.usable_cores()
+    # Weights on a GPU take none of the machine's memory, and still count against a budget.
+    size = path.stat().st_size
+    room = Room(machine.free_memory() + size * bool(gpu_layers), settings.neighbours)
+    room.claim(path.name, size)
 
     model = llama.Model(path, gpu_layers)
     if model.pooling:
@@ -41,11 +52,13 @@ def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
         cost = _measure_cache(model, threads)
         shapes = shapes_to_try(
             cost,
-            room=room if gpu_layers else room - model.weight_bytes,
+            room=room.most - model.weight_bytes,
             trained_context=model.trained_context,
             context=settings.context,
             slots=settings.parallel,
+            models=settings.neighbours.count + 1,
         )
+        room.claim(path.name, model.weight_bytes + cost.of(*shapes[0]))
         context, (length, slots) = _first_that_fits(model, shapes, threads)
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {path.name}: {error}. If memory is short, lower --context.") from None
@@ -56,7 +69,9 @@ def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
         shared_chunk=MAX_BATCH_TOKENS if gpu_layers else _SHARED_CHUNK,
         solo_chunk=MAX_BATCH_TOKENS if gpu_layers else _SOLO_CHUNK,
     )
-    loaded = Loaded(threads, length, slots, gpu_layers, model.trained_context, cost.of(length, slots))
+    loaded = Loaded(
+        threads, length, slots, gpu_layers, model.trained_context, model.weight_bytes, cost.of(length, slots)
+    )
     return Engine(context, scheduler, llama.Vocabulary(path)), loaded
 
 
@@ -74,7 +89,7 @@ def _load_embedder(
         context.embed([[0, 0]])  # A model that cannot run fails now, and not on a request.
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {name}: {error}. If memory is short, lower --context.") from None
-    loaded = Loaded(threads, length, slots, gpu_layers, trained, 0, model.dimensions, model.pooling)
+    loaded = Loaded(threads, length, slots, gpu_layers, trained, model.weight_bytes, 0, model.dimensions, model.pooling)
     return EmbeddingEngine(context, slots), loaded
 
 

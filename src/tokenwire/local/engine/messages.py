@@ -11,6 +11,16 @@ class _Message(Struct, tag=True, array_like=True):
     pass
 
 
+class Neighbours(Struct, frozen=True):
+    """The other models of the same server."""
+
+    count: int = 0
+    held: int = 0
+    """The bytes that they hold now, and would give up."""
+    budget: int | None = None
+    """The most that all may hold together, this one included."""
+
+
 class Settings(_Message):
     """The first message to a worker. None leaves a choice to the worker."""
 
@@ -19,6 +29,7 @@ class Settings(_Message):
     context: int | None = None
     parallel: int | None = None
     gpu_layers: int | None = None
+    neighbours: Neighbours = Neighbours()
 
 
 class Prepare(_Message):
@@ -61,6 +72,7 @@ class Loaded(_Message):
     parallel: int
     gpu_layers: int
     trained_context: int
+    weight_bytes: int
     cache_bytes: int
     dimensions: int = 0
     """The length of an embedding model's vectors. A model that generates has none."""
@@ -69,6 +81,8 @@ class Loaded(_Message):
 
 class LoadFailed(_Message):
     message: str
+    shortfall: int = 0
+    """The bytes that other models must give up first. With 0, that would not help."""
 
 
 class Score(Struct, array_like=True):

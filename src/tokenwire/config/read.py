@@ -1,0 +1,171 @@
+"""From a TOML file to a `Config`. A mistake names its key, and the nearest valid one."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import fields, replace
+
+from tokenwire.config.schema import VERSION, Config, LocalModel, Server, UpstreamModel
+from tokenwire.config.values import listed, nearest
+from tokenwire.core.errors import SetupError
+from tokenwire.dialects.defaults import Defaults
+
+MAX_BYTES = 2**20
+
+S = TypeVar("S", bound=msgspec.Struct)
+Table = dict[str, Any]
+
+_TOP = ("version", "server", "models", "aliases")
+_MODEL_KEYS = (*LocalModel.__struct_fields__, *UpstreamModel.__struct_fields__)
+# What other servers call the same things, and keys that belong in another table.
+_ADVICE = {
+    "api_key": "Keys stay out of this file: name the environment variable that holds it, with 'api_key_env'.",
+    **dict.fromkeys(("base_url", "api_base", "upstream"), "Did you mean 'url'?"),
+    **dict.fromkeys(("path", "file", "repo"), "Did you mean 'source'?"),
+    **dict.fromkeys(("n_ctx", "num_ctx", "ctx_size"), "Did you mean 'context'?"),
+    **dict.fromkeys(("alias", "aliases", "fallbacks"), 'Aliases have a table of their own: [aliases] gpt-4 = "NAME".'),
+    **dict.fromkeys(Defaults.__struct_fields__, "It belongs in a model's defaults: [models.NAME.defaults]."),
+    **dict.fromkeys(Server.__struct_fields__, "It belongs in [server]."),
+    **dict.fromkeys(("upstreams", "providers"), "An upstream is a model with a 'url': [models.NAME]."),
+}
+
+
+def read_config(path: Path) -> Config:
+    """Relative paths in it start from its folder."""
+    try:
+        return _config(_load(path), path.absolute().parent)
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+
+
+def dotted(*keys: str) -> str:
+    """As the file would spell it."""
+    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key) for key in keys)
+
+
+def _load(path: Path) -> Table:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise SetupError("it is larger than 1 MiB, so it is no config.")
+        # Notepad writes a byte order mark, and PowerShell writes UTF-16.
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise SetupError(f"{error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError("it is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise SetupError("it is nested too deeply.") from None
+    except ValueError as error:
+        hint = " Put a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
+        raise SetupError(f"it is not valid TOML: {error}.{hint}") from None
+
+
+def _config(document: Table, folder: Path) -> Config:
+    if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
+        raise SetupError(f"version: this tokenwire reads version {VERSION}, and the file has {version!r}.")
+    _refuse_unknown(document, _TOP)
+    server = _typed(_table(document.get("server", {}), "server"), Server, "server")
+    models: dict[str, LocalModel | UpstreamModel] = {}
+    for name, table in _named_models(_table(document.get("models", {}), "models")):
+        if name in models or not name.strip():
+            raise SetupError(f"{dotted('models', name)}: each model needs a name of its own.")
+        models[name] = _model(name, table, folder)
+    if not models:
+        raise SetupError("it names no model. Add a table [models.NAME] with a 'source' or a 'url'.")
+    return Config(server=server, models=models, aliases=_aliases(document.get("aliases", {}), models))
+
+
+def _table(value: Any, *where: str) -> Table:
+    if not isinstance(value, dict):
+        raise SetupError(f"{dotted(*where)} must be a table, under one heading in single brackets.")
+    return value
+
+
+def _named_models(tables: Table, prefix: str = "") -> Iterator[tuple[str, Table]]:
+    """TOML reads [models.qwen2.5] as a table inside another, and people mean one name."""
+    for key, value in tables.items():
+        table = {"source": value} if isinstance(value, str) and key not in _MODEL_KEYS else value
+        table = _table(table, "models", prefix + key)
+        inner = {name: part for name, part in table.items() if isinstance(part, dict) and _is_name(name, part)}
+        if len(inner) < len(table) or not table:
+            yield prefix + key, {name: part for name, part in table.items() if name not in inner}
+        yield from _named_models(inner, f"{prefix}{key}.")
+
+
+def _is_name(key: str, table: Table) -> bool:
+    holds_a_model = "source" in table or "url" in table or any(isinstance(part, dict) for part in table.values())
+    return holds_a_model or key[:1].isdigit()
+
+
+def _model(name: str, table: Table, folder: Path) -> LocalModel | UpstreamModel:
+    where = ("models", name)
+    _refuse_unknown(table, _MODEL_KEYS, *where)
+    if "source" in table and "url" in table:
+        raise SetupError(f"{dotted(*where)} has both 'source', for a local model, and 'url', for an upstream.")
+    if "source" not in table and "url" not in table:
+        raise SetupError(f"{dotted(*where)} needs 'source', for a local model, or 'url', for an upstream.")
+    shape, kind = (UpstreamModel, "an upstream") if "url" in table else (LocalModel, "a local model")
+    for key in table.keys() - shape.__struct_fields__:
+        raise SetupError(f"{dotted(*where, key)}: {kind} has no such key. {nearest(key, shape.__struct_fields__)}")
+    defaults = _typed(_table(table.get("defaults", {}), *where, "defaults"), Defaults, *where, "defaults")
+    if shape is UpstreamModel:
+        return _typed({**table, "defaults": defaults}, UpstreamModel, *where)
+    model = _typed({**table, "defaults": defaults}, LocalModel, *where)
+    beside = folder / model.source
+    return replace(
+        model,
+        source=str(beside) if beside.exists() else model.source,
+        chat_template=model.chat_template and str(folder / Path(model.chat_template).expanduser()),
+    )
+
+
+def _aliases(given: Any, models: Table, prefix: str = "") -> dict[str, list[str]]:
+    aliases: dict[str, list[str]] = {}
+    for key, value in _table(given, "aliases").items():
+        name = prefix + key
+        where = dotted("aliases", name)
+        if isinstance(value, dict):
+            aliases |= _aliases(value, models, f"{name}.")  # gpt-4.1, without quotes
+            continue
+        if name in models:
+            raise SetupError(f"{where}: a model has that name already.")
+        if not (value and isinstance(value, str | list) and all(isinstance(each, str) for each in value)):
+            raise SetupError(f"{where} must be a model's name, or a list of names to try in turn.")
+        for target in listed(value):
+            if target not in models:
+                raise SetupError(f"{where}: there is no model {target!r}. {nearest(target, models)}")
+        aliases[name] = list(dict.fromkeys(listed(value)))
+    return aliases
+
+
+def _refuse_unknown(table: Table, valid: tuple[str, ...], *where: str) -> None:
+    for key in table:
+        if key not in valid:
+            raise SetupError(f"unknown key {dotted(*where, key)}. {_ADVICE.get(key) or nearest(key, valid)}")
+
+
+def _typed(table: Table, shape: type[S], *where: str) -> S:
+    _refuse_unknown(table, shape.__struct_fields__, *where)
+    values = {}
+    for field in fields(shape):
+        if field.name in table:
+            values[field.name] = _value(table[field.name], field.type, dotted(*where, field.name))
+    return shape(**values)
+
+
+def _value(value: Any, kind: Any, where: str) -> Any:
+    try:
+        # Not strict, so that port = "8080" is the number that it plainly means.
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        choices = getattr(kind, "__args__", ())
+        words = [word for each in choices for word in getattr(each, "__args__", [each]) if isinstance(word, str)]
+        hint = f" {nearest(value, words)}" if words and isinstance(value, str) else ""
+        raise SetupError(f"{where}: {str(error).replace(' | null', '')}.{hint}") from None

@@ -1,0 +1,77 @@
+"""Local models, from their settings. This module needs the engine."""
+
+from pathlib import Path
+
+from tokenwire.config import values
+from tokenwire.config.read import dotted
+from tokenwire.config.schema import LocalModel, Server
+from tokenwire.core.errors import SetupError
+from tokenwire.local.backend import LocalBackend
+from tokenwire.local.batch import MAX_SLOTS
+from tokenwire.local.engine.messages import Settings
+from tokenwire.local.engine.sizing import in_words
+from tokenwire.local.formats.families import FAMILIES
+from tokenwire.local.pool import Pool
+from tokenwire.local.prompt import ChatSettings
+from tokenwire.local.store.obtain import obtain
+from tokenwire.server.service import Life
+
+
+def local_backends(models: dict[str, LocalModel], server: Server, life: Life) -> dict[str, LocalBackend]:
+    """All fetching happens here, so that no request ever causes any."""
+    budget = None if server.memory is None else values.size(server.memory, "memory")
+    # Every cheap check comes before the first download.
+    checked = {name: (_chat_settings(name, model), _idle(name, model, server)) for name, model in models.items()}
+    pool, backends = Pool(len(models), budget), {}
+    for name, model in models.items():
+        path, (chat, idle) = _path(name, model, budget), checked[name]
+        settings = Settings(str(path), model.threads, model.context, model.parallel, model.gpu_layers)
+        backends[name] = LocalBackend(name, settings, chat, pool, queue=model.queue, idle_seconds=idle)
+
+    async def preload() -> None:
+        for name in (name for name, model in models.items() if model.preload):
+            async with pool.hold(backends[name]):
+                pass
+
+    life.starts.append(preload)
+    life.interrupts += [pool.interrupt, *(backend.interrupt for backend in backends.values())]
+    life.closes.append(pool.close)
+    return backends
+
+
+def _idle(name: str, model: LocalModel, server: Server) -> float:
+    if model.idle is not None:
+        return values.seconds(model.idle, dotted("models", name, "idle"))
+    idle = values.seconds(server.idle, "idle")
+    return 0 if model.preload else idle
+
+
+def _path(name: str, model: LocalModel, budget: int | None) -> Path:
+    try:
+        path = obtain(model.source).path
+    except SetupError as error:
+        raise SetupError(f"{dotted('models', name, 'source')}: {error}") from None
+    if budget and (size := path.stat().st_size) > budget:
+        raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} alone needs {in_words(size)}.")
+    return path
+
+
+def _chat_settings(name: str, model: LocalModel) -> ChatSettings:
+    if (model.parallel or 0) > MAX_SLOTS:
+        raise SetupError(f"{dotted('models', name, 'parallel')}: the most is {MAX_SLOTS}.")
+    if model.tool_format and model.tool_format not in FAMILIES:
+        advice = values.nearest(model.tool_format, sorted(FAMILIES))
+        raise SetupError(f"{dotted('models', name, 'tool_format')}: there is no {model.tool_format!r}. {advice}")
+    return ChatSettings(_template(name, Path(model.chat_template)) if model.chat_template else None, model.tool_format)
+
+
+def _template(name: str, path: Path) -> str:
+    try:
+        source = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"{dotted('models', name, 'chat_template')}: cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"The chat template {path} is not UTF-8 text. Save it as UTF-8.") from None
+    if "messages" not in source:
+        raise SetupError(f"{path} is not a Jinja chat template: it never uses 'messages'.")
+    return source
