@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("TOKENWIRE_API_KEY", None)
 
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     # An engine's threads spin while they wait for each other, so each test process keeps to cores of its own.

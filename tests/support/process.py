@@ -1,6 +1,7 @@
 """The installed command, run as a user runs it."""
 
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -69,10 +70,10 @@ class Server:
 
 
 @contextmanager
-def running(*arguments, **options):
+def running(*arguments, program=(COMMAND,), **options):
     """A `serve` or `proxy` command on a free port."""
     with tempfile.TemporaryDirectory() as folder, (log_path := Path(folder, "log")).open("w") as log:
-        command = [COMMAND, *map(str, arguments), "--port", "0"]
+        command = [*program, *map(str, arguments), "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, **options) as process:
             try:
                 found = re.search(r" at (http://\S+)", process.stdout.readline())
@@ -83,7 +84,7 @@ def running(*arguments, **options):
                 ):
                     yield Server(process, found[1], http, client, log_path)
             finally:
-                process.terminate()
+                process.send_signal(signal.SIGINT)
                 try:
                     process.wait(30)
                 finally:
