@@ -102,6 +102,8 @@ def test_paths_start_from_the_configs_folder(tmp_path):
         ('[server]\nmemory = 12\n[models.a]\nsource = "x"', "memory: 12 is no size"),
         ('[server]\nhost = "0.0.0.0"\n' + UPSTREAM, "--no-auth"),
         ('[models.a]\nsource = "C:\\models\\a.gguf"', "single quotes"),
+        ("[models.a]\nsource = \u201cx\u201d", "U+201C LEFT DOUBLE QUOTATION MARK"),
+        ('[models.a]\r\nsource =\u00a0"x"', "U+00A0 NO-BREAK SPACE"),
         ("version = 2\n" + UPSTREAM, "reads version 1, and the file has 2"),
         ("", "it names no model"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),

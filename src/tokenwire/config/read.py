@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,16 +56,28 @@ def _load(path: Path) -> Table:
         if len(data) > MAX_BYTES:
             raise SetupError("it is larger than 1 MiB, so it is no config.")
         # Notepad writes a byte order mark, and PowerShell writes UTF-16.
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise SetupError(f"{error.strerror}.") from None
     except UnicodeDecodeError:
         raise SetupError("it is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except RecursionError:
         raise SetupError("it is nested too deeply.") from None
     except ValueError as error:
-        hint = " Put a Windows path in single quotes." if re.search("Unescaped|hex value", str(error)) else ""
-        raise SetupError(f"it is not valid TOML: {error}.{hint}") from None
+        raise SetupError(f"it is not valid TOML: {error}.{_syntax_hint(str(error), text)}") from None
+
+
+def _syntax_hint(error: str, text: str) -> str:
+    if re.search("Unescaped|hex value", error):
+        return " Put a Windows path in single quotes."
+    # Curly quotes and no-break spaces come with text from a web page, and look right.
+    place = re.search(r"line (\d+), column (\d+)", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found.isascii():
+        return ""
+    return f" The character there is U+{ord(found):04X} {unicodedata.name(found, '')}: type a plain one."
 
 
 def _config(document: Table, folder: Path) -> Config:
