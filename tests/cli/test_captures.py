@@ -39,6 +39,26 @@ def test_standard_input_is_repaired_as_it_arrives():
 
 
 def test_unreadable_input_names_the_cause(tmp_path):
-    (tmp_path / "wide.sse").write_text(stream(text("Hi"), DONE).decode(), encoding="utf-16")
-    assert "UTF-16" in tokenwire("accumulate", tmp_path / "wide.sse").stderr
+    (tmp_path / "request.json").write_text('{"user": "Zoë"}', encoding="cp1252")
+    result = tokenwire("accumulate", cases.FOLDER / "sse-crlf.sse", "--request", tmp_path / "request.json")
+    assert "Save it as UTF-8" in result.stderr
     assert "No such file" in tokenwire("repair", tmp_path / "absent.sse").stderr
+
+
+@pytest.mark.parametrize("command", ["check", "accumulate", "repair"])
+def test_what_powershell_saves_reads_like_the_clean_capture(command, tmp_path):
+    clean, saved = cases.FOLDER / "tool-name-split.sse", tmp_path / "saved.sse"
+    saved.write_text(clean.read_text() + "\n", encoding="utf-16", newline="\r\n")
+    with saved.open("rb") as file:
+        results = [tokenwire(command, clean), tokenwire(command, saved), tokenwire(command, "-", stdin=file)]
+    named = command == "check"  # Its first line is the file's name.
+    assert len({(each.returncode, each.stdout.split("\n", named)[-1], each.stderr) for each in results}) == 1
+    assert results[0].stdout
+
+
+@pytest.mark.parametrize(("command", "status"), [("check", 2), ("accumulate", 1), ("repair", 1)])
+def test_an_ansi_code_page_is_named(command, status, tmp_path):
+    (tmp_path / "ansi.sse").write_bytes(stream(chunk(ROLE), text("caf@"), DONE).replace(b"@", b"\xe9"))
+    result = tokenwire(command, tmp_path / "ansi.sse")
+    assert (result.returncode, "\ufffd" in result.stdout) == (status, False)
+    assert "Line 3 is not UTF-8" in result.stderr

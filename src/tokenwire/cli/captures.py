@@ -2,9 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -18,18 +17,11 @@ request_option = click.option(
 )
 
 
-def read_pieces(name: str) -> Iterator[bytes]:
-    """A file's bytes, or standard input's as they arrive. The file is opened at once."""
+def open_capture(name: str) -> BinaryIO:
     try:
-        source: Any = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
+        return sys.stdin.buffer if name == "-" else Path(name).open("rb")
     except OSError as error:
         raise SetupError(f"Cannot read {name}: {error.strerror}.") from None
-
-    def pieces() -> Iterator[bytes]:
-        with source:
-            yield from iter(lambda: source.read1(2**16), b"")
-
-    return pieces()
 
 
 def read_request(path: Path | None) -> dict[str, Any] | None:
@@ -39,6 +31,8 @@ def read_request(path: Path | None) -> dict[str, Any] | None:
         request = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"The request in {path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"The request in {path} is not valid JSON: {error}") from None
     if not isinstance(request, dict):
@@ -67,7 +61,8 @@ def accumulate(file: str, request_file: Path | None) -> None:
     from tokenwire.wire.values import dumps
 
     try:
-        click.echo(indented(dumps(api.accumulate(read_pieces(file), read_request(request_file)))))
+        with open_capture(file) as capture:
+            click.echo(indented(dumps(api.accumulate(capture, read_request(request_file)))))
     except StreamError as failure:
         click.echo(indented(dumps({**failure.partial, "error": failure.error})))
         raise _failed(failure.error) from None
@@ -81,13 +76,12 @@ def repair(file: str, request_file: Path | None) -> None:
 
     FILE is a capture, or - for standard input. A failed stream ends in an error event, and exits 1.
     """
+    from tokenwire.wire.api import repair_with
     from tokenwire.wire.repair import Repairer
 
     repairer = Repairer(read_request(request_file))
-    for piece in read_pieces(file):
-        click.echo(repairer.feed(piece), nl=False)
-        if repairer.ended:
-            break
-    click.echo(repairer.end(), nl=False)
+    with open_capture(file) as capture:
+        for events in repair_with(repairer, capture):
+            click.echo(events, nl=False)
     if repairer.error:
         raise _failed(repairer.error)

@@ -10,16 +10,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tokenwire.cli.captures import read_pieces, read_request, request_option
+from tokenwire.cli.captures import open_capture, read_request, request_option
 from tokenwire.core.errors import SetupError
 
 if TYPE_CHECKING:
     from tokenwire.probe.report import Outcome
 
 # A bare name is a file, so that a mistyped `capture.sse` is never looked up as a host and sent the key.
-_URL = re.compile(r"\w+://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)", re.IGNORECASE)
+URL_START = re.compile(r"\w+://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)", re.IGNORECASE)
 # A shorter key is a placeholder such as "x", and masking it would garble every word.
 _SHORTEST_KEY = 4
+
+key_option = click.option(
+    "--api-key", envvar="TOKENWIRE_UPSTREAM_KEY", show_envvar=True, help="Sent to URL, and nowhere else."
+)
+
+
+def secrets_of(api_key: str | None) -> list[str]:
+    return [key] if len(key := (api_key or "").strip()) >= _SHORTEST_KEY else []
 
 
 class CouldNotRun(click.ClickException):
@@ -30,7 +38,7 @@ class CouldNotRun(click.ClickException):
 @click.argument("target", metavar="FILE|-|URL")
 @request_option
 @click.option("--model", help="The model to probe.  [default: the first in /models]")
-@click.option("--api-key", envvar="TOKENWIRE_UPSTREAM_KEY", show_envvar=True, help="Sent to URL, and nowhere else.")
+@key_option
 @click.option(
     "--format", "format_name", type=click.Choice(["text", "json", "junit"]), default="text", show_default=True
 )
@@ -60,11 +68,11 @@ def check(
     from tokenwire.probe import report
     from tokenwire.probe.formats import FORMATS
 
-    secrets = [key] if len(key := (api_key or "").strip()) >= _SHORTEST_KEY else []
+    secrets = secrets_of(api_key)
     stopped = None
     try:
         _require_known(ignore)
-        if _URL.match(target):
+        if URL_START.match(target):
             if request_file:
                 raise SetupError("--request goes with a capture. A URL is probed with requests of check's own.")
             from tokenwire.probe.run import probe
@@ -104,7 +112,8 @@ def _lint(name: str, request_file: Path | None) -> Outcome:
     from tokenwire.wire import api, rules
 
     request = read_request(request_file)
-    findings = api.check(read_pieces(name), request)
+    with open_capture(name) as capture:
+        findings = api.check(capture, request)
     for finding in findings:
         if finding.rule == rules.UNREADABLE.name:
             raise SetupError(f"{'The input' if name == '-' else name} is not {finding.expected}: {finding.actual}")

@@ -121,8 +121,7 @@ class Framer:
         elif not self._events and _ERROR_STATUS.match(self._status_line):
             receiver.give_up(rules.UNREADABLE, f"The server answered {excerpt(self._status_line)}.")
         elif not self._events and self._stray and not self._pending:
-            hint = " It looks like UTF-16: save it as UTF-8." if b"\0" in self._stray else ""
-            receiver.give_up(rules.UNREADABLE, f"This is not an event stream: {excerpt(self._stray)}{hint}")
+            receiver.give_up(rules.UNREADABLE, f"This is not an event stream: {excerpt(self._stray)}")
         elif self._pending:
             receiver.end(Ending.CUT, cause)
         else:
@@ -133,7 +132,7 @@ class Framer:
         if len(line) + len(self._pending) > MAX_EVENT_BYTES:
             self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event is larger than {MAX_EVENT_BYTES >> 20} MiB.")
         elif self._in_headers:
-            self._in_headers = bool(line)
+            self._in_headers = bool(line.strip())
         elif self._pending and self._bare:
             self._data(line, last)
         elif line.startswith(b"data:"):
@@ -149,7 +148,7 @@ class Framer:
         findings = self._findings
         self._bare = False
         if self._pending:
-            findings.note(rules.SSE_MULTILINE, line)
+            findings.note(rules.SSE_MULTILINE, line.rstrip())
         else:
             findings.position = self._events + 1
             if self._last is _Last.DATA:
@@ -157,7 +156,7 @@ class Framer:
         if ended_line[len(line) :].startswith(b"\r"):
             findings.note(rules.SSE_LINE_ENDING, "a carriage return")
         if line[5:6] not in (b" ", b""):
-            findings.note(rules.SSE_NO_SPACE, line[:20])
+            findings.note(rules.SSE_NO_SPACE, line[:20].rstrip())
         self._last = _Last.DATA
         self._data(line[5:].strip(), last)
 
