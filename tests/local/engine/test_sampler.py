@@ -54,6 +54,17 @@ def test_penalties(fields, expected):
     assert drawn == expected
 
 
+@pytest.mark.parametrize("temperature", [0.7, 1, 2])
+def test_a_long_tail_keeps_its_share(temperature):
+    weights = np.repeat([1, 0.0021, 0.0019, 0.0005, 0], [1, 99, 400, 400, 100])
+    with np.errstate(divide="ignore"):
+        values = (np.log(weights) * temperature + 9).astype(np.float32)
+    sampler = Sampler(Sampling(seed=0, temperature=temperature), 0, [], [], 1000)
+    drawn = Counter(weights[sampler.sample(values)] for _ in range(8000))
+    expected = {weight: weights[weights == weight].sum() / weights.sum() for weight in set(weights) - {0}}
+    assert {weight: count / 8000 for weight, count in drawn.items()} == pytest.approx(expected, abs=0.015)
+
+
 def test_broken_logits_are_an_error():
     with pytest.raises(ArithmeticError):
         Sampler(Sampling(), 0, [], [], 10).sample(np.full(10, np.nan, np.float32))

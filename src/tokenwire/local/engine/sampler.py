@@ -1,5 +1,7 @@
 """Choosing a token from logits. Nothing here sorts the vocabulary."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,8 @@ Floats = NDArray[np.float32]
 _LOWEST_LOGPROB = -9999.0  # What OpenAI sends for an impossible token. JSON has no infinity.
 _GREEDY_BELOW = 1e-5
 _BLOCK = 256
+# The most that all unlikely tokens weigh together, where the best weighs 1. More trades weighing for retries.
+_TAIL_BOUND = 2.0
 
 
 def _largest(values: Floats, count: int) -> NDArray[np.intp]:
@@ -79,6 +83,8 @@ class Sampler:
         if sampling.temperature < _GREEDY_BELOW or sampling.top_k == 1:
             return best
         tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
+        if tokens is None and sampling.top_p >= 1 and not sampling.min_p:
+            return self._draw_from_all(logits, float(logits[best]))
         weights = (logits if tokens is None else logits[tokens]) - logits[best]
         if sampling.temperature != 1:
             weights /= sampling.temperature
@@ -102,6 +108,19 @@ class Sampler:
             )
             logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
         return logits if self._offsets is None else logits + self._offsets
+
+    def _draw_from_all(self, logits: Floats, peak: float) -> int:
+        """An exact draw that weighs only the likely tokens. The rest share one bound, and are drawn by rejection."""
+        temperature, size = self._sampling.temperature, len(logits)
+        floor = peak + temperature * math.log(_TAIL_BOUND / size)
+        likely = logits >= floor
+        head = likely.nonzero()[0]
+        totals = np.exp((logits[head] - peak) / temperature).cumsum(dtype=np.float64)
+        while (point := (1 - self._random.random()) * (totals[-1] + _TAIL_BOUND)) > totals[-1]:
+            token = int(self._random.random() * size)
+            if not likely[token] and self._random.random() < math.exp((float(logits[token]) - floor) / temperature):
+                return token
+        return int(head[totals.searchsorted(point)])
 
     def _draw(self, weights: Floats) -> int:
         # A block, then a token in it: two short running sums in place of one over the vocabulary.
