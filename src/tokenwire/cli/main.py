@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from tokenwire.cli.captures import accumulate, repair
+from tokenwire.cli.chat.command import chat
 from tokenwire.cli.check import check
 from tokenwire.cli.proxy import proxy
 from tokenwire.cli.serve import serve
-from tokenwire.cli.store import models, pull
+from tokenwire.cli.store import models, pull, rm
 from tokenwire.core.errors import SetupError
 
 
@@ -26,5 +27,5 @@ def main() -> None:
     """Exact OpenAI-compatible streaming, at both ends of the wire."""
 
 
-for command in (serve, proxy, pull, models, accumulate, repair, check):
+for command in (serve, proxy, chat, pull, models, rm, accumulate, repair, check):
     main.add_command(command)

@@ -35,3 +35,19 @@ def models() -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="MODEL...")
+def rm(names: tuple[str, ...]) -> None:
+    """Remove stored models.
+
+    MODEL is as for `pull`, or a name or path from `tokenwire models`. Nothing outside the store is deleted.
+    """
+    from rich.filesize import decimal
+
+    from tokenwire.local.store.removal import find, full_name, remove
+
+    # Every name is looked up first, so that a mistake in one removes nothing.
+    for entry in dict.fromkeys([find(name) for name in names]):
+        click.echo(f"Removed {full_name(entry)}, freeing {decimal(remove(entry))}")

@@ -60,12 +60,21 @@ def folder_name(identity: str) -> str:
     return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
-def list_entries() -> list[Entry]:
-    """Every complete model. A damaged one counts as absent, so that pulling it again repairs it."""
+def scratch_of(source: str) -> Path:
+    """Where models of this source are built and taken apart, by whoever holds its lock."""
+    return store_root() / ".work" / folder_name(source.casefold())
+
+
+def lock_path(scratch: Path) -> Path:
+    return Path(f"{scratch}.lock")
+
+
+def list_entries(*, damaged: bool = False) -> list[Entry]:
+    """Every complete model. One with a missing file is absent unless asked for, so that a pull repairs it."""
     root = store_root()
     try:
         _check_format(root / FORMAT_FILE)
-        entries = [_read_entry(record.parent) for record in root.glob(f"*/{RECORD_FILE}")]
+        entries = [_read_entry(record.parent, damaged) for record in root.glob(f"*/{RECORD_FILE}")]
     except OSError as error:
         raise SetupError(
             f"Cannot read the model store {root}: {error.strerror}. Set TOKENWIRE_HOME to another folder."
@@ -87,10 +96,11 @@ def _check_format(path: Path) -> None:
         )
 
 
-def _read_entry(folder: Path) -> Entry | None:
+def _read_entry(folder: Path, damaged: bool) -> Entry | None:
     try:
         entry = Entry(folder, msgspec.json.decode((folder / RECORD_FILE).read_bytes(), type=Record))
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-    complete = entry.path.parent == folder and all(part.is_file() for part in part_paths(entry.path))
-    return entry if complete else None
+    if entry.path.parent != folder:
+        return None
+    return entry if damaged or all(part.is_file() for part in part_paths(entry.path)) else None

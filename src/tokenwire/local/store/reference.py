@@ -33,20 +33,34 @@ def parse_reference(model: str) -> Path | HubReference:
     text = model.strip()
     if not text:
         raise SetupError(f"The model name is empty. {_FORMS}.")
-    if prefix := _HUB_PREFIX.match(text):
-        return _parse_address(text, prefix.end())
-
-    # Unlike Path.expanduser, this leaves an unknown ~user alone. Links stay unresolved
-    # because the hub's own cache links readable names to blobs named by hash.
-    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
-    if path.exists():
+    repo = as_repo(text)
+    if repo and is_hub_address(text):
+        return repo
+    if (path := as_path(text)).exists():
         return path
-    match = _REPO.fullmatch(text.rstrip("/"))
-    if match and not match["page"] and not match["repo"].lower().endswith(_FILE_SUFFIXES):
-        return HubReference(match["repo"], match["tag"])
+    if repo and not repo.repo.lower().endswith(_FILE_SUFFIXES):
+        return repo
     if "://" in text:
         raise SetupError(f"{text} is not a Hugging Face address. {_FORMS}.")
     raise SetupError(f"No such file or folder: {text}. {_FORMS}.")
+
+
+def is_hub_address(text: str) -> bool:
+    return bool(_HUB_PREFIX.match(text.strip()))
+
+
+def as_path(text: str) -> Path:
+    # Unlike Path.expanduser, this leaves an unknown ~user alone. Links stay unresolved
+    # because the hub's own cache links readable names to blobs named by hash.
+    return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+
+
+def as_repo(text: str) -> HubReference | None:
+    """The repo that `text` spells, whether or not it is a path too."""
+    if prefix := _HUB_PREFIX.match(text):
+        return _parse_address(text, prefix.end())
+    match = _REPO.fullmatch(text.rstrip("/"))
+    return HubReference(match["repo"], match["tag"]) if match and not match["page"] else None
 
 
 def _parse_address(address: str, repo_start: int) -> HubReference:

@@ -18,6 +18,8 @@ from tokenwire.local.store.layout import (
     Format,
     Record,
     folder_name,
+    lock_path,
+    scratch_of,
     store_root,
 )
 from tokenwire.local.store.progress import note
@@ -57,7 +59,7 @@ class Staging:
 @contextmanager
 def staging(source: str) -> Iterator[Staging]:
     """Waits for any other pull of this source. Look in the store again once inside."""
-    scratch = store_root() / ".work" / folder_name(source.casefold())
+    scratch = scratch_of(source)
     try:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         _sweep(scratch.parent)
@@ -77,7 +79,7 @@ def staging(source: str) -> Iterator[Staging]:
 
 
 def _lock_of(scratch: Path) -> FileLock:
-    return FileLock(f"{scratch}.lock")
+    return FileLock(lock_path(scratch))
 
 
 @contextmanager

@@ -1,0 +1,48 @@
+"""Whom a chat talks to. Both kinds are a `Backend` in this process, so no port is opened."""
+
+import asyncio
+from typing import NamedTuple
+
+from tokenwire.config.schema import LocalModel, Server
+from tokenwire.core.backend import Backend
+from tokenwire.core.errors import SetupError
+from tokenwire.factory.extras import require_engine
+from tokenwire.probe.endpoint import connect
+from tokenwire.probe.run import _first_model
+from tokenwire.server.service import Life
+from tokenwire.upstream.address import Address
+from tokenwire.upstream.backend import UpstreamBackend
+from tokenwire.upstream.client import Upstream
+
+
+class Partner(NamedTuple):
+    backend: Backend
+    context: int | None = None
+    """Known for a local model alone."""
+    keyless: bool = False
+    """It is a server, and gets no key."""
+
+
+async def remote(address: Address, model: str | None, timeout_s: float, life: Life) -> Partner:
+    if not model:
+        async with connect(address, timeout_s) as endpoint:
+            model = await _first_model(endpoint)
+    upstream = Upstream(address, timeout_s)
+    life.closes.append(upstream.close)
+    return Partner(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
+
+
+def local(source: str, threads: int | None, context: int | None, life: Life, runner: asyncio.Runner) -> Partner:
+    """Fetching stays outside the loop, where Ctrl-C stops it at once."""
+    require_engine()
+    from tokenwire.factory.local import local_backends
+    from tokenwire.local.store.obtain import obtain
+
+    stored = obtain(source)
+    model = LocalModel(source=str(stored.path), threads=threads, context=context, parallel=1, preload=True)
+    (backend,) = local_backends({stored.name: model}, Server(), life).values()
+    runner.run(life.start())
+    assert backend.loaded
+    if backend.loaded.dimensions:
+        raise SetupError(f"{stored.name} is an embedding model, so it cannot chat.")
+    return Partner(backend, backend.loaded.context)
