@@ -19,8 +19,7 @@ from tokenwire.wire.repair import Repairer
 
 Request = Mapping[str, Any] | None
 
-# An editor may have been at these. Any other iterable is taken to come from a connection.
-_SAVED = (bytes, bytearray, io.BufferedReader, io.BytesIO)
+_FILES = (bytes, bytearray, io.BufferedReader, io.BytesIO)
 _LOOSE_BYTES = re.compile("([\udc80-\udcff]+)")
 
 
@@ -39,6 +38,16 @@ class Folding:
     def result(self) -> dict[str, Any]:
         self.reader.framer.end(None)
         return self.fold.result()
+
+
+class Saved:
+    """Marks pieces as a file's, which an editor may have been at. Other iterables count as a connection's."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces = pieces
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._pieces)
 
 
 class _NotUtf8(Exception):
@@ -72,8 +81,12 @@ class _Utf8:
                 yield piece
                 return
         text = self._decoder.decode(piece)
-        for position, part in enumerate([text] if text.isascii() else _LOOSE_BYTES.split(text)):
-            yield from self._take(part.encode(errors="surrogateescape"), loose=position % 2 == 1)
+        try:
+            parts = [text.encode()]
+        except UnicodeEncodeError:
+            parts = [part.encode(errors="surrogateescape") for part in _LOOSE_BYTES.split(text)]
+        for position, part in enumerate(parts):
+            yield from self._take(part, loose=position % 2 == 1)
         if last and self._held:
             raise self._refusal()
 
@@ -105,13 +118,13 @@ class _Source:
         self.cause: Exception | None = None
         self.refusal: str | None = None
         """Why the rest cannot be read as text."""
-        self.saved = isinstance(pieces, _SAVED) and not live
+        self.saved = isinstance(pieces, (Saved, *_FILES)) and not live
         self._reader = reader
         self._utf8 = _Utf8(saved=self.saved)
         self._utf8.as_it_is = live
 
     def pieces(self, pieces: Iterable[bytes] | bytes) -> Iterator[bytes]:
-        if isinstance(pieces, _SAVED):
+        if isinstance(pieces, _FILES):
             file = pieces if isinstance(pieces, io.IOBase) else io.BytesIO(pieces)
             # Not by lines, which have no limit.
             pieces = iter(partial(file.read1, 2**16), b"")
