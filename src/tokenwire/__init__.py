@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenwire.factory.build import create_app
+    from tokenwire.factory.ray_app import ray_app as ray_app
     from tokenwire.sse import EventTooLarge, ServerSentEvent, SSEDecoder
     from tokenwire.transport import AsyncRepairTransport as AsyncRepairTransport
     from tokenwire.transport import RepairTransport as RepairTransport
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
         Update,
     )
 
-# The transport's names are left out, so that `import *` works without the SDK's HTTP library.
+# Names that need a further package are left out: the transport's, and `ray_app`.
 __all__ = [
     "Accumulator", "ArgumentsDelta", "ContentFinished", "EventTooLarge", "Finding", "ReasoningDelta", "RefusalDelta",
     "RefusalFinished", "SSEDecoder", "ServerSentEvent", "StreamError", "TextDelta", "ToolCallFinished", "Update",
@@ -37,6 +38,7 @@ _HOMES = {
     name: module
     for module, names in {
         "factory.build": "create_app",
+        "factory.ray_app": "ray_app",
         "sse": "EventTooLarge ServerSentEvent SSEDecoder",
         "transport": "AsyncRepairTransport RepairTransport async_http_client http_client",
         "wire.accumulator": "Accumulator",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,13 +42,21 @@ def create_app(config: str | os.PathLike[str] | None = None) -> ASGIApp:
 
     Missing models are fetched before this returns. A mistake in the config raises `ValueError`.
     """
-    if not (path := config or os.environ.get(CONFIG_VARIABLE)):
-        raise ValueError(f"create_app needs a config file: pass its path, or set {CONFIG_VARIABLE}.")
     try:
-        read = read_config(Path(path).expanduser())
-        return build(read, access(read.server)).service
+        return build_hosted(hosted_config(config))
     except SetupError as error:
         raise ValueError(str(error)) from None
+
+
+def hosted_config(given: str | os.PathLike[str] | None) -> Config:
+    if not (path := given or os.environ.get(CONFIG_VARIABLE)):
+        raise SetupError(f"tokenwire needs a config file: give its path as 'config', or set {CONFIG_VARIABLE}.")
+    return read_config(Path(path).expanduser())
+
+
+def build_hosted(config: Config) -> Service:
+    """For a listener that is not ours. `host` says nothing about that one, so `no_auth` counts without it."""
+    return build(config, replace(access(config.server), open_to_all=config.server.no_auth)).service
 
 
 def build(config: Config, allowed: Access) -> Built:

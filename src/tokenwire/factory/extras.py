@@ -13,3 +13,9 @@ def require_engine() -> None:
             "Local models need the engine. In the tokenwire checkout, run: pip install '.[local]' "
             "(it compiles llama.cpp for some minutes; docs/install.md has the prebuilt and GPU routes)"
         )
+
+
+def require_ray() -> None:
+    # Plain `ray` comes without what Serve imports.
+    if not all(find_spec(module) for module in ("ray", "fastapi", "grpc")):
+        raise ImportError("tokenwire.ray_app needs Ray Serve. In the tokenwire checkout, run: pip install '.[ray]'")
