@@ -1,0 +1,92 @@
+"""`POST /inspect`: what `check`, `repair` and `accumulate` make of one stream. Private to the page.
+
+The body is a line of JSON, `_Options`, and then the stream's bytes as they came or were saved.
+"""
+
+import asyncio
+import io
+import threading
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tokenwire.core.errors import ApiError
+from tokenwire.server.exchange import read_body, while_connected
+from tokenwire.wire import api, rules
+from tokenwire.wire.errors import StreamError
+from tokenwire.wire.values import Json, dumps
+
+# Repair gives every chunk its envelope, so a small capture can have a huge repair. Small reads notice in time.
+MAX_REPAIRED_BYTES = 64 * 2**20
+_PIECE_BYTES = 1024
+# A reader that leaves causes one of these failures, or else it misses what follows the finish.
+_CUT_SHORT = {rule.name for rule in (rules.TRUNCATED, rules.UNREADABLE)}
+_END_UNSEEN = {rule.name for rule in (rules.DONE_MISSING, rules.USAGE_MISSING)}
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    request: Json | None = None
+    live: bool = False
+    """The page's own chat read it. Such a stream is repaired already."""
+    stopped: bool = False
+    """The reader left before the end, perhaps inside an event. That is no fault of the stream's."""
+
+
+class _Capture(io.BytesIO):
+    """A file, so that it is read as `tokenwire check` reads one. It ends early once nobody waits for the report."""
+
+    def __init__(self, content: bytes, abandoned: threading.Event) -> None:
+        super().__init__(content)
+        self._abandoned = abandoned
+
+    def read1(self, size: int | None = -1, /) -> bytes:
+        return b"" if self._abandoned.is_set() else super().read1(_PIECE_BYTES)
+
+
+class Inspector:
+    def __init__(self) -> None:
+        # One at a time: more threads would only take more turns from the running streams.
+        self._turn = asyncio.Lock()
+
+    async def respond(self, request: Request) -> Response:
+        body, abandoned = await read_body(request), threading.Event()
+        try:
+            async with while_connected(request.receive), self._turn:
+                report = await asyncio.to_thread(_inspect, body, abandoned)
+        finally:
+            abandoned.set()
+        return Response(report, media_type="application/json")
+
+
+def _inspect(body: bytes, abandoned: threading.Event) -> bytes:
+    head, _, capture = body.partition(b"\n")
+    try:
+        options = msgspec.json.decode(head, type=_Options)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(f"The body must start with a line of options, as the page sends it: {error}") from None
+
+    if options.stopped:
+        capture = b"".join(capture.rpartition(b"\n\n")[:2])
+    repaired = None if options.live else _repaired(_Capture(capture, abandoned), options.request)
+    findings = api.check(_Capture(capture, abandoned), options.request, live=options.live)
+    try:
+        answer, failure = api.accumulate(_Capture(capture, abandoned), options.request), None
+    except StreamError as failed:
+        answer, failure = failed.partial, failed.error
+    if options.stopped:
+        failure = None if any(finding.rule in _CUT_SHORT for finding in findings) else failure
+        findings = [finding for finding in findings if finding.rule not in _CUT_SHORT | _END_UNSEEN]
+    findings.sort(key=lambda finding: finding.severity != "error")
+    listed = [{**vars(finding), "repair": rules.RULES[finding.rule].repair} for finding in findings]
+    return dumps({"findings": listed, "answer": answer, "error": failure, "repaired": repaired})
+
+
+def _repaired(capture: _Capture, request: Json | None) -> str:
+    repaired = bytearray()
+    for events in api.repair(capture, request):
+        repaired += events
+        if len(repaired) > MAX_REPAIRED_BYTES:
+            message = f"The repaired stream is larger than {MAX_REPAIRED_BYTES >> 20} MiB. Use `tokenwire repair`."
+            raise ApiError(message, status=413, code="request_too_large")
+    return repaired.decode(errors="replace")

@@ -1,0 +1,43 @@
+// The API key: asked for when the server wants one, and kept for this tab alone.
+
+import { $ } from "./dom.js";
+
+// Two servers may share an origin under different prefixes.
+const SLOT = `tokenwire key ${location.pathname}`;
+const dialog = $("key-dialog");
+let key = stored((storage) => storage.getItem(SLOT)) ?? "";
+let asking = null;
+
+function stored(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null; // Storage is blocked, so the key lasts until a reload.
+  }
+}
+
+export const authorization = () => (key ? { authorization: `Bearer ${key}` } : {});
+
+/** Resolves to whether a key was given. Requests that are refused together share one prompt. */
+export function askForKey(reason) {
+  asking ??= new Promise((resolve) => {
+    $("key-reason").textContent = reason;
+    $("key-button").hidden = false;
+    dialog.returnValue = "";
+    dialog.onclose = () => {
+      const submitted = dialog.returnValue === "use";
+      if (submitted) {
+        key = $("key").value.trim();
+        stored((storage) => (key ? storage.setItem(SLOT, key) : storage.removeItem(SLOT)));
+      }
+      $("key").value = "";
+      asking = null;
+      resolve(submitted && key !== "");
+    };
+    dialog.showModal();
+  });
+  return asking;
+}
+
+$("key-button").hidden = !key;
+$("key-cancel").onclick = () => dialog.close();
