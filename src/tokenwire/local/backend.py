@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -108,11 +108,12 @@ class LocalBackend:
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
-        async with self._admission():
+        async with self._admission() as release:
             if not self._prompter:
                 raise cannot_generate(self.name)
             prompts = await asyncio.to_thread(self._prompter.build, request)
-            generation = LocalGeneration(request, prompts, self._vocabulary, self._running_worker())
+            # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
+            generation = LocalGeneration(request, prompts, self._vocabulary, self._running_worker(), on_end=release)
             with self._tracking(generation):
                 yield generation
 
@@ -139,8 +140,8 @@ class LocalBackend:
                 return Embeddings(await embedding.vectors, sum(map(len, inputs)))
 
     @asynccontextmanager
-    async def _admission(self) -> AsyncIterator[None]:
-        """A place in the queue, and the model in memory."""
+    async def _admission(self) -> AsyncIterator[Callable[[], None]]:
+        """A place in the queue, and the model in memory. What it yields lets go of the model early."""
         if self._admitted >= (capacity := (self._settings.parallel or 1) + self._queue):
             message = f"The server is busy with {capacity} requests, running or queued. Try again soon."
             raise ApiError(message, status=429, code="rate_limit_exceeded", retry_after=1)
@@ -148,12 +149,12 @@ class LocalBackend:
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    await stack.enter_async_context(self._pool.hold(self))
+                    release = await stack.enter_async_context(self._pool.hold(self))
                 except SetupError as error:
                     # The cause may name a path, so it goes to the log alone.
                     log.error("Cannot load %s: %s", self.name, error)
                     raise self._unavailable("cannot be loaded. The server's log has the cause") from None
-                yield
+                yield release
         finally:
             self._admitted -= 1
 

@@ -1,6 +1,7 @@
 """One request on a worker, as a stream of event batches."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -18,7 +19,16 @@ MAX_BACKLOG = 32768
 
 
 class LocalGeneration:
-    def __init__(self, request: Request, prompts: list[Prompt], vocabulary: Vocabulary, worker: Worker) -> None:
+    def __init__(
+        self,
+        request: Request,
+        prompts: list[Prompt],
+        vocabulary: Vocabulary,
+        worker: Worker,
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_end` is called when the worker is needed no more, which may be long before the events are read."""
+        self._on_end = on_end
         self._request = request
         self._prompts = prompts
         self._worker = worker
@@ -47,6 +57,7 @@ class LocalGeneration:
     def cancel(self) -> None:
         self._ended = True
         self._worker.cancel(self._ids)
+        self._on_end()
 
     def fail(self, error: ApiError) -> None:
         if not self._ended:
@@ -72,6 +83,7 @@ class LocalGeneration:
             self._worker.cancel([output.id])  # The worker knows nothing of stop strings.
             if all(choice.finished for choice in self._choices):
                 self._ended = True
+                self._on_end()
                 self._emit([self._usage()])
 
     def _emit(self, batch: list[events.Event]) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from time import monotonic
 from typing import Protocol
 
@@ -38,6 +38,11 @@ class _Stay:
         self.settled = asyncio.Event()
         self.error: Exception | None = None
 
+    def release(self) -> None:
+        self.users -= 1
+        self.last_used = monotonic()
+        self.changed.set()
+
 
 class Pool:
     def __init__(self, models: int = 1, budget: int | None = None) -> None:
@@ -51,8 +56,8 @@ class Pool:
         self._interrupted = False
 
     @asynccontextmanager
-    async def hold(self, model: Loadable) -> AsyncIterator[None]:
-        """The model is in memory throughout the block. Raises `SetupError` if it cannot load."""
+    async def hold(self, model: Loadable) -> AsyncIterator[Callable[[], None]]:
+        """The model is in memory until the block ends or calls what it is given. `SetupError` if it cannot load."""
         if self._interrupted:
             raise shutting_down()
         if (stay := self._open.get(model)) is None:
@@ -62,15 +67,12 @@ class Pool:
             self._tasks.add(stay.task)
             stay.task.add_done_callback(self._tasks.discard)
         stay.users += 1
-        try:
+        with ExitStack() as held:
+            held.callback(stay.release)
             await stay.settled.wait()
             if stay.error:
                 raise stay.error
-            yield
-        finally:
-            stay.users -= 1
-            stay.last_used = monotonic()
-            stay.changed.set()
+            yield held.close
 
     def retire(self, model: Loadable) -> None:
         """Unload the model when its present users are done. Later ones load it again."""

@@ -4,7 +4,7 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tokenwire.server.exchange import BODY_SECONDS, STALL_SECONDS
+from tokenwire.server.exchange import BODY_SECONDS, KEEP_ALIVE_SECONDS, STALL_SECONDS
 
 HEAD_SECONDS = 30.0
 MAX_HEAD_BYTES = 128 * 1024
@@ -16,18 +16,21 @@ class LimitedConnection(HttpToolsProtocol):
     """uvicorn waits for ever for a request's head, of any size, and for a client that never reads."""
 
     _sending: asyncio.TimerHandle | None = None
-    _reading: asyncio.TimerHandle | None = None
+    _reading: asyncio.TimerHandle
+    _unsent = 0
+    """The bytes that waited for the reader at the last look."""
     _head_bytes: int | None = 0
     """None within a body."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._give_the_sender(IDLE_SECONDS)
+        self._watch_the_reader(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._give_the_sender(None)
-        self.resume_writing()
+        self._reading.cancel()
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
@@ -53,15 +56,20 @@ class LimitedConnection(HttpToolsProtocol):
         self._give_the_sender(None)
         super().on_message_complete()
 
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        # A close would wait for the buffer to drain. The app, which has the same deadline, goes first.
-        self._reading = self.loop.call_later(STALL_SECONDS + 5, self.transport.abort)
-
     def resume_writing(self) -> None:
         super().resume_writing()
-        if self._reading:
-            self._reading.cancel()
+        self._unsent = 0
+
+    def _watch_the_reader(self, stalled: float) -> None:
+        """A close waits for ever for the last bytes to leave, even for too few to have paused the writer."""
+        quiet = self.flow.write_paused or self.transport.is_closing() or (self.cycle and self.cycle.response_complete)
+        before, self._unsent = self._unsent, self.transport.get_write_buffer_size() if quiet else 0
+        stalled = stalled + KEEP_ALIVE_SECONDS if 0 < before == self._unsent else 0
+        # The app, which has the same deadline, goes first.
+        if stalled > STALL_SECONDS + 2 * KEEP_ALIVE_SECONDS:
+            self.transport.abort()
+        else:
+            self._reading = self.loop.call_later(KEEP_ALIVE_SECONDS, self._watch_the_reader, stalled)
 
     def _give_the_sender(self, seconds: float | None) -> None:
         if self._sending:

@@ -115,10 +115,16 @@ async def serve(service: Service, listener: socket.socket, *, on_ready: Callable
         await service.life.close()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """An unfinished body is how ASGI cuts a connection, and the request's own line already says why."""
+    return record.msg != "ASGI callable returned without completing response."
+
+
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Run on uvloop where there is one, with the log on standard error."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     log.setLevel(logging.INFO)
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     allow_many_connections()
     with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(main)
