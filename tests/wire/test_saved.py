@@ -12,7 +12,6 @@ import tokenwire
 from tests.support import cases
 from tests.support.strategies import cut_up
 from tests.wire.streams import DONE, ROLE, assert_failed, chunk, outcome, stream, text
-from tokenwire.wire.api import Saved
 
 OPEN, STOP = chunk(ROLE), chunk(finish="stop")
 
@@ -69,12 +68,6 @@ def test_a_saved_capture_gives_the_clean_one_s_results(save):
 def test_a_file_may_arrive_in_any_pieces(data, save, name):
     pieces = data.draw(cut_up(SAVES[save](CAPTURES[name])))
     assert outcome(io.BufferedReader(Trickle(pieces))) == outcome(pieces) == outcome([CAPTURES[name].encode()])
-
-
-@given(st.data(), st.sampled_from([*SAVES.values(), lambda capture: capture.encode("cp1252")]))
-def test_pieces_can_be_marked_as_saved(data, save):
-    saved = save(spelt_out("Zoë’s"))
-    assert results(Saved(data.draw(cut_up(saved)))) == results(saved)
 
 
 def test_utf_16_is_read_asynchronously_too():

@@ -48,7 +48,7 @@ def probe(address: Address, model: str | None, timeout_s: float) -> Run:
 
 async def _probe(address: Address, model: str | None, timeout_s: float) -> Run:
     async with connect(address, timeout_s) as endpoint:
-        subject = Subject(endpoint, model or await _first_model(endpoint))
+        subject = Subject(endpoint, model or await first_model(endpoint))
         no_chat = await _greet(subject)
         outcomes, stopped = [], None
         for row in PROBES:
@@ -70,7 +70,7 @@ async def _outcome(row: Probe, subject: Subject) -> Outcome:
     return Outcome(row.name, subject.found)
 
 
-async def _first_model(endpoint: Endpoint) -> str:
+async def first_model(endpoint: Endpoint) -> str:
     reply = await endpoint.send("/models")
     model = dig(reply.json(), "data", 0, "id")
     if reply.status == 200 and isinstance(model, str) and model:

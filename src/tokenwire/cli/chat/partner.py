@@ -8,7 +8,7 @@ from tokenwire.core.backend import Backend
 from tokenwire.core.errors import SetupError
 from tokenwire.factory.extras import require_engine
 from tokenwire.probe.endpoint import connect
-from tokenwire.probe.run import _first_model
+from tokenwire.probe.run import first_model
 from tokenwire.server.service import Life
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.backend import UpstreamBackend
@@ -26,7 +26,7 @@ class Partner(NamedTuple):
 async def remote(address: Address, model: str | None, timeout_s: float, life: Life) -> Partner:
     if not model:
         async with connect(address, timeout_s) as endpoint:
-            model = await _first_model(endpoint)
+            model = await first_model(endpoint)
     upstream = Upstream(address, timeout_s)
     life.closes.append(upstream.close)
     return Partner(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
