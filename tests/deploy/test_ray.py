@@ -5,7 +5,7 @@ import json
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import httpx2
@@ -85,7 +85,10 @@ def logged(ray, request_id):
 
 
 def test_ray_listens_on_loopback_only(ray):
-    sockets = [each for process in ray.cluster.processes() for each in process.net_connections("tcp")]
+    sockets = []
+    for process in ray.cluster.processes():
+        with suppress(psutil.NoSuchProcess):  # Ray's idle workers come and go.
+            sockets += process.net_connections("tcp")
     addresses = {each.laddr.ip for each in sockets} | {each.raddr.ip for each in sockets if each.raddr}
     assert addresses
     assert all(map(is_loopback, addresses)), addresses
