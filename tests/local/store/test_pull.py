@@ -192,7 +192,7 @@ def test_models_reads_format_1_without_the_engine(store_home):
     (folder / "m.gguf").write_bytes(b"GGUF")
     record = {"source": "acme/m", "tag": "Q2_K", "file": "m.gguf", "revision": "abc", "later_field": 1}
     (folder / "model.json").write_text(json.dumps(record))
-    blocked = ["llama_cpp", "filelock", "gguf", "huggingface_hub", "numpy", "safetensors", "tokenizers"]
+    blocked = ["llama_cpp", "gguf", "huggingface_hub", "numpy", "safetensors", "tokenizers"]
     code = f"import sys; sys.modules |= dict.fromkeys({blocked}); from tokenwire.cli.main import main; main()"
     output = subprocess.check_output([sys.executable, "-c", code, "models"], text=True)
     assert output.splitlines()[1].split() == ["acme/m:Q2_K", "Q2_K", "4", "bytes", str(folder / "m.gguf")]

@@ -3,11 +3,10 @@
 import os
 import shutil
 import stat
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.store.gguf_files import part_paths
@@ -70,13 +69,15 @@ def remove(entry: Entry) -> int:
     scratch = scratch_of(entry.record.source)
     try:
         scratch.parent.mkdir(exist_ok=True)
-        with _between_pulls(entry.record.source):
+        with FileLock(lock_path(scratch), timeout=0):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             # Where the folder is a link, only the link moves. Neither the walk nor rmtree follows one.
             entry.folder.rename(scratch / "removed")
             freed = sum(_own_bytes(Path(folder, name)) for folder, _, names in os.walk(scratch) for name in names)
             shutil.rmtree(scratch)
+    except Timeout:
+        raise SetupError(f"A pull or removal of {entry.record.source} is running. Try again later.") from None
     except OSError as error:
         raise SetupError(f"Cannot remove {full_name(entry)} from {store_root()}: {error.strerror or error}.") from error
     return freed
@@ -85,21 +86,3 @@ def remove(entry: Entry) -> int:
 def _own_bytes(path: Path) -> int:
     found = path.lstat()
     return found.st_size if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else 0
-
-
-@contextmanager
-def _between_pulls(source: str) -> Iterator[None]:
-    """The lock that a pull takes with filelock, which comes only with the engine. Closing the file frees it."""
-    with lock_path(scratch_of(source)).open("ab") as file:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise SetupError(f"A pull or removal of {source} is running. Try again when it has ended.") from None
-        yield
