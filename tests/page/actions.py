@@ -51,7 +51,6 @@ def answered(page, turns=1):
 def paste(page, text):
     page.evaluate("text => navigator.clipboard.writeText(text)", text)
     page.get_by_label("Captured stream").focus()
-    page.keyboard.press("Control+A")
     page.keyboard.press("Control+V")
 
 

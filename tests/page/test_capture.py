@@ -61,7 +61,7 @@ def test_what_cannot_be_inspected_is_said_plainly(capture_page, tmp_path):
     expect(page.get_by_role("alert")).to_have_text("Paste a stream or open a file first.")
     button(page, "Example").click()
     expect(page.locator("#answer .arguments")).to_have_text('{"city":"Paris"}')
-    paste(page, "Dear diary")
+    paste(page, "Dear diary\n")
     expect(page.get_by_role("alert")).to_have_text("This is not an event stream: Dear diary")
     expect(page.locator("#report")).to_be_hidden()
     (large := tmp_path / "large.sse").write_bytes(b" " * 2**24)

@@ -18,6 +18,7 @@ from tests.page.actions import (
     stream,
     thought,
 )
+from tests.support.process import running
 from tests.support.upstream import DIE, HANG, Reply, call_chunk, chunk, json_reply
 
 ROLE = chunk("", role="assistant")
@@ -120,6 +121,18 @@ def test_a_stream_that_dies_keeps_its_text_and_is_a_finding(chat):
         expect(page.locator("#wire .finding summary b")).to_have_text(["stream-failed"])
         button(page, "Event 3").click()
         expect(page.locator("#event-detail")).to_contain_text('data: {"error"')
+
+
+def test_a_server_that_dies_loses_no_text(visit, upstream):
+    upstream.answer(json_reply({"data": [{"id": "m"}]}), Reply([ROLE, chunk("Half"), HANG]))
+    with running("proxy", upstream.url) as doomed, visit(doomed.root, refusals=["net::ERR"]) as page:
+        expect(page.locator("#model")).to_have_value("m")
+        send(page, "One")
+        expect(page.locator(".content")).to_have_text("Half")
+        doomed.process.kill()
+        expect(answered(page).locator(".problem")).to_have_text("The connection was lost before the answer ended.")
+        expect(page.locator("#wire-findings")).to_contain_text("Not checked.")
+        expect(page.locator(".content")).to_have_text("Half")
 
 
 def test_stopping_inside_a_call_is_nobodys_fault(chat, upstream):

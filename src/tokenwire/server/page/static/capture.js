@@ -93,6 +93,8 @@ field.oninput = (event) => {
 };
 field.onpaste = (event) => {
   const [[file], text] = [event.clipboardData.files, event.clipboardData.getData("text/plain")];
+  // Several lines are a new capture. After the last one's [DONE], they would not even be read.
+  if (text.includes("\n")) field.select();
   if (!file && text.length <= EDITABLE_LENGTH) return;
   event.preventDefault();
   open(file ?? new File([text], "A long paste"));

@@ -29,6 +29,11 @@ function append(turn) {
   transcript.scrollTop = transcript.scrollHeight;
 }
 
+function showTurnOnWire(shown) {
+  for (const turn of turns) turn.element.ariaCurrent = turn === shown ? "true" : null;
+  showOnWire(shown.recording);
+}
+
 function userTurn(content) {
   const element = h("article.turn.user", {}, h("h3", {}, "You"), h("div.prose", { dir: "auto" }, content));
   return { element, messages: [{ role: "user", content }] };
@@ -75,7 +80,7 @@ async function answer(request, conversation) {
   if (conversation !== turns) return turn;
   const draw = perFrame(() => following(transcript, () => turn.message.draw()));
   append(turn);
-  showOnWire(recording);
+  showTurnOnWire(turn);
   await recording.run(signal, (delta) => {
     turn.message.add(partsOf(delta));
     draw();
@@ -87,7 +92,7 @@ async function answer(request, conversation) {
 
 function finish(turn) {
   const onShowWire = () => {
-    showOnWire(turn.recording);
+    showTurnOnWire(turn);
     $("wire").scrollIntoView({ block: "nearest" });
   };
   following(transcript, () => turn.end({ onResults: () => send(null), onShowWire }));

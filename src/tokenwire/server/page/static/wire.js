@@ -51,9 +51,10 @@ function drawFigures() {
 
 function rate(tokens, usage) {
   const span = tokens.length > 1 ? tokens.at(-1).time - tokens[0].time : 0;
-  // Only usage tells of several tokens in one event, but it also counts reasoning that was never sent.
-  const unsent = tokens[0]?.kind === "reasoning" ? 0 : (usage?.completion_tokens_details?.reasoning_tokens ?? 0);
-  const perSecond = (((usage ? usage.completion_tokens - unsent : tokens.length) - 1) / span) * 1000;
+  // Only usage tells of several tokens in one event, but it also counts a call's markup and hidden reasoning.
+  const hidden = usage?.completion_tokens_details?.reasoning_tokens && tokens[0]?.kind !== "reasoning";
+  const byUsage = usage && !hidden && tokens.at(-1)?.kind !== "tool";
+  const perSecond = (((byUsage ? usage.completion_tokens : tokens.length) - 1) / span) * 1000;
   return span < 1 ? "–" : perSecond < 100 ? perSecond.toFixed(1) : whole(perSecond);
 }
 
