@@ -113,8 +113,7 @@ def test_the_comparison_drops_no_line_and_counts_events_as_the_checker_does(capt
         for side, text in enumerate(pair, 1):
             assert "\n".join(row[side] for row in rows).split() == text.split()
         found = {finding.rule: finding for finding in tokenwire.check(capture)}
-        # The checker gives an error the number of any chunk that it was still holding for its index.
-        if "stream-failed" in found and found["stream-failed"].actual == "last" and "index-wrong" not in found:
+        if "stream-failed" in found and found["stream-failed"].actual == "last":
             assert found["stream-failed"].event == max(row[0] or 0 for row in rows), capture
             numbered += 1
     assert numbered > 20

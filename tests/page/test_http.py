@@ -113,7 +113,7 @@ def test_bytes_that_are_no_stream_get_a_report(http, capture):
 def test_the_limits(http):
     assert post(http, b"{}\n" + b" " * 2**24).status_code == 413
     # Repair copies the first chunk's id into all the others.
-    swelling = chunk("", role="assistant", id="x" * 100_000) + chunk("a", id=None) * 1000
+    swelling = chunk("", role="assistant", id="x" * 4000) + chunk("a", id=None) * 17_000
     response = post(http, b"{}\n" + swelling)
     assert response.status_code == 413
     assert "64 MiB" in response.json()["error"]["message"]

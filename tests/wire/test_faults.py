@@ -281,3 +281,16 @@ def test_whole_answers_are_mended_or_left_alone():
     assert (choice["finish_reason"], choice["message"]["content"], finding.rule) == ("tool_calls", None, "answer-shape")
     with pytest.raises(tokenwire.StreamError, match="no such model"):
         mend_answer(b'{"error": "no such model"}', SILENT)
+
+
+@pytest.mark.parametrize("field", ["id", "model"])
+def test_a_huge_name_is_not_copied_into_every_chunk(field):
+    data = stream(chunk(ROLE, **{field: "x" * 100_000}), *[text("a")] * 100, chunk(finish="stop"), DONE)
+    mended = b"".join(tokenwire.repair(data))
+    assert_exact(mended)
+    assert len(mended) < len(data)
+
+
+def test_an_error_keeps_its_position_behind_chunks_that_were_held():
+    data = stream(text("a", index=0), text("b", index=1), {"error": {"message": "Gone."}})
+    assert {finding.rule: finding.event for finding in tokenwire.check(data)}["stream-failed"] == 3

@@ -9,6 +9,8 @@ from tokenwire.wire.asked import Asked
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import Json, dumps, integer, set_aside
 
+# Every repaired chunk repeats the id and the model, so a huge one would be multiplied.
+_MAX_NAME = 4096
 _OWN_KEYS = ("id", "object", "created", "model", "choices", "usage")
 _SERVICE_TIERS = (None, "auto", "default", "flex", "scale", "priority", "fast")
 # Reading a capture twice gives one result, so its missing `created` cannot be the moment of each reading.
@@ -28,7 +30,8 @@ def _is_legacy(chunk: Json) -> bool:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else str(value) if type(value) is int else ""
+    text = value if isinstance(value, str) else str(value) if type(value) is int else ""
+    return text if len(text) <= _MAX_NAME else ""
 
 
 class Envelope:

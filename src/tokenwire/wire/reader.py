@@ -102,7 +102,9 @@ class Reader:
     def _decide_numbering(self) -> None:
         if self._numbering and self._undecided:
             self._numbering.decide()
+            position = self.findings.position
             self._mend_undecided()
+            self.findings.position = position
 
     def whole_answer(self, value: Json) -> None:
         """A non-streamed answer is one chunk. How it differs from a chunk is no fault of its own."""
