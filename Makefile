@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
-.PHONY: help run test test-clients lint bench conformance constraints
+.PHONY: help run test test-clients lint bench soak conformance constraints
 
 help:
 	@echo "make run           serve a model (MODEL=..., ARGS='--port 9000')"
@@ -18,6 +18,7 @@ help:
 	@echo "make test-clients  run real SDKs and agents against it (needs Node, Go, a JDK and Maven)"
 	@echo "make lint          run the linters only"
 	@echo "make bench         compare with the peers (MODEL=..., ARGS='--rounds 9')"
+	@echo "make soak          send thousands of requests with injected faults, and look for leaks (ARGS='--seed 2')"
 	@echo "make conformance   check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
 	@echo "make constraints   update constraints.txt (ARGS=--upgrade moves every pin)"
 
@@ -46,6 +47,9 @@ bench: $(STAMP)-dev $(STAMP)-bench .cache/litellm/bin/litellm $(OLLAMA)
 
 .cache/ollama/bin/ollama:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/ollama --channel conda-forge 'ollama=0.24.0=cpu*'
+
+soak: $(STAMP)-local
+	@$(BIN)/python -m bench.soak $(ARGS)
 
 conformance: $(STAMP)-bench
 	@$(BIN)/python -m bench.conformance --model "$(MODEL)" $(ARGS)

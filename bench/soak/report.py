@@ -1,0 +1,60 @@
+"""A soak's result as Markdown."""
+
+import platform
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import psutil
+
+from bench.report import _processor
+from bench.soak.run import Plan, Result
+from bench.soak.trial import Trial
+
+_SHOWN_VIOLATIONS = 40
+
+
+def _table(*rows: Iterable[object]) -> list[str]:
+    head, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
+    return [head, "|---" * (head.count("|") - 1) + "|", *body, ""]
+
+
+def _tally(name: str, trials: Sequence[Trial]) -> list[str]:
+    outcomes, reached = Counter(trial.outcome for trial in trials), sum(trial.reached for trial in trials)
+    figures = (len(trials), reached, outcomes["exact"], outcomes["error"], outcomes["left"] + outcomes["cut"])
+    return [name, *(f"{figure:,}" if figure else "" for figure in figures)]
+
+
+def _holdings(result: Result) -> list[str]:
+    def row(name: str, title: str, field: str) -> list[str]:
+        figures = (getattr(mark[name], field) for mark in result.marks.values())
+        return [name, title, *(f"{figure:.1f}" if isinstance(figure, float) else str(figure) for figure in figures)]
+
+    kinds = {"Resident MiB": "mebibytes", "File descriptors": "descriptors", "Sockets": "sockets"}
+    kinds |= {"Threads": "threads", "Child processes": "children"}
+    rows = (row(name, *kind) for kind in kinds.items() for name in result.marks.get("start", ()))
+    return _table(["Process", "Holds", *map(str.capitalize, result.marks)], *rows)
+
+
+def _shares(values: Iterable[str]) -> str:
+    return ", ".join(f"{name} {number:,}" for name, number in sorted(Counter(values).items()))
+
+
+def render(result: Result, plan: Plan) -> str:
+    trials, violations, outages = result.ledger.trials, result.ledger.violations, result.ledger.outages
+    names = sorted({trial.scenario for trial in trials})
+    lines = [
+        *_table(
+            ["Scenario", "Sent", "Reached", "Exact", "Error", "Left or cut"],
+            *(_tally(name, [trial for trial in trials if trial.scenario == name]) for name in names),
+            _tally("**All**", trials),
+        ),
+        *_holdings(result),
+        f"- Targets: {_shares(trial.order.target for trial in trials)}",
+        f"- APIs: {_shares(trial.order.api for trial in trials)}",
+        f"- Kills: model {len(outages['model'])}, upstream {len(outages['upstream'])}",
+        f"- Run: seed {plan.seed}, `--rounds {plan.rounds} --threads {plan.threads}`, {result.seconds:.0f} s",
+        f"- Hardware: {_processor()}, {psutil.cpu_count()} logical cores, {platform.system()}",
+        f"- Violations: {len(violations)}",
+        *(f"  - {violation}" for violation in violations[:_SHOWN_VIOLATIONS]),
+    ]
+    return "\n".join(lines)
