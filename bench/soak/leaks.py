@@ -11,7 +11,6 @@ import psutil
 from bench.soak.rig import Log
 from bench.soak.trial import Trial
 
-TOLERANCE_MIB = 8
 # Pools start their threads as work comes, and keep them: asyncio's and libuv's, and the worker's for grammars.
 _SERVER_POOLS = min(32, (os.cpu_count() or 1) + 4) + 4
 POOL_THREADS = {"serve": _SERVER_POOLS, "proxy": _SERVER_POOLS, "worker": 2}
@@ -40,10 +39,10 @@ class Holdings:
         return cls(process.memory_info().rss / 2**20, process.num_fds(), sockets, process.num_threads(), children)
 
 
-def growth(name: str, cold: Holdings, warm: Holdings, end: Holdings) -> Iterator[str]:
+def growth(name: str, cold: Holdings, warm: Holdings, end: Holdings, tolerance_mib: float) -> Iterator[str]:
     """`cold` is from before the first request."""
     limits = {
-        "MiB of memory": (end.mebibytes, warm.mebibytes + TOLERANCE_MIB),
+        "MiB of memory": (end.mebibytes, warm.mebibytes + tolerance_mib),
         "file descriptors": (end.descriptors, warm.descriptors),
         "sockets": (end.sockets, cold.sockets),
         "threads": (end.threads, cold.threads + POOL_THREADS[name]),

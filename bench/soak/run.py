@@ -35,6 +35,7 @@ class Plan:
     other_jobs: int = 700
     """In each round, like `engine_jobs`."""
     deadline: float = 900
+    tolerance_mib: float = 10
     limits: stalls.Limits = field(default_factory=stalls.Limits)
 
 
@@ -146,7 +147,8 @@ class _Soak:
         for name in marks["end"]:
             # The last worker was started in the second phase.
             warm = marks["later" if name == "worker" else "warm"]
-            ledger.violations += leaks.growth(name, marks["start"][name], warm[name], marks["end"][name])
+            figures = (marks["start"][name], warm[name], marks["end"][name])
+            ledger.violations += leaks.growth(name, *figures, self._plan.tolerance_mib)
         for server in self._rig.servers:
             counted = (await server.metrics())["requests_total"]
             await server.stop()

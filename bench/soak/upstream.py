@@ -13,13 +13,14 @@ from random import Random
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 
 from bench.processes import HOST
 from bench.soak.script import HEADER, TOOL, Answer, Script, flood_piece, padded
 
 Json = dict[str, Any]
 # Like a real server it drops idle connections, so the proxy also meets kept ones that are gone.
-IDLE_SECONDS = 3
+IDLE_SECONDS = 1
 BLOCKED_SECONDS = 1
 
 
@@ -179,15 +180,35 @@ async def _complete(request: web.Request) -> web.StreamResponse:
         say("ended", script.id)
 
 
+def _dropping_idle_connections() -> Middleware:
+    """aiohttp's own timeout also drops a new connection whose first request is late, which would be a real fault."""
+    timers: dict[object, asyncio.TimerHandle] = {}
+
+    def drop(transport: asyncio.Transport) -> None:
+        del timers[transport]
+        transport.close()
+
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if timer := timers.pop(transport := request.transport, None):
+            timer.cancel()
+        try:
+            return await handler(request)
+        finally:
+            if transport:
+                timers[transport] = asyncio.get_running_loop().call_later(IDLE_SECONDS, drop, transport)
+
+    return middleware
+
+
 def main(port: int) -> None:
-    app = web.Application(client_max_size=2**24)
+    app = web.Application(client_max_size=2**24, middlewares=[_dropping_idle_connections()])
     app.add_routes(web.post(path, _complete) for path in ("/v1/chat/completions", "/v1/completions"))
     web.run_app(
         app,
         sock=socket.create_server((HOST, port), reuse_port=True),
         print=lambda _: say("listening", port),
         handler_cancellation=True,
-        keepalive_timeout=IDLE_SECONDS,
         access_log=None,
     )
 
