@@ -129,14 +129,14 @@ async def leaves_the_engine(job: Job) -> None:
 
 
 async def leaves_the_engine_late(job: Job) -> None:
-    """This races with the end, on purpose."""
-    order = orders.counting(job.random, "engine", 6, streamed=True)
-    trial = job.trial("Disconnect: engine, just before the end", order)
-    await trial.send()
-    if await trial.tokens_arrive(job.random.randint(4, 5)):
-        await trial.leave()
-        trial.reached = True
-    else:
+    """This races with the end on purpose, and tries again when the end wins."""
+    for _ in range(5):
+        order = orders.counting(job.random, "engine", 6, streamed=True)
+        await (trial := job.trial("Disconnect: engine, just before the end", order)).send()
+        if await trial.tokens_arrive(job.random.randint(4, 5)):
+            await trial.leave()
+            trial.reached = True
+            return
         await trial.finish()
 
 

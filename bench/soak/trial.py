@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from bench.soak.connection import Connection
 from bench.soak.judge import Received, judge
 from bench.soak.orders import PATHS, Order
@@ -95,10 +97,13 @@ class Trial:
         self._job.latest = self
         received = await self.link.read()
         self.status, order = received.status, self.order
-        reading = judge(received, order.api, order.streamed, order.answer)
         # The alias outlives the upstream, but not in mid-stream.
         needed = {"engine": ["model"], "alias": ["model", "upstream"] if self.status == 200 else ["model"]}
         struck = any(map(self.overlaps, needed.get(order.target, ["upstream"])))
+        # An upstream that is killed just after its finish has given a whole answer, but no usage.
+        uncounted = order.target != "engine" and self.overlaps("upstream")
+        known = replace(order.answer, tokens=None) if uncounted else order.answer
+        reading = judge(received, order.api, order.streamed, known)
         explained = may_fail or (struck and self.status in (200, 500, 502, 503))
         require(reading.error is None or explained, f"no fault explains {self.status}, {reading.error!r}")
         self.outcome = "exact" if reading.error is None else "error"
