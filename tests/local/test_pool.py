@@ -54,10 +54,7 @@ def test_the_least_recently_used_makes_room(budget, needs):
 def test_a_busy_model_leaves_after_its_streams_and_takes_no_new_ones():
     async def scenario(history):
         pool, a, b, done = Pool(2, 10), Model("a", 10, history), Model("b", 10, history), asyncio.Event()
-        tasks = []
-        for work in (use(pool, a, done), use(pool, b), use(pool, a), use(pool, b)):
-            tasks.append(asyncio.create_task(work))
-            await settle()
+        tasks = await started(use(pool, a, done), use(pool, b), use(pool, a), use(pool, b))
         assert history == ["+a"]
         assert not any(task.done() for task in tasks)
         done.set()
@@ -65,6 +62,60 @@ def test_a_busy_model_leaves_after_its_streams_and_takes_no_new_ones():
         return list(history)
 
     assert asyncio.run(scenario([])) == ["+a", "-a", "+b", "-b", "+a"]
+
+
+async def started(*work):
+    tasks = []
+    for each in work:
+        tasks.append(asyncio.create_task(each))
+        await settle()
+    return tasks
+
+
+def test_a_pending_eviction_holds_up_no_other_model_and_can_be_withdrawn():
+    async def scenario(history):
+        pool, done = Pool(3, 15), asyncio.Event()
+        a, b, small = Model("a", 10, history), Model("b", 10, history), Model("small", 2, history)
+        _, newcomer, again, fitting = await started(use(pool, a, done), use(pool, b), use(pool, a), use(pool, small))
+        assert (again.done(), fitting.done()) == (False, True)
+        newcomer.cancel()
+        await settle()
+        assert again.done()
+        done.set()
+        await settle()
+        return list(history)
+
+    assert asyncio.run(scenario([])) == ["+a", "+small"]
+
+
+def test_whichever_busy_model_ends_first_makes_the_room():
+    async def scenario(history):
+        pool, (a, b, c) = Pool(3, 20), (Model(name, 10, history) for name in "abc")
+        never, soon = asyncio.Event(), asyncio.Event()
+        *_, again = await started(use(pool, a, never), use(pool, b, soon), use(pool, c), use(pool, a))
+        soon.set()
+        await settle()
+        assert again.done()
+        return list(history)
+
+    assert asyncio.run(scenario([])) == ["+a", "+b", "-b", "+c"]
+
+
+def test_a_load_that_keeps_failing_stops_evicting():
+    class Broken(Model):
+        async def load(self, neighbours):
+            Room(100 - neighbours.held, neighbours).claim(self.name, self.needs)
+            raise SetupError("corrupt")
+
+    async def scenario(history):
+        pool, a, broken = Pool(2, 10), Model("a", 10, history), Broken("broken", 10, history)
+        for _ in range(5):
+            await use(pool, a)
+            with pytest.raises(SetupError, match="corrupt"):
+                await use(pool, broken)
+        return list(history)
+
+    assert asyncio.run(scenario([])) == ["+a", "-a", "+a", "-a", "+a"]
 
 
 def test_a_model_that_can_never_fit_evicts_nothing():
@@ -93,7 +144,7 @@ def test_an_interrupt_fails_those_who_wait():
     assert asyncio.run(scenario([])) == ["+a", "-a"]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_traffic_stays_in_the_budget_and_is_served(seed):
     async def scenario(rng):
         pool = Pool(4, 30)

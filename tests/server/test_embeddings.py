@@ -235,3 +235,8 @@ def test_shared_passes_keep_requests_apart_and_a_signal_ends_them(reference):
         assert server.process.wait(30) == 0
         assert f"curl {server.url}/embeddings" in server.process.stdout.read()
         assert "Traceback" not in server.log
+
+
+def test_a_chat_models_flags_do_not_break_the_embedder_beside_it():
+    with running("serve", STARTER, MODEL, "--context", 1024, "--tool-format", "hermes") as server:
+        assert len(server.client.embeddings.create(model=MODEL, input="Hi").data[0].embedding) == 384

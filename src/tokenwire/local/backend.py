@@ -51,11 +51,13 @@ class LocalBackend:
 
     async def load(self, neighbours: Neighbours) -> None:
         started = time.monotonic()
+        # Unknown again, so that after a failure, such as a file that is gone, nothing is evicted on its word.
+        self.size = 0
         # The worker goes first: a corrupt file can abort the process that reads it.
         worker = await Worker.start(replace(self._settings, neighbours=neighbours))
         try:
             if self.loaded is None or self._stamp != self._file_stamp():
-                await asyncio.to_thread(self._read_vocabulary, worker.loaded)
+                await asyncio.to_thread(self._read_vocabulary, worker.loaded, alone=not neighbours.count)
         except BaseException:
             await worker.stop()
             raise
@@ -77,8 +79,9 @@ class LocalBackend:
         stat = Path(self._settings.path).stat()
         return stat.st_size, stat.st_mtime_ns
 
-    def _read_vocabulary(self, loaded: Loaded) -> None:
-        if loaded.dimensions and self._chat != ChatSettings(None, None):
+    def _read_vocabulary(self, loaded: Loaded, *, alone: bool) -> None:
+        # Beside other models, such a flag is meant for them.
+        if alone and loaded.dimensions and self._chat != ChatSettings(None, None):
             raise SetupError(f"{self.name} is an embedding model, so it takes no chat template and no tool format.")
         stamp, vocabulary = self._file_stamp(), Vocabulary(Path(self._settings.path))
         self._inputs = InputEncoder(vocabulary, loaded.context) if loaded.dimensions else None

@@ -80,8 +80,10 @@ def _load_embedder(
 ) -> tuple[EmbeddingEngine, Loaded]:
     name, trained = Path(settings.path).name, model.trained_context
     length = settings.context or min(trained, _EMBEDDING_CONTEXT)
-    if length > trained:
+    # Beside other models, the flag is meant for them.
+    if length > trained and not settings.neighbours.count:
         raise SetupError(f"{name} reads at most {trained} tokens. Lower --context.")
+    length = min(length, trained)
     # Alone in its pass, an input always gets the very same vector. A CPU gains little from sharing one.
     slots = settings.parallel or (_EMBEDDING_SLOTS_ON_GPU if gpu_layers else 1)
     try:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 import psutil
@@ -9,12 +10,17 @@ import psutil
 _CGROUP = Path("/sys/fs/cgroup")
 
 
+def _cgroup_text(name: str) -> str:
+    try:
+        return (_CGROUP / name).read_text()
+    except OSError:
+        return ""
+
+
 def _cgroup_numbers(name: str) -> list[int]:
     """The numbers in a control file. None where there is no such file or no limit."""
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+    words = _cgroup_text(name).split()
+    return [] if "max" in words else list(map(int, words))
 
 
 def usable_cores() -> int:
@@ -28,4 +34,10 @@ def usable_cores() -> int:
 
 
 def free_memory() -> int:
-    return min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")])
+    available = psutil.virtual_memory().available
+    if not (limit := _cgroup_numbers("memory.max")):
+        return available
+    # The group's use includes cached files, which give way.
+    cached = re.findall(r"^(?:in)?active_file (\d+)", _cgroup_text("memory.stat"), re.MULTILINE)
+    used = sum(_cgroup_numbers("memory.current")) - sum(map(int, cached))
+    return min(available, max(limit[0] - used, 0))
