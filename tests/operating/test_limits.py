@@ -113,3 +113,12 @@ def test_sigterm_drains_until_a_second_signal(upstream, again):
         release.set()
         assert (done, chunks[-1].get("error", {}).get("code")) == (not again, "server_shutting_down" if again else None)
         assert proxy.process.wait(PATIENCE) == 0
+
+
+def test_a_body_that_is_still_arriving_at_the_end_of_the_drain_gets_a_503(upstream):
+    with running("proxy", upstream.url, "--drain", 0) as proxy, connect(proxy) as connection:
+        connection.sendall(HEAD + b"content-length: 99\r\n\r\n{")
+        eventually(lambda: proxy.metric("open_requests") == 1)
+        proxy.process.send_signal(signal.SIGTERM)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 503")
+        assert (proxy.process.wait(PATIENCE), "Traceback" in proxy.log) == (0, False)

@@ -102,3 +102,9 @@ def test_two_models_cannot_share_a_name(model_path, tmp_path):
         (tmp_path / folder / "m.gguf").symlink_to(model_path)
     result = tokenwire("serve", tmp_path / "a/m.gguf", tmp_path / "b/m.gguf", "--port", 0)
     assert (result.returncode, "Two models would be called 'm'" in result.stderr) == (1, True)
+
+
+def test_a_flag_that_applies_to_no_model_is_refused(tmp_path):
+    (config := tmp_path / "tokenwire.toml").write_text('[models.a]\nurl = "http://127.0.0.1:9/v1"')
+    result = tokenwire("serve", "--config", config, "--gpu-layers", 1, "--port", 0)
+    assert (result.returncode, "--gpu-layers applies to local models" in result.stderr) == (1, True)

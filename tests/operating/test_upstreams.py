@@ -17,6 +17,8 @@ FAILURES = {
     "dead after the status": Reply([b": waiting\n\n", 0.05, DIE]),
     "an error for a first event": Reply([event({"error": {"message": "overloaded"}})]),
     "silent": Reply([HANG]),
+    "silent after its role": Reply([chunk("", role="assistant"), HANG]),
+    "a redirect": Reply(status=307, headers={"Location": "/elsewhere"}),
 }
 
 
@@ -84,6 +86,22 @@ def test_an_alias_fails_over_before_the_first_byte(gateway, upstream, backup, fa
     line = gateway.logged(response.headers["x-request-id"])
     assert "model=second status=200 outcome=ok" in line
     assert 'passed_over="gone, first"' in line
+    assert f"first failed with status {failure if failure.isdigit() else 5}" in line
+
+
+@pytest.mark.parametrize("ending", [DIE, HANG], ids=["dead", "silent"])
+def test_embeddings_fail_over_after_the_status(gateway, upstream, backup, ending):
+    upstream.answer(Reply([b'{"data":', 0.05, ending], content_type="application/json"))
+    backup.answer(json_reply({"data": []}))
+    assert gateway.http.post("/embeddings", json={"model": "gpt-4", "input": "Hi"}).json() == {"data": []}
+
+
+def test_an_upstreams_account_and_redirects_stay_behind_the_gateway(gateway, backup):
+    backup.answer(Reply(exact_stream("Hi"), headers={"Set-Cookie": "a=b", "OpenAI-Organization": "o", "X-Other": "1"}))
+    headers = gateway.http.post(CHAT, json=ask(model="second")).headers
+    assert {"set-cookie", "openai-organization", "x-other"} & set(headers) == {"x-other"}
+    backup.answer(Reply(status=307, headers={"Location": "/elsewhere"}))
+    assert "redirect" in refusal(gateway.http.post(CHAT, json=ask(model="second")), 502)["message"]
 
 
 def test_after_the_first_byte_a_failure_is_an_error_event(gateway, upstream, backup):

@@ -12,6 +12,10 @@ MAX_HEAD_BYTES = 128 * 1024
 IDLE_SECONDS = 120
 
 
+def _bare_answer(status: str) -> bytes:
+    return f"HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n".encode()
+
+
 class LimitedConnection(HttpToolsProtocol):
     """uvicorn waits for ever for a request's head, of any size, and for a client that never reads."""
 
@@ -60,6 +64,12 @@ class LimitedConnection(HttpToolsProtocol):
         super().resume_writing()
         self._unsent = 0
 
+    def refuse_unfinished_body(self) -> None:
+        """At shutdown. No model has this request yet, so none will end it."""
+        if self.cycle and self.cycle.more_body and not (self.cycle.response_started or self.transport.is_closing()):
+            self.transport.write(_bare_answer("503 Service Unavailable"))
+            self.transport.close()
+
     def _watch_the_reader(self, stalled: float) -> None:
         """A close waits for ever for the last bytes to leave, even for too few to have paused the writer."""
         quiet = self.flow.write_paused or self.transport.is_closing() or (self.cycle and self.cycle.response_complete)
@@ -78,5 +88,5 @@ class LimitedConnection(HttpToolsProtocol):
 
     def _refuse(self, status: str) -> None:
         if self._head_bytes and not (self.transport.is_closing() or (self.cycle and not self.cycle.response_complete)):
-            self.transport.write(f"HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n".encode())
+            self.transport.write(_bare_answer(status))
         self.transport.close()

@@ -9,15 +9,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
-from tokenwire.core.record import Record, current
+from tokenwire.core.record import Record, current, warn
 from tokenwire.dialects.base import Json
 from tokenwire.dialects.defaults import Defaults
 from tokenwire.server.catalog import Catalog, Served
 from tokenwire.server.exchange import INLINE_BODY_BYTES, read_body
 from tokenwire.server.generate import parsed
+from tokenwire.upstream.client import Interrupted
 
-# Pings are kept back this long, because the first byte ends the chance to fail over.
-PATIENCE_SECONDS = 15.0
+# All before the first token is kept back this long, because the first byte ends the chance to fail over.
+# Reverse proxies commonly give up at 60.
+PATIENCE_SECONDS = 45.0
+_MOST_HELD_BYTES = 2**20
 
 # These say something of the model. Any other refusal is about the request, and the next model would repeat it.
 _NOT_THE_REQUESTS_FAULT = frozenset({401, 402, 403, 404, 408, 429})
@@ -40,11 +43,13 @@ class Gateway:
             *preferred, last = self._catalog.resolve(await parsed(body, _model_name))
             for model in preferred:
                 try:
-                    await self._ask(model, body, scope, receive, _Tentative(send, record))
+                    await self._ask(model, body, scope, receive, tentative := _Tentative(send, record))
+                    tentative.check()
                     return
                 except ApiError as error:
-                    if not _calls_for_another(error.status):
+                    if not _calls_for_another(error.status) or error.code == Interrupted.CODE:
                         raise
+                    warn(f"{model.name} failed with status {error.status}.")
                     record.passed_over.append(model.name)
             await self._ask(last, body, scope, receive, send)
 
@@ -77,29 +82,37 @@ def _model_name(fields: Json) -> str | None:
 
 
 class _Tentative:
-    """A `send` that holds the headers back until a good first byte follows them. A bad one raises `ApiError`."""
+    """A `send` that holds an answer back until it has a token or is whole. A failure before that raises `ApiError`."""
 
     def __init__(self, send: Send, record: Record) -> None:
         self._send = send
         self._record = record
-        self._held: Message | None = None
+        self._held: list[Message] | None = []
+        self._room = _MOST_HELD_BYTES
         self._until = monotonic() + PATIENCE_SECONDS
 
+    def check(self) -> None:
+        if self._held and (code := self._record.error):
+            if code == Interrupted.CODE:
+                raise Interrupted
+            raise ApiError("The answer began with an error.", status=502)
+
     async def __call__(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
+        if self._held is None:
+            await self._send(message)
+        elif message["type"] == "http.response.start":
             if _calls_for_another(message["status"]):
                 raise ApiError("The model refused.", status=message["status"])
-            self._held = message
-            return
-        if self._held:
-            if self._record.error:
-                raise ApiError("The answer began with an error.", status=502)
-            if message.get("more_body") and _only_pings(message["body"]) and monotonic() < self._until:
-                return
-            held, self._held = self._held, None
-            await self._send(held)
-        await self._send(message)
+            self._held.append(message)
+        else:
+            self.check()
+            self._held.append(message)
+            self._room -= len(message.get("body", b""))
+            good = self._record.first_token is not None or not message.get("more_body")
+            if good or self._room < 0 or monotonic() > self._until:
+                await self._release()
 
-
-def _only_pings(events: bytes) -> bool:
-    return all(line.startswith(b":") for line in events.splitlines() if line)
+    async def _release(self) -> None:
+        (start, *bodies), self._held = self._held or [], None
+        await self._send(start)
+        await self._send({**bodies[-1], "body": b"".join(each.get("body", b"") for each in bodies)})

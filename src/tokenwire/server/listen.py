@@ -91,6 +91,9 @@ class _Server(uvicorn.Server):
         while requests and time.monotonic() - started < self._drain_seconds:
             await asyncio.wait(requests, timeout=0.1)
         self._life.interrupt()
+        for connection in list(self.server_state.connections):
+            if isinstance(connection, LimitedConnection):
+                connection.refuse_unfinished_body()
         await super().shutdown(sockets)
 
 

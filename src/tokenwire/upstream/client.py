@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from tokenwire.core.errors import ApiError
 from tokenwire.upstream.address import Address
-from tokenwire.upstream.headers import IDENTITY, Headers, for_caller, for_upstream, without
+from tokenwire.upstream.headers import ACCOUNT, IDENTITY, Headers, for_caller, for_upstream, without
 from tokenwire.upstream.memory import Memory
 
 CONNECT_SECONDS = 10.0
@@ -22,6 +22,7 @@ MAX_ANSWER_BYTES = 256 * 2**20
 UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _LINGER_SECONDS = 0.05
 _MAX_HEADER_BYTES = 64 * 1024
+_REDIRECTS = (301, 302, 303, 307, 308)
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -160,6 +161,8 @@ class Upstream:
         self._reading.add(response)
         try:
             with closing(Reply(response, self, self._timeout)) as reply:
+                if self._withheld:
+                    _keep_private(reply)
                 yield reply
         finally:
             self._reading.discard(response)
@@ -208,6 +211,15 @@ class Upstream:
         if isinstance(error, aiohttp.ClientResponseError):
             return ApiError("The upstream's answer is not valid HTTP.", status=502, code="upstream_error")
         return ApiError("The upstream's answer broke off before its end.", status=502, code="upstream_error")
+
+
+def _keep_private(reply: Reply) -> None:
+    """Where the upstream account is this server's, and not the caller's."""
+    if reply.status in _REDIRECTS:
+        # An SDK would follow it, and take this server's key along.
+        message = f"The upstream answered with a redirect ({reply.status}). Give tokenwire the URL that it leads to."
+        raise ApiError(message, status=502, code="upstream_error")
+    reply.headers = without(reply.headers, ACCOUNT)
 
 
 async def _note_reuse(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:

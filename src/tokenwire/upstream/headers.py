@@ -27,6 +27,7 @@ _ABOUT_THE_CALLERS_API = (b"anthropic-", b"x-anthropic-", b"x-claude-", b"x-stai
 _ABOUT_THE_CALLERS_REQUEST = frozenset({b"accept", b"idempotency-key", b"x-app"})
 
 IDENTITY = _CREDENTIALS | {b"cookie", b"openai-organization", b"openai-project"}
+ACCOUNT = frozenset({b"set-cookie", b"openai-organization", b"openai-project"})
 ABOUT_THE_BODY = frozenset(
     {b"content-type", b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"etag"}
 )

@@ -37,13 +37,13 @@ async def relay_stream(
                 piece = await reply.read()
                 events = repairer.feed(piece) if piece else repairer.end()
             except Interrupted as error:
-                events = repairer.fail(error.message, error.CODE)
+                events, record.error = repairer.fail(error.message, error.CODE), error.CODE
             except ApiError as error:
                 warn(error.message)
                 events = repairer.end(error.message)
             if repairer.ended and not events.endswith(sse.DONE):
                 events = address.redact(events)
-                record.error = "upstream_failed"
+                record.error = record.error or "upstream_failed"
             if repairer.gave_tokens:
                 record.token()
             await write(events)
