@@ -100,6 +100,7 @@ def test_paths_start_from_the_configs_folder(tmp_path):
         ('[models.a]\nsource = "x"\ntool_format = "hermis"', "models.a.tool_format: there is no 'hermis'. Did you"),
         ('[models.a]\nsource = "nowhere.gguf"', "models.a.source: No such file"),
         ('[server]\nmemory = 12\n[models.a]\nsource = "x"', "memory: 12 is no size"),
+        ('[server]\nidle = "soon"\n' + UPSTREAM, "idle: 'soon'"),
         ('[server]\nhost = "0.0.0.0"\n' + UPSTREAM, "--no-auth"),
         ('[models.a]\nsource = "C:\\models\\a.gguf"', "single quotes"),
         ("[models.a]\nsource = \u201cx\u201d", "U+201C LEFT DOUBLE QUOTATION MARK"),

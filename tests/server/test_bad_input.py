@@ -48,6 +48,7 @@ IMAGE = [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"u
         (complete(["a"] * 65, n=2), "prompt"),
         (complete(suffix="end"), "suffix"),
         (complete(best_of=3), "best_of"),
+        (ask(best_of=3), "best_of"),
     ],
 )
 def test_a_bad_field_is_named_before_any_stream(server, body, param):

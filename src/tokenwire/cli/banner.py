@@ -1,14 +1,17 @@
 """What `tokenwire serve` prints once it is ready."""
 
 import json
+import os
 import shlex
+from collections.abc import Sequence
 
 from tokenwire.config.schema import Config, UpstreamModel
+from tokenwire.config.values import KEY_VARIABLE
 from tokenwire.factory.build import Built
 from tokenwire.local.engine.messages import Loaded
 
 
-def banner(config: Config, built: Built, url: str, *, guarded: bool) -> str:
+def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
     name, *others = config.models
     first = built.local.get(name)
     if first and first.loaded and not (others or config.aliases):
@@ -20,7 +23,8 @@ def banner(config: Config, built: Built, url: str, *, guarded: bool) -> str:
     else:
         command = f"curl -N {url}/chat/completions"
         example = json.dumps({"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]})
-    key = ' -H "Authorization: Bearer $TOKENWIRE_API_KEY"' * guarded
+    shown = f"${KEY_VARIABLE}" if os.environ.get(KEY_VARIABLE, "").strip() in keys else "YOUR_KEY"
+    key = f' -H "Authorization: Bearer {shown}"' * bool(keys)
     width = max(len(label) for label, _ in rows)
     return "\n".join(
         [

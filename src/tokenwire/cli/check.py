@@ -83,7 +83,7 @@ def check(
             target = str(address)
             model, outcomes, stopped = probe(address, model, timeout)
         elif model:
-            raise SetupError(f"--model goes with a URL, and {target} does not start with http:// or https://.")
+            raise SetupError(f"--model goes with a URL, and {target} is a file name: it has no scheme and no port.")
         else:
             outcomes = [_lint(target, request_file)]
     except SetupError as error:

@@ -59,8 +59,8 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
     """Serve local models, and upstreams beside them, with OpenAI's API.
 
     MODEL is a GGUF file, a Hugging Face GGUF repo (owner/repo or owner/repo:Q4_K_M), or a safetensors repo
-    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings. A single MODEL loads
-    at once, and several load on first use. Flags override the config.
+    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings. A MODEL that is
+    served alone loads at once, and several load on first use. Flags override the config.
     """
     if not (models or path):
         raise click.UsageError("Give a MODEL, or --config.")
@@ -87,7 +87,7 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
         listen.refuse_loop(upstream.address, listener)
 
     def announce() -> None:
-        click.echo(banner(config, built, listen.base_url(listener), guarded=bool(allowed.keys)))
+        click.echo(banner(config, built, listen.base_url(listener), allowed.keys))
 
     listen.run(listen.serve(built.service, listener, on_ready=announce, drain=drain))
 
@@ -110,4 +110,6 @@ def _with_models(config: Config, sources: tuple[str, ...], settings: dict[str, A
             raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
     local = {name: replace(model, **settings) for name, model in models.items() if isinstance(model, LocalModel)}
+    for name in settings if not local else ():
+        raise SetupError(f"--{name.replace('_', '-')} applies to local models, and this server has none.")
     return replace(config, models=models | local)

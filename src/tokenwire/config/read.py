@@ -132,9 +132,11 @@ def _model(name: str, table: Table, folder: Path) -> LocalModel | UpstreamModel:
         return _typed({**table, "defaults": defaults}, UpstreamModel, *where)
     model = _typed({**table, "defaults": defaults}, LocalModel, *where)
     beside = folder / model.source
+    # `owner/repo` is a path only if it is there. The working directory has no say in either case.
+    is_path = beside.exists() or (Path(model.source).exists() and not Path(model.source).is_absolute())
     return replace(
         model,
-        source=str(beside) if beside.exists() else model.source,
+        source=str(beside) if is_path else model.source,
         chat_template=model.chat_template and str(folder / Path(model.chat_template).expanduser()),
     )
 

@@ -49,6 +49,7 @@ _NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
     "bad_words": ([],),
     "include_stop_str_in_output": (False,),
     "truncate_prompt_tokens": (),
+    "best_of": (1,),
     "use_beam_search": (False,),
     "mirostat": (0,),
     "mirostat_mode": (0,),

@@ -64,6 +64,10 @@ def build(config: Config, allowed: Access) -> Built:
     upstreams = {name: _upstream(name, model) for name, model in models.items() if isinstance(model, UpstreamModel)}
     life.interrupts += [upstream.interrupt for upstream in upstreams.values()]
     life.closes += [upstream.close for upstream in upstreams.values()]
+    # Mistakes in these are named even where no local model would read them.
+    values.seconds(config.server.idle, "idle")
+    if config.server.memory is not None:
+        values.size(config.server.memory, "memory")
     local = {}
     if wanted := {name: model for name, model in models.items() if isinstance(model, LocalModel)}:
         require_engine()
