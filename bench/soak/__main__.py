@@ -1,6 +1,7 @@
 """The soak's command line."""
 
 import asyncio
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ THREADS = max(1, min(4, (psutil.cpu_count(logical=False) or 1) - 1))
 @click.option("--deadline", type=click.IntRange(min=1), default=Plan.deadline, help="Seconds until the soak fails.")
 def main(seed: int, rounds: int, threads: int, deadline: int) -> None:
     """Soak tokenwire in mixed requests and faults. The tables go to stdout, and progress to stderr."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     command = str(Path(sys.executable).with_name("tokenwire"))
     plan = Plan([command], pull(STARTER), threads, seed, rounds, deadline=deadline)
     result = asyncio.run(soak(plan, partial(click.echo, err=True)))

@@ -174,7 +174,11 @@ class Rig:
 
     async def worker(self, other_than: psutil.Process | None = None) -> psutil.Process:
         def look() -> list[psutil.Process]:
-            return [child for child in self.serve.process.children() if child != other_than]
+            # The server waits for its child's exec, so stopping one before that would stop both.
+            with suppress(psutil.NoSuchProcess):
+                children = (child for child in self.serve.process.children() if child != other_than)
+                return [child for child in children if "tokenwire.local.engine" in child.cmdline()]
+            return []
 
         return (await eventually(look, "the model has no new process"))[0]
 
