@@ -30,7 +30,7 @@ def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int
         f"- Rounds: {rounds}",
         f"- Model: {settings.model_file.name}",
         f"- Settings: {settings.threads} threads, {settings.slots} slots of {settings.context} tokens",
-        f"- Hardware: {_processor()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB",
+        f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB",
         f"- Software: {platform.system()}, Python {platform.python_version()}, {versions}",
     ]
     return "\n".join(lines)
@@ -56,7 +56,7 @@ def _row(comparison: Comparison) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _processor() -> str:
+def processor() -> str:
     # On Linux, platform.processor() gives only the architecture.
     cpuinfo = Path("/proc/cpuinfo")
     if cpuinfo.exists() and (name := re.search(r"model name\s*: (.+)", cpuinfo.read_text())):

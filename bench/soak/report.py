@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import psutil
 
-from bench.report import _processor
+from bench.report import processor
 from bench.soak.run import Plan, Result
 from bench.soak.trial import Trial
 
@@ -53,7 +53,7 @@ def render(result: Result, plan: Plan) -> str:
         f"- APIs: {_shares(trial.order.api for trial in trials)}",
         f"- Kills: model {len(outages['model'])}, upstream {len(outages['upstream'])}",
         f"- Run: seed {plan.seed}, `--rounds {plan.rounds} --threads {plan.threads}`, {result.seconds:.0f} s",
-        f"- Hardware: {_processor()}, {psutil.cpu_count()} logical cores, {platform.system()}",
+        f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {platform.system()}",
         f"- Violations: {len(violations)}",
         *(f"  - {violation}" for violation in violations[:_SHOWN_VIOLATIONS]),
     ]
