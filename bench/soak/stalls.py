@@ -22,8 +22,6 @@ class Limits:
 
 async def resumes_a_relay(job: Job) -> None:
     order = orders.prose(job.random, relayed(job), streamed=True)
-    if order.api == "responses":
-        order.extra["store"] = False  # A megabyte, stored by one thread or another, makes the memory figures noisy.
     trial = job.trial("Stalled reader: upstream, resumes", order, mishap="flood")
     await trial.send(narrow=True)
     if not await trial.upstream_says("flood"):

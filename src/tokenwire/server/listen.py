@@ -16,6 +16,7 @@ from typing import Any
 import uvicorn
 
 from tokenwire.core.errors import SetupError
+from tokenwire.server.allocator import return_large_blocks
 from tokenwire.server.connection import IDLE_SECONDS, LimitedConnection
 from tokenwire.server.service import Life, Service
 from tokenwire.upstream.address import Address
@@ -129,5 +130,6 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     log.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     allow_many_connections()
+    return_large_blocks()
     with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(main)
