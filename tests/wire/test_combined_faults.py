@@ -106,6 +106,15 @@ def test_an_empty_struct_is_no_error():
     assert repaired(data) == stream(OPEN, text("Hi", native_error=empty), STOP, DONE)
 
 
+@pytest.mark.parametrize("empty", [{}, {"code": 0, "message": ""}])
+@pytest.mark.parametrize("asked", [None, {"messages": []}])
+def test_an_empty_struct_beside_the_usage_is_no_error(empty, asked):
+    data = stream(OPEN, text("Hi"), STOP, {**HEAD, "choices": [], "usage": USAGE, "error": empty}, DONE)
+    mended = repaired(data, asked)
+    assert mended.endswith(b"[DONE]\n\n")
+    assert b'"error"' not in mended
+
+
 @pytest.mark.parametrize(
     ("event", "said"),
     [

@@ -30,20 +30,27 @@ def inner_failure(chunk: Json, choices: list[Json]) -> Any:
     """A failure that a chunk reports in a choice, a delta or a vendor's object."""
     for choice in choices:
         for holder in (choice, choice.get("delta")):
-            if isinstance(holder, dict) and says_something(holder.get("error")):
+            if isinstance(holder, dict) and _says_something(holder.get("error")):
                 return holder.pop("error")
     for key, holder in chunk.items():
         if type(holder) is dict:
-            if key.startswith("x_") and says_something(holder.get("error")):
+            if key.startswith("x_") and _says_something(holder.get("error")):
                 return holder["error"]
             if not choices and (integer(holder.get("status_code")) or 0) >= 400:
                 return holder
     return None
 
 
-def says_something(error: Any) -> bool:
+def _says_something(error: Any) -> bool:
     """Servers that write out empty structs send `{"code": 0, "message": ""}` when all is well."""
     return any(error.values()) if isinstance(error, dict) else bool(error)
+
+
+def has_hollow_error(chunk: Json) -> bool:
+    """An `error` object that says nothing, on a chunk that is no failure."""
+    if not isinstance(error := chunk.get("error"), dict) or _says_something(error):
+        return False
+    return bool(chunk.get("choices") or chunk.get("usage")) or not is_failure(chunk)
 
 
 def own_error(message: str, code: str) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.envelope import vendor_fields
-from tokenwire.wire.failures import error_object, inner_failure, is_failure, own_error, says_something
+from tokenwire.wire.failures import error_object, has_hollow_error, inner_failure, is_failure, own_error
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.framing import Ending, Framer
 from tokenwire.wire.mender import Mender
@@ -66,7 +66,7 @@ class Reader:
                 self.end(Ending.DONE)
             else:
                 self.give_up(rules.JSON_INVALID, f"An event is not a chunk: {excerpt(value)}")
-        elif value.get("choices") and isinstance(value.get("error"), dict) and not says_something(value["error"]):
+        elif has_hollow_error(value):
             # SDKs raise on any `error` object, even one that is empty.
             self.findings.edit(rules.FIELD_TYPE, {"error": value["error"]})
             set_aside(value, "error")
