@@ -115,6 +115,12 @@ def test_an_empty_struct_beside_the_usage_is_no_error(empty, asked):
     assert b'"error"' not in mended
 
 
+@pytest.mark.parametrize("field", ["system_fingerprint", "service_tier"])
+def test_a_field_of_a_dropped_chunk_is_mended_before_it_moves(field):
+    data = stream(OPEN, {**HEAD, "choices": [], field: 7}, text("Hi"), STOP, DONE)
+    assert repaired(data) == stream(OPEN, text("Hi", **{f"native_{field}": 7}), STOP, DONE)
+
+
 @pytest.mark.parametrize(
     ("event", "said"),
     [

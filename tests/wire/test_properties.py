@@ -81,7 +81,10 @@ RICH = [
     [chunk(ROLE), chunk(ROLE, index=1), text("a"), chunk(finish="stop"), text("b", index=1), text("c", "length", 1)],
     [legacy("a"), legacy("b", "length"), {**HEAD, "object": "text_completion", "choices": [], "usage": USAGE}],
 ]
-FIELDS = "error choices usage delta message text content tool_calls function custom index id type name moderation"
+FIELDS = (
+    "error choices usage delta message text content tool_calls function custom index id type name moderation"
+    " service_tier system_fingerprint"
+)
 
 
 @st.composite

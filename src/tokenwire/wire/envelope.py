@@ -21,6 +21,18 @@ def vendor_fields(chunk: Json) -> Json:
     return {key: value for key, value in chunk.items() if key not in _OWN_KEYS}
 
 
+def mend_optional_fields(chunk: Json, findings: Findings) -> None:
+    if chunk.get("service_tier") not in _SERVICE_TIERS:
+        _set_aside(chunk, "service_tier", findings)
+    if not isinstance(chunk.get("system_fingerprint"), str | None):
+        _set_aside(chunk, "system_fingerprint", findings)
+
+
+def _set_aside(chunk: Json, key: str, findings: Findings) -> None:
+    findings.edit(rules.FIELD_TYPE, {key: chunk[key]})
+    set_aside(chunk, key)
+
+
 def _is_legacy(chunk: Json) -> bool:
     choices = chunk.get("choices")
     choice = choices[0] if choices and isinstance(choices, list) else {}
@@ -60,14 +72,6 @@ class Envelope:
                 changed = given and type(given) is type(value)
                 self._findings.edit(_RULES[key][bool(changed)], {key: given} if key in chunk else f"no `{key}`")
                 chunk[key] = value
-        if chunk.get("service_tier") not in _SERVICE_TIERS:
-            self._set_aside(chunk, "service_tier")
-        if not isinstance(chunk.get("system_fingerprint"), str | None):
-            self._set_aside(chunk, "system_fingerprint")
-
-    def _set_aside(self, chunk: Json, key: str) -> None:
-        self._findings.edit(rules.FIELD_TYPE, {key: chunk[key]})
-        set_aside(chunk, key)
 
 
 # For each field: the rule when it is missing, and when it has changed.

@@ -10,7 +10,7 @@ from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.choice import Choice
 from tokenwire.wire.delta import TEXT_FIELDS
-from tokenwire.wire.envelope import Envelope, vendor_fields
+from tokenwire.wire.envelope import Envelope, mend_optional_fields, vendor_fields
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.finish import FAILURE, read_finish
 from tokenwire.wire.outbox import Held, Outbox
@@ -52,6 +52,8 @@ class Mender:
     def add(self, chunk: Json, raw: bytes | None) -> None:
         edits = self._findings.edits
         entries = self._entries(chunk)
+        # Even if this chunk is dropped, because its fields then move to another.
+        mend_optional_fields(chunk, self._findings)
         self.usage.look_elsewhere(chunk)
         if not entries:
             self._without_choices(Held(chunk, raw, edits))
