@@ -121,6 +121,15 @@ def test_a_field_of_a_dropped_chunk_is_mended_before_it_moves(field):
     assert repaired(data) == stream(OPEN, text("Hi", **{f"native_{field}": 7}), STOP, DONE)
 
 
+def test_an_error_is_seen_in_a_choice_that_is_not_in_a_list():
+    assert_failed(repaired(stream(OPEN, {**HEAD, "choices": {"error": "Out of memory"}}, STOP, DONE)))
+
+
+def test_a_call_with_fragments_of_its_own_takes_no_other_calls():
+    opening = [OPEN, call("", "f", "c1"), call('{"a":1}'), call("", "g", "c2", 1), call("", index=1)]
+    assert calls(stream(*opening, call('{"a":'), call("{}", index=1), CALLED, DONE))[1] == ("g", "{}")
+
+
 @pytest.mark.parametrize(
     ("event", "said"),
     [

@@ -20,7 +20,7 @@ from tokenwire.wire.values import Json, TooLarge, excerpt, integer, set_aside
 
 def _listed_choices(chunk: Json) -> list[Json]:
     choices = chunk.get("choices")
-    return [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
+    return [choice for choice in (choices if isinstance(choices, list) else [choices]) if isinstance(choice, dict)]
 
 
 class Reader:

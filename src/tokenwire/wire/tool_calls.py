@@ -31,6 +31,8 @@ class Call:
         """A custom tool's free text, in place of arguments."""
         self.ids_rotate = False
         """Its fragments came under several ids, so a new id does not show a new call."""
+        self.has_own_index = False
+        """A fragment came under its index, so those under another are not its own."""
         self.reopened_as: str | None = None
         """The id, or "", of an opening that came again after the arguments. Only more arguments make it a call."""
 
@@ -81,6 +83,7 @@ class ToolCalls:
             self._findings.edit(rules.TOOL_INDEX, f"{dumps(entry.get('index')).decode()} for call {position}")
             entry["index"] = position
         if call:
+            call.has_own_index |= index == position
             entries = [entry] if custom or call.custom else self._continue(call, entry, given_id, name)
         else:
             call, entries = self._open(entry, given_id, name, custom)
@@ -158,7 +161,8 @@ class ToolCalls:
                 return call if same else None
         if name and call.name:
             return None if self._names_another(call, name, fragment, labelled=index is not None) else call
-        if last and last.arguments.empty and not (last.custom or given_id) and self._is_fresh(call, fragment):
+        awaits_arguments = last and last.arguments.empty and not (last.custom or last.has_own_index)
+        if awaits_arguments and not given_id and self._is_fresh(call, fragment):
             return last  # Openings are numbered, and every fragment says 0.
         return call
 
