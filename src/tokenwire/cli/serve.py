@@ -110,6 +110,7 @@ def _with_models(config: Config, sources: tuple[str, ...], settings: dict[str, A
             raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
     local = {name: replace(model, **settings) for name, model in models.items() if isinstance(model, LocalModel)}
-    for name in settings if not local else ():
-        raise SetupError(f"--{name.replace('_', '-')} applies to local models, and this server has none.")
+    if settings and not local:
+        flag = next(iter(settings)).replace("_", "-")
+        raise SetupError(f"--{flag} applies to local models, and this server has none.")
     return replace(config, models=models | local)

@@ -5,7 +5,7 @@ from typing import Any
 from tokenwire.wire import rules
 from tokenwire.wire.characters import Halves
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import Json, dumps, set_aside
+from tokenwire.wire.values import Json, dumps
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TEXT_FIELDS = ("content", "refusal", *REASONING_FIELDS)
@@ -100,8 +100,7 @@ class DeltaMender:
         """The API before tools: one call, with no index or id."""
         call = delta["function_call"]
         if not isinstance(call, dict):
-            self._findings.edit(rules.FIELD_TYPE, {"function_call": call})
-            set_aside(delta, "function_call")
+            self._findings.move_aside(rules.FIELD_TYPE, delta, "function_call")
             return
         if not (self._function_name or any(call.values())):
             self._findings.edit(rules.FIELD_TYPE, {"function_call": call})

@@ -7,7 +7,7 @@ import time
 from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import Json, dumps, integer, set_aside
+from tokenwire.wire.values import Json, dumps, integer
 
 # Every repaired chunk repeats the id and the model, so a huge one would be multiplied.
 _MAX_NAME = 4096
@@ -21,16 +21,16 @@ def vendor_fields(chunk: Json) -> Json:
     return {key: value for key, value in chunk.items() if key not in _OWN_KEYS}
 
 
+def listed_choices(chunk: Json) -> list[Json]:
+    choices = chunk.get("choices")
+    return [choice for choice in (choices if isinstance(choices, list) else [choices]) if isinstance(choice, dict)]
+
+
 def mend_optional_fields(chunk: Json, findings: Findings) -> None:
     if chunk.get("service_tier") not in _SERVICE_TIERS:
-        _set_aside(chunk, "service_tier", findings)
+        findings.move_aside(rules.FIELD_TYPE, chunk, "service_tier")
     if not isinstance(chunk.get("system_fingerprint"), str | None):
-        _set_aside(chunk, "system_fingerprint", findings)
-
-
-def _set_aside(chunk: Json, key: str, findings: Findings) -> None:
-    findings.edit(rules.FIELD_TYPE, {key: chunk[key]})
-    set_aside(chunk, key)
+        findings.move_aside(rules.FIELD_TYPE, chunk, "system_fingerprint")
 
 
 def _is_legacy(chunk: Json) -> bool:

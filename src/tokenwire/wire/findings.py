@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tokenwire.wire.rules import Rule, Severity
-from tokenwire.wire.values import excerpt
+from tokenwire.wire.values import Json, excerpt, set_aside
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Findings:
         """Note a fault that the caller mends in place."""
         self.edits += 1
         self.note(rule, actual)
+
+    def move_aside(self, rule: Rule, holder: Json, key: str) -> None:
+        """Note a field's value as a fault, and take it out of that field."""
+        self.edit(rule, {key: holder[key]})
+        set_aside(holder, key)
 
     def tally(self) -> tuple[int, dict[Rule, int]]:
         return self.edits, dict(self._counts)

@@ -5,14 +5,13 @@ from typing import Any
 
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import UNLIKELY, Json, set_aside
+from tokenwire.wire.values import UNLIKELY, Json
 
 
 def mend_logprobs(choice: Json, findings: Findings) -> None:
     given = choice["logprobs"]
     if not isinstance(given, dict | list):
-        findings.edit(rules.LOGPROBS_SHAPE, {"logprobs": given})
-        set_aside(choice, "logprobs")
+        findings.move_aside(rules.LOGPROBS_SHAPE, choice, "logprobs")
         return
     logprobs = given if isinstance(given, dict) else {"content": given}
     content = logprobs["content"] if "content" in logprobs else _from_columns(logprobs)

@@ -10,7 +10,7 @@ from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
 from tokenwire.wire.choice import Choice
 from tokenwire.wire.delta import TEXT_FIELDS
-from tokenwire.wire.envelope import Envelope, mend_optional_fields, vendor_fields
+from tokenwire.wire.envelope import Envelope, listed_choices, mend_optional_fields, vendor_fields
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.finish import FAILURE, read_finish
 from tokenwire.wire.outbox import Held, Outbox
@@ -87,10 +87,8 @@ class Mender:
         self._flush_unless_waiting(sends)
 
     def _entries(self, chunk: Json) -> list[Json]:
-        given = chunk.get("choices")
-        listed = given if isinstance(given, list) else [given]
-        entries = [entry for entry in listed if isinstance(entry, dict)]
-        if listed is not given or len(entries) != len(listed):
+        given, entries = chunk.get("choices"), listed_choices(chunk)
+        if not isinstance(given, list) or len(entries) != len(given):
             self._findings.edit(rules.CHOICES_MISSING, {"choices": given} if "choices" in chunk else "no `choices`")
             if not entries:
                 set_aside(chunk, "choices")

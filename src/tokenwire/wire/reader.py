@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenwire.wire import rules
 from tokenwire.wire.asked import Asked
-from tokenwire.wire.envelope import vendor_fields
+from tokenwire.wire.envelope import listed_choices, vendor_fields
 from tokenwire.wire.failures import error_object, has_hollow_error, inner_failure, is_failure, own_error
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.framing import Ending, Framer
@@ -15,12 +15,7 @@ from tokenwire.wire.numbering import Numbering
 from tokenwire.wire.outbox import Outbox, Sink
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.runs import Runs, RunSink
-from tokenwire.wire.values import Json, TooLarge, excerpt, integer, set_aside
-
-
-def _listed_choices(chunk: Json) -> list[Json]:
-    choices = chunk.get("choices")
-    return [choice for choice in (choices if isinstance(choices, list) else [choices]) if isinstance(choice, dict)]
+from tokenwire.wire.values import Json, TooLarge, excerpt, integer
 
 
 class Reader:
@@ -68,10 +63,9 @@ class Reader:
                 self.give_up(rules.JSON_INVALID, f"An event is not a chunk: {excerpt(value)}")
         elif has_hollow_error(value):
             # SDKs raise on any `error` object, even one that is empty.
-            self.findings.edit(rules.FIELD_TYPE, {"error": value["error"]})
-            set_aside(value, "error")
+            self.findings.move_aside(rules.FIELD_TYPE, value, "error")
             self._chunk(value, None)
-        elif (inner := inner_failure(value, _listed_choices(value))) or is_failure(value):
+        elif (inner := inner_failure(value, listed_choices(value))) or is_failure(value):
             self._failure_event(value, raw, inner)
         elif not value or ("choices" not in value and value.get("type") in ("ping", "keepalive", "heartbeat")):
             self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
@@ -131,7 +125,7 @@ class Reader:
         self._failure_event(value if wrapped else {"error": error_object(value)}, None)
 
     def _failure_event(self, chunk: Json, raw: bytes | None, inner: Any = None) -> None:
-        choices = _listed_choices(chunk)
+        choices = listed_choices(chunk)
         error = error_object(chunk if is_failure(chunk) else inner)
         siblings = vendor_fields(chunk) if isinstance(chunk.get("error"), dict) else {}
         event = {**siblings, "error": error}
