@@ -5,6 +5,7 @@ It prints `began ID` and `ended ID` around each request, and `MISHAP ID` when a 
 
 import asyncio
 import json
+import os
 import socket
 import sys
 from contextlib import suppress
@@ -25,7 +26,8 @@ BLOCKED_SECONDS = 1
 
 
 def say(*words: object) -> None:
-    print(*words, flush=True)
+    """In one write, which a kill cannot cut. Under PYTHONUNBUFFERED, `print` makes one for each word."""
+    os.write(sys.stdout.fileno(), f"{' '.join(map(str, words))}\n".encode())
 
 
 def _pieces(text: str, random: Random) -> list[str]:
