@@ -11,7 +11,7 @@ from bench.errors import BenchError
 from bench.report import render
 from bench.rounds import Comparison, Fact
 from bench.servers import Settings, pull
-from tokenwire.server.listen import allow_many_connections
+from tokenwire.server.http.listener import allow_many_connections
 
 POSITIVE = click.IntRange(min=1)
 KEYS = (*engine_rows.ROWS, "proxy", "load", "accumulate", "start", "tenfold", "memory")

@@ -19,10 +19,10 @@ from bench.servers import OURS, Settings, proxied, running
 from bench.source import OPENING, delta, ending
 from bench.workloads import asking, cold_text
 from tokenwire.core.request import Conversation, Message, Tool
-from tokenwire.local.formats.families import BUILT_IN
-from tokenwire.local.formats.parser import OutputParser
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.markup.families import BUILT_IN
+from tokenwire.markup.parser import OutputParser
 
 Job = Callable[[], object]
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenwire.factory.build import create_app
-    from tokenwire.factory.ray_app import ray_app as ray_app
+    from tokenwire.ray.app import ray_app as ray_app
     from tokenwire.sse import EventTooLarge, ServerSentEvent, SSEDecoder
     from tokenwire.transport import AsyncRepairTransport as AsyncRepairTransport
     from tokenwire.transport import RepairTransport as RepairTransport
     from tokenwire.transport import async_http_client as async_http_client
     from tokenwire.transport import http_client as http_client
-    from tokenwire.wire.accumulator import Accumulator
     from tokenwire.wire.api import aaccumulate, accumulate, acheck, arepair, check, repair
+    from tokenwire.wire.chat.accumulator import Accumulator
     from tokenwire.wire.errors import StreamError
     from tokenwire.wire.findings import Finding
     from tokenwire.wire.updates import (
@@ -38,10 +38,10 @@ _HOMES = {
     name: module
     for module, names in {
         "factory.build": "create_app",
-        "factory.ray_app": "ray_app",
+        "ray.app": "ray_app",
         "sse": "EventTooLarge ServerSentEvent SSEDecoder",
         "transport": "AsyncRepairTransport RepairTransport async_http_client http_client",
-        "wire.accumulator": "Accumulator",
+        "wire.chat.accumulator": "Accumulator",
         "wire.api": "aaccumulate accumulate acheck arepair check repair",
         "wire.errors": "StreamError",
         "wire.findings": "Finding",

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenwire.upstream import completion
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
-from tokenwire.wire.repair import Repairer
+from tokenwire.wire.chat.repair import Repairer
 
 try:
     import httpx2
@@ -42,7 +42,7 @@ class RepairTransport(httpx2.BaseTransport):
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
             return _streamed(response, _Stream(response, Repairer(asked, live=True)))
         with closing(response):
-            return _whole(response, *completion.mended(response.read(), asked))
+            return _whole(response, *completion.repaired(response.read(), asked))
 
     def close(self) -> None:
         self._inner.close()
@@ -64,7 +64,7 @@ class AsyncRepairTransport(httpx2.AsyncBaseTransport):
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
             return _streamed(response, _AsyncStream(response, Repairer(asked, live=True)))
         async with aclosing(response):
-            return _whole(response, *completion.mended(await response.aread(), asked))
+            return _whole(response, *completion.repaired(await response.aread(), asked))
 
     async def aclose(self) -> None:
         await self._inner.aclose()

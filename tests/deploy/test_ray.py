@@ -20,7 +20,7 @@ from tests.support.api import CHAT, ask, content, refusal, streamed, whole
 from tests.support.exact import events, exact_chunks, texts
 from tests.support.process import STARTER, eventually
 from tests.support.upstream import HANG, PATIENCE, Reply, exact_stream
-from tokenwire.server.guard import is_loopback
+from tokenwire.server.http.guard import is_loopback
 
 KEY = "sk-of-the-cluster"
 ENDLESS = {"stream": True, "max_tokens": 900, "ignore_eos": True}

@@ -15,12 +15,12 @@ import tokenwire
 from tests.support.api import refusal
 from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.core.errors import SetupError
-from tokenwire.factory import ray_affinity
 from tokenwire.factory.build import build_hosted
-from tokenwire.factory.ray_affinity import MAX_LEAD, Affinity, read_prompt
-from tokenwire.factory.ray_front import Front
-from tokenwire.factory.ray_replica import Replica, within
 from tokenwire.local.engine import machine
+from tokenwire.ray import affinity as ray_affinity
+from tokenwire.ray.affinity import MAX_LEAD, Affinity, read_prompt
+from tokenwire.ray.front import Front
+from tokenwire.ray.replica import Replica, within
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from tests.local.formats.reading import cut, fixtures, parser_for, read
 from tokenwire.core import events
 from tokenwire.core.request import Tool
-from tokenwire.local.formats.families import FAMILIES
-from tokenwire.local.formats.parser import OutputParser
 from tokenwire.local.parts import PartWriter
 from tokenwire.local.text import Piece
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.parser import OutputParser
 
 CALL = [
     "<tool_call>",

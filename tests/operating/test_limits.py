@@ -18,9 +18,9 @@ from tests.support.process import eventually, running
 from tests.support.upstream import HANG, PATIENCE, Reply, chunk, exact_stream
 
 IMPATIENT = """
-from tokenwire.server import exchange
+from tokenwire.server.http import exchange
 exchange.BODY_SECONDS, exchange.STALL_SECONDS, exchange.KEEP_ALIVE_SECONDS = 0.5, 0.5, 0.1
-from tokenwire.server import connection
+from tokenwire.server.http import connection
 connection.HEAD_SECONDS, connection.IDLE_SECONDS = 0.5, 1
 from tokenwire.cli.main import main
 main()

@@ -18,9 +18,9 @@ from tests.support.upstream import HANG, Reply, chunk, exact_stream
 # With small kernel buffers, it is certain where an answer's bytes come to rest.
 NARROW = """
 import socket
-from tokenwire.server import exchange
+from tokenwire.server.http import exchange
 exchange.STALL_SECONDS, exchange.KEEP_ALIVE_SECONDS = {stall}, {tick}
-from tokenwire.server import listen
+from tokenwire.server.http import listener as listen
 bind = listen.bind
 def narrow(host, port):
     listener = bind(host, port)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
-from tokenwire.upstream.memory import Memory
-from tokenwire.upstream.parts import OutOfOrder, Parts
+from tokenwire.upstream.translation.cache import TranslationCache
+from tokenwire.upstream.translation.parts import OutOfOrder, Parts
 
 
 @given(st.lists(st.text(max_size=6), min_size=1, max_size=4), st.randoms())
@@ -50,7 +50,7 @@ def test_a_call_that_has_ended_takes_only_space():
 
 
 def test_a_busy_caller_pushes_out_only_its_own_oldest():
-    memory = Memory(limit=10_000, caller_limit=4000)
+    memory = TranslationCache(limit=10_000, caller_limit=4000)
     memory.put(b"quiet", b"0", "kept")
     for key in range(100):
         memory.put(b"busy", b"%d" % key, "x" * 1000)
@@ -60,7 +60,7 @@ def test_a_busy_caller_pushes_out_only_its_own_oldest():
 
 
 def test_many_callers_share_one_limit():
-    memory = Memory(limit=4000, caller_limit=4000)
+    memory = TranslationCache(limit=4000, caller_limit=4000)
     for caller in range(100):
         memory.put(b"%d" % caller, b"key", "x" * 1000)
     assert [caller for caller in range(100) if memory.get(b"%d" % caller, b"key")] == [97, 98, 99]

@@ -15,9 +15,9 @@ from tests.support.process import COMMAND
 
 LIMITS = stalls.Limits(reader=10, sender=5)
 IMPATIENT = f"""
-from tokenwire.server import exchange
+from tokenwire.server.http import exchange
 exchange.BODY_SECONDS, exchange.STALL_SECONDS, exchange.KEEP_ALIVE_SECONDS = {LIMITS.sender}, {LIMITS.reader}, 0.5
-from tokenwire.server import connection
+from tokenwire.server.http import connection
 connection.HEAD_SECONDS = {LIMITS.sender}
 from tokenwire.cli.main import main
 main()

@@ -23,8 +23,8 @@ from tests.wire.streams import (
     stream,
     text,
 )
-from tokenwire.wire.answer import mend_answer
-from tokenwire.wire.repair import Repairer
+from tokenwire.wire.chat.answer import mend_answer
+from tokenwire.wire.chat.repair import Repairer
 
 OPEN, STOP, CALLED = chunk(ROLE), chunk(finish="stop"), chunk(finish="tool_calls")
 CLEAN = stream(OPEN, text("Hi"), text(" there"), STOP, DONE)

@@ -22,7 +22,7 @@ from tests.wire.streams import (
     stream,
     text,
 )
-from tokenwire.wire.answer import mend_answer
+from tokenwire.wire.chat.answer import mend_answer
 
 samples = st.sampled_from([cases.load(name)[0] for name in cases.NAMES])
 requests = st.sampled_from([None, {"messages": []}, {"n": 2, "stream_options": {"include_usage": True}}])

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support import cases
 from tests.wire.streams import DONE, HEAD, ROLE, USAGE, call, chunk, legacy, outcome, stream, text
-from tokenwire.wire import mender, runs
-from tokenwire.wire.repair import Repairer
+from tokenwire.wire.chat import chunks as mender
+from tokenwire.wire.chat import runs
+from tokenwire.wire.chat.repair import Repairer
 
 KINDS = {
     "text": text,

@@ -39,7 +39,7 @@ def proxy(url: str, keys: tuple[str, ...], native: tuple[str, ...], timeout: flo
     from tokenwire.config.schema import Server
     from tokenwire.factory.access import access
     from tokenwire.factory.build import build_proxy
-    from tokenwire.server import listen
+    from tokenwire.server.http import listener as listen
     from tokenwire.upstream.address import parse_address
     from tokenwire.upstream.client import Upstream
 

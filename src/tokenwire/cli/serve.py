@@ -11,7 +11,7 @@ from tokenwire.cli import options
 from tokenwire.core.errors import SetupError
 from tokenwire.factory.extras import require_engine
 from tokenwire.local.batch import MAX_SLOTS
-from tokenwire.local.formats.families import FAMILIES
+from tokenwire.markup.families import FAMILIES
 
 if TYPE_CHECKING:
     from tokenwire.config.schema import Config
@@ -74,7 +74,7 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
     from tokenwire.config.schema import Config, Server
     from tokenwire.factory.access import access
     from tokenwire.factory.build import build
-    from tokenwire.server import listen
+    from tokenwire.server.http import listener as listen
 
     typed = options.typed(flags)
     config = read_config(path) if path else Config()

@@ -33,6 +33,18 @@ class ApiError(Exception):
         self.retry_after = retry_after
 
 
+class ContextOverflow(ApiError):
+    """A request needs more tokens than the model's context holds. A count is 0 where it is not known."""
+
+    def __init__(
+        self, message: str, *, limit: int, prompt_tokens: int, completion_tokens: int = 0, param: str | None = None
+    ) -> None:
+        super().__init__(message, param=param, code="context_length_exceeded")
+        self.limit = limit
+        self.prompt_tokens = prompt_tokens
+        self.completion_tokens = completion_tokens
+
+
 def shutting_down() -> ApiError:
     return ApiError("The server is shutting down.", status=503, code="server_shutting_down")
 

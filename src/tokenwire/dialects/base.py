@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from tokenwire import sse
 from tokenwire.core.answer import Answer
 from tokenwire.core.events import Event
+from tokenwire.core.json import Json
 from tokenwire.core.request import Request
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,10 @@ class Encoder(Protocol):
         """Whole server-sent events for one batch."""
         ...
 
+    def ping(self) -> bytes:
+        """What keeps the stream alive while no event is ready."""
+        ...
+
     def whole(self, answer: Answer) -> Json: ...
 
 
@@ -36,7 +38,6 @@ class Call:
     streamed: bool
     encoder: Callable[[str], Encoder]
     """Makes the encoder, given the name of the model that answers."""
-    ping: bytes = sse.KEEP_ALIVE
 
 
 Parser = Callable[[Json, Options], Call]

@@ -11,8 +11,9 @@ from tokenwire import sse
 from tokenwire.core import events
 from tokenwire.core.answer import Answer, Choice
 from tokenwire.core.errors import ApiError
+from tokenwire.core.json import Json
 from tokenwire.core.request import Request
-from tokenwire.dialects.base import Json, Options
+from tokenwire.dialects.base import Options
 
 
 def error_body(error: ApiError) -> Json:
@@ -74,6 +75,9 @@ class ChunkEncoder(ABC):
             case events.Failed(error):
                 chunks.append(error_body(error))
         return b"".join([sse.encode_event(encode(chunk)) for chunk in chunks]) + end
+
+    def ping(self) -> bytes:
+        return sse.KEEP_ALIVE
 
     def whole(self, answer: Answer) -> Json:
         choices = [{"index": index, **self._whole_choice(choice)} for index, choice in sorted(answer.choices.items())]

@@ -9,8 +9,9 @@ from msgspec import Meta
 from tokenwire.core import events
 from tokenwire.core.answer import Choice
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import Prompts, Request
-from tokenwire.dialects.base import Call, Json, Options
+from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chunks import ChunkEncoder
 from tokenwire.dialects.parameters import MAX_CHOICES, Parameters, TopLogprobs, read_parameters, stated_sampling

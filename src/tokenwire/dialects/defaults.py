@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.parameters import Factor, Fraction, Penalty, Stops, Temperature
 from tokenwire.dialects.tools import Effort
 

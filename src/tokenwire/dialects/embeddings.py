@@ -9,7 +9,7 @@ from msgspec.json import encode
 
 from tokenwire.core.embedding import EmbeddingRequest, Embeddings
 from tokenwire.core.errors import unsupported
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.body import convert, invalid, report_unknown, typed
 
 MAX_INPUTS = 2048

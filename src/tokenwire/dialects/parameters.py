@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta, Struct
 
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import Sampling
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.body import report_unknown, typed
 
 MAX_CHOICES = 128

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tokenwire.config import values
 from tokenwire.config.schema import Server
 from tokenwire.core.errors import SetupError
-from tokenwire.server.guard import Access, is_loopback
+from tokenwire.server.http.guard import Access, is_loopback
 
 
 def access(server: Server, given_keys: Sequence[str] = ()) -> Access:

@@ -20,8 +20,8 @@ from tokenwire.factory.access import access
 from tokenwire.factory.extras import require_engine
 from tokenwire.server import app, proxy
 from tokenwire.server.catalog import Catalog, Served
-from tokenwire.server.guard import Access
-from tokenwire.server.service import Life, Service
+from tokenwire.server.http.guard import Access
+from tokenwire.server.service import Lifespan, Service
 from tokenwire.upstream.address import parse_address
 from tokenwire.upstream.client import Upstream
 
@@ -60,7 +60,7 @@ def build_hosted(config: Config) -> Service:
 
 
 def build(config: Config, allowed: Access) -> Built:
-    life, options, models = Life(), _options(config.server), config.models
+    life, options, models = Lifespan(), _options(config.server), config.models
     upstreams = {name: _upstream(name, model) for name, model in models.items() if isinstance(model, UpstreamModel)}
     life.interrupts += [upstream.interrupt for upstream in upstreams.values()]
     life.closes += [upstream.close for upstream in upstreams.values()]
@@ -88,7 +88,7 @@ def build(config: Config, allowed: Access) -> Built:
 
 
 def build_proxy(upstream: Upstream, server: Server, allowed: Access, native: Collection[str]) -> Service:
-    life = Life(interrupts=[upstream.interrupt], closes=[upstream.close])
+    life = Lifespan(interrupts=[upstream.interrupt], closes=[upstream.close])
     routes = proxy.routes(upstream, _options(server), native)
     return Service(routes, life, allowed, models={}, log_prompts=server.log_prompts)
 

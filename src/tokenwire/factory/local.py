@@ -10,14 +10,14 @@ from tokenwire.local.backend import LocalBackend
 from tokenwire.local.batch import MAX_SLOTS
 from tokenwire.local.engine.messages import Settings
 from tokenwire.local.engine.sizing import in_words
-from tokenwire.local.formats.families import FAMILIES
 from tokenwire.local.pool import Pool
 from tokenwire.local.prompt import ChatSettings
 from tokenwire.local.store.obtain import obtain
-from tokenwire.server.service import Life
+from tokenwire.markup.families import FAMILIES
+from tokenwire.server.service import Lifespan
 
 
-def local_backends(models: dict[str, LocalModel], server: Server, life: Life) -> dict[str, LocalBackend]:
+def local_backends(models: dict[str, LocalModel], server: Server, life: Lifespan) -> dict[str, LocalBackend]:
     """All fetching happens here, so that no request ever causes any."""
     budget = None if server.memory is None else values.size(server.memory, "memory")
     # Every cheap check comes before the first download.

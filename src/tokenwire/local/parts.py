@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from tokenwire.core import events
-from tokenwire.local.formats.calls import Arguments, CallClosed, CallOpened
-from tokenwire.local.formats.parser import OutputParser, Parsed, Span
 from tokenwire.local.text import Piece, StopFilter
+from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
+from tokenwire.markup.parser import OutputParser, Parsed, Span
 
 
 class PartWriter:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.request import Conversation, Prompts, Request
-from tokenwire.local.chat.habits import Habits
+from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
-from tokenwire.local.formats.families import FAMILIES
-from tokenwire.local.formats.signs import recognise
-from tokenwire.local.formats.turn import Turn
+from tokenwire.local.grammar.turn import Turn
 from tokenwire.local.llama import Vocabulary
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.signs import recognise
 
 # Text this many times longer than the context, in characters, is refused without tokenizing all of it.
 _SURELY_TOO_LONG = 16
@@ -51,9 +51,11 @@ class Prompter:
         if source := settings.template or vocabulary.chat_template("tool_use") or vocabulary.chat_template():
             bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
             template = ChatTemplate(source, bos_token=bos, eos_token=eos)
-            family = FAMILIES.get(settings.tool_format or "") or recognise(source, Habits.of(template).written_call)
+            family = FAMILIES.get(settings.tool_format or "") or recognise(
+                source, TemplateCapabilities.of(template).written_call
+            )
             self.renderer = ChatRenderer(template, family, vocabulary.markers.escape)
-            self._learn_end_of_turn(self.renderer.habits.after_answer)
+            self._learn_end_of_turn(self.renderer.capabilities.after_answer)
             self._end_of_turn |= self._spelt_in(family.turn_ends)
             self.markers = self._spelt_in(family.markup) - self._end_of_turn
             self._thinking_markers = self.markers if any(family.answer) else self._spelt_in(sum(family.thinking, ()))
@@ -88,8 +90,6 @@ class Prompter:
         return len(self._with_bos(self._vocabulary.encode(self._render(conversation)[0], True)))
 
     def _render(self, conversation: Conversation) -> tuple[str, Turn]:
-        if any(message.attachments for message in conversation.messages):
-            raise unsupported("messages", "This model reads text only, and the request holds an image or a file.")
         if not self.renderer:
             raise unsupported(
                 "messages",

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokenwire.core.json import Json
 from tokenwire.probe import rules
 from tokenwire.probe.endpoint import Endpoint, Reply, parsed
-from tokenwire.wire.answer import mend_answer
 from tokenwire.wire.api import accumulate, check
+from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.findings import Finding, Findings
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import Json, dumps
+from tokenwire.wire.values import dumps
 
 CHAT, LEGACY = "/chat/completions", "/completions"
 # Any model runs into the token limit on this one, so two answers to it can be compared.
@@ -113,7 +114,7 @@ class Subject:
             self.note(rules.NOT_AN_ANSWER, reply.body or "an empty body")
             raise Skip("no answer came")
         try:
-            mended, findings = mend_answer(reply.body, request)
+            mended, findings = repair_answer(reply.body, request)
         except StreamError as failure:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None

@@ -13,10 +13,10 @@ from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat import parse as chat
 from tokenwire.server import embeddings, messages, responses
 from tokenwire.server.catalog import Catalog, Only
-from tokenwire.server.exchange import json_response
-from tokenwire.server.failures import Enveloped
 from tokenwire.server.gateway import Gateway
 from tokenwire.server.generate import GenerateEndpoint
+from tokenwire.server.http.exchange import json_response
+from tokenwire.server.http.failures import Enveloped
 
 MODEL_ROUTES = (
     "/v1/chat/completions",

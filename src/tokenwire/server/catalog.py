@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Scope
 
 from tokenwire.core.backend import Backend, Status
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.defaults import Defaults
 
 

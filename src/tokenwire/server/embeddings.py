@@ -13,8 +13,8 @@ from tokenwire.core.record import current
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.embeddings import parse
 from tokenwire.server.catalog import Models
-from tokenwire.server.exchange import json_response, read_body, while_connected
 from tokenwire.server.generate import parsed
+from tokenwire.server.http.exchange import json_response, read_body, while_connected
 
 
 def routes(models: Models, options: Options) -> list[Route]:

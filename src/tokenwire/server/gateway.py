@@ -9,12 +9,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.json import Json
 from tokenwire.core.record import Record, current, warn
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.defaults import Defaults
 from tokenwire.server.catalog import Catalog, Served
-from tokenwire.server.exchange import INLINE_BODY_BYTES, read_body
 from tokenwire.server.generate import parsed
+from tokenwire.server.http.exchange import INLINE_BODY_BYTES, read_body
 from tokenwire.upstream.client import Interrupted
 
 # All before the first token is kept back this long, because the first byte ends the chance to fail over.

@@ -12,12 +12,20 @@ from starlette.types import Receive, Scope, Send
 from tokenwire.core.answer import Answer
 from tokenwire.core.backend import Generation
 from tokenwire.core.events import Event, Failed, PartDelta, Usage
+from tokenwire.core.json import Json
 from tokenwire.core.record import Record, current
-from tokenwire.dialects.base import Call, Encoder, Json, Options, Parser
+from tokenwire.dialects.base import Call, Encoder, Options, Parser
 from tokenwire.dialects.body import read_object
 from tokenwire.server.catalog import Models
-from tokenwire.server.exchange import INLINE_BODY_BYTES, EventStream, json_response, read_body, shallow, while_connected
-from tokenwire.server.failures import error_code, internal_error
+from tokenwire.server.http.exchange import (
+    INLINE_BODY_BYTES,
+    EventStream,
+    json_response,
+    read_body,
+    shallow,
+    while_connected,
+)
+from tokenwire.server.http.failures import error_code, internal_error
 
 T = TypeVar("T")
 log = logging.getLogger("tokenwire")
@@ -45,7 +53,7 @@ class GenerateEndpoint:
             record.model = record.model or backend.name
             async with while_connected(receive) as deadline, backend.generate(call.request) as generation:
                 if call.streamed:
-                    async with EventStream(send, deadline, ping=call.ping) as stream:
+                    async with EventStream(send, deadline, ping=encoder.ping) as stream:
                         await shallow(self._stream(generation, encoder, stream, scope))
                 else:
                     answer = encoder.whole(await _fold(generation))

@@ -7,8 +7,8 @@ from starlette.routing import Route
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.messages.parse import parse, parse_count
 from tokenwire.server.catalog import Models
-from tokenwire.server.exchange import json_response, read_body
 from tokenwire.server.generate import GenerateEndpoint, parsed
+from tokenwire.server.http.exchange import json_response, read_body
 
 
 def routes(models: Models, options: Options) -> list[Route]:

@@ -15,13 +15,14 @@ from tokenwire.core.errors import ApiError
 from tokenwire.core.record import current, warn
 from tokenwire.dialects.base import Options
 from tokenwire.server import messages, responses
-from tokenwire.server.exchange import STALL_SECONDS, EventStream, read_body, shallow, while_connected
+from tokenwire.server.http.exchange import STALL_SECONDS, EventStream, read_body, shallow, while_connected
 from tokenwire.upstream import completion
-from tokenwire.upstream.backend import UpstreamBackend
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.headers import ABOUT_THE_BODY, Headers, without
 from tokenwire.upstream.relay import ask, relay_stream
-from tokenwire.wire.repair import Repairer
+from tokenwire.upstream.translation.backend import UpstreamBackend
+from tokenwire.upstream.translation.cache import TranslationCache
+from tokenwire.wire.chat.repair import Repairer
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -32,7 +33,7 @@ _LEFT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 def routes(upstream: Upstream, options: Options, native: Collection[str] = ()) -> list[Route]:
     """`native` names the APIs that the upstream has itself."""
     translated = {"responses": responses.routes, "messages": messages.routes}
-    models = _UpstreamModels(upstream)
+    models = _UpstreamModels(upstream, TranslationCache())
     own = [route for api, make in translated.items() if api not in native for route in make(models, options)]
     relay = ProxyEndpoint(upstream, usage_on_finish=options.usage_on_finish, native_messages="messages" in native)
     return [*own, Route("/v1/{path:path}", relay)]
@@ -43,9 +44,10 @@ class _UpstreamModels:
     """Any name goes upstream, which knows what it has."""
 
     upstream: Upstream
+    cache: TranslationCache
 
     def find(self, name: str | None, scope: Scope) -> UpstreamBackend:
-        return UpstreamBackend(self.upstream, name or "", scope["headers"])
+        return UpstreamBackend(self.upstream, self.cache, name or "", scope["headers"])
 
 
 class ProxyEndpoint:
@@ -84,7 +86,7 @@ class ProxyEndpoint:
                 return
             if reply.status == 200:
                 body = await reply.read_all()
-                status, body = completion.mended(body, request, address.redact)
+                status, body = completion.repaired(body, request, address.redact)
                 record.usage = completion.read_usage(completion.read_request(body))
             elif reply.status < 300 or reply.status == 304:
                 await _copy(reply, send)

@@ -18,7 +18,7 @@ from pathlib import Path
 from msgspec.json import decode, encode
 
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 
 VERSION = 1
 MAX_RECALLED_BYTES = 64 * 2**20

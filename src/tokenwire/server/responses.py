@@ -11,13 +11,14 @@ from starlette.types import Scope
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.home import home
-from tokenwire.dialects.base import Call, Encoder, Json, Options
+from tokenwire.core.json import Json
+from tokenwire.dialects.base import Call, Encoder, Options
 from tokenwire.dialects.body import convert, invalid, read_object
 from tokenwire.dialects.responses.encode import ResponseEncoder
-from tokenwire.dialects.responses.parse import parse
+from tokenwire.dialects.responses.parse import Recalled, parse, references
 from tokenwire.server.catalog import Models
-from tokenwire.server.exchange import json_response, read_body
 from tokenwire.server.generate import GenerateEndpoint
+from tokenwire.server.http.exchange import json_response, read_body
 from tokenwire.server.response_store import ResponseStore
 from tokenwire.upstream.headers import credentials
 
@@ -43,11 +44,17 @@ def _store(options: Options, scope: Scope) -> ResponseStore | None:
     return ResponseStore(home() / "responses.sqlite3", days, _owner(scope)) if days > 0 else None
 
 
+def _parse(fields: Json, options: Options, store: ResponseStore | None) -> Call:
+    previous, ids = references(fields)
+    recalled = store and Recalled(store.conversation(previous) if previous else None, store.items(ids) if ids else {})
+    return parse(fields, options, recalled)
+
+
 class ResponsesEndpoint(GenerateEndpoint):
     async def _read(self, body: bytes, scope: Scope) -> Call:
         def read() -> Call:
             fields, store = read_object(body), _store(self._options, scope)
-            call = parse(fields, self._options, store)
+            call = _parse(fields, self._options, store)
             if store and fields.get("store") is not False:
                 store.check()
             return call
@@ -61,7 +68,7 @@ class ResponsesEndpoint(GenerateEndpoint):
 
     async def count(self, request: Request) -> Response:
         body, store = await read_body(request), _store(self._options, request.scope)
-        call = await asyncio.to_thread(lambda: parse(read_object(body), self._options, store))
+        call = await asyncio.to_thread(lambda: _parse(read_object(body), self._options, store))
         tokens = await self._models.find(call.request.model, request.scope).count_tokens(call.request)
         return json_response({"object": "response.input_tokens", "input_tokens": tokens})
 

@@ -11,13 +11,13 @@ from tokenwire.core.backend import Status
 from tokenwire.core.errors import SetupError
 from tokenwire.server import page
 from tokenwire.server.app import app_with
-from tokenwire.server.guard import Access, Guard
-from tokenwire.server.metrics import Metrics
-from tokenwire.server.observe import Observer
+from tokenwire.server.http.guard import Access, Guard
+from tokenwire.server.http.metrics import Metrics
+from tokenwire.server.http.observer import Observer
 
 
 @dataclass
-class Life:
+class Lifespan:
     starts: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     interrupts: list[Callable[[], None]] = field(default_factory=list)
     closes: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Service:
     def __init__(
         self,
         routes: Sequence[Route],
-        life: Life,
+        life: Lifespan,
         access: Access,
         *,
         models: Mapping[str, Callable[[], Status] | None],

@@ -15,7 +15,6 @@ from aiohttp.http import HttpProcessingError
 from tokenwire.core.errors import ApiError
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.headers import ACCOUNT, IDENTITY, Headers, for_caller, for_upstream, without
-from tokenwire.upstream.memory import Memory
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
@@ -110,7 +109,6 @@ class Upstream:
         self.address = address
         self._withheld = frozenset() if forward_keys else IDENTITY
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
-        self.memory = Memory()
         self._timeout = timeout
         self._interrupted = False
         self._waiting: set[asyncio.Timeout] = set()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenwire.core.events import Usage
 from tokenwire.core.record import CURRENT, warn
-from tokenwire.wire.answer import mend_answer
+from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
@@ -42,10 +42,12 @@ def asking_for_usage(request: dict[str, Any] | None) -> bytes | None:
         return None
 
 
-def mended(body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes) -> tuple[int, bytes]:
+def repaired(
+    body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes
+) -> tuple[int, bytes]:
     """The status and body for a non-streamed answer that came as a 200."""
     try:
-        body, findings = mend_answer(body, request)
+        body, findings = repair_answer(body, request)
     except StreamError as failure:
         # Its text stays out of the log: it may quote the caller's key or prompt.
         warn("The upstream's 200 answer is an error, or is cut short.")

@@ -10,7 +10,7 @@ from tokenwire.core.record import current, warn
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Interrupted, Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings, read_usage
-from tokenwire.wire.repair import Repairer
+from tokenwire.wire.chat.repair import Repairer
 
 
 @asynccontextmanager

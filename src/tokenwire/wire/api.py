@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from tokenwire.wire import rules
-from tokenwire.wire.asked import Asked
+from tokenwire.wire.chat.asked import Asked
+from tokenwire.wire.chat.fold import Fold
+from tokenwire.wire.chat.lints import Linter
+from tokenwire.wire.chat.reader import Reader
+from tokenwire.wire.chat.repair import Repairer
 from tokenwire.wire.findings import Finding
-from tokenwire.wire.fold import Fold
-from tokenwire.wire.lints import Linter
-from tokenwire.wire.reader import Reader
-from tokenwire.wire.repair import Repairer
-from tokenwire.wire.source import Source
+from tokenwire.wire.framing.source import Source
 
 Request = Mapping[str, Any] | None
 

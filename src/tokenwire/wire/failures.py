@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from tokenwire.wire.values import Json, dumps, excerpt, integer, whole_characters
+from tokenwire.core.json import Json
+from tokenwire.wire.values import dumps, excerpt, integer, whole_characters
 
 _MESSAGE_KEYS = ("message", "error", "detail", "msg", "error_message", "errors")
 _CHUNK_KEYS = ("choices", "usage", "object")

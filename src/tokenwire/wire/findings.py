@@ -4,8 +4,9 @@ import builtins
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tokenwire.core.json import Json
 from tokenwire.wire.rules import Rule, Severity
-from tokenwire.wire.values import Json, excerpt, set_aside
+from tokenwire.wire.values import excerpt, set_aside
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-Json = dict[str, Any]
+from tokenwire.core.json import Json
 
 MAX_NESTING = 128
 MAX_ITEMS = 1024

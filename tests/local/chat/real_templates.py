@@ -6,10 +6,10 @@ from functools import cache
 from tests.support.llama_source import template_source
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat.parse import parse
-from tokenwire.local.chat.habits import Habits
+from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
-from tokenwire.local.formats.signs import recognise
+from tokenwire.markup.signs import recognise
 
 _BY_FAMILY = {
     "hermes": """Qwen-Qwen2.5-7B-Instruct Qwen-Qwen3-0.6B Qwen-QwQ-32B NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use
@@ -54,7 +54,7 @@ NOT_FOR_CHAT = [
 @cache
 def renderer(name):
     template = ChatTemplate(template_source(name), bos_token="<s>", eos_token="</s>")
-    return ChatRenderer(template, recognise(template.source, Habits.of(template).written_call), str)
+    return ChatRenderer(template, recognise(template.source, TemplateCapabilities.of(template).written_call), str)
 
 
 def request(messages, **fields):

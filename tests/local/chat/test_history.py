@@ -27,8 +27,8 @@ from tests.support.llama_source import llama_models, template_source
 from tokenwire.core.errors import ApiError
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
-from tokenwire.local.formats.families import FAMILIES
-from tokenwire.local.formats.parser import OutputParser
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.parser import OutputParser
 
 every_template = pytest.mark.parametrize("name", FAMILY)
 native_templates = pytest.mark.parametrize("name", NATIVE)

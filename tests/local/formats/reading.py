@@ -5,9 +5,9 @@ from collections import Counter
 from importlib.resources import files
 
 from tokenwire.core.request import Tool
-from tokenwire.local.formats.calls import Arguments, CallClosed, CallOpened
-from tokenwire.local.formats.families import FAMILIES
-from tokenwire.local.formats.parser import OutputParser, Span, open_thinking
+from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.parser import OutputParser, Span, open_thinking
 
 # The first whose text is in a fixture's reference model or family names its row.
 _ROWS = {

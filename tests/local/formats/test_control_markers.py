@@ -13,9 +13,9 @@ from tokenwire.local.batch import Feed
 from tokenwire.local.choice import ChoiceWriter
 from tokenwire.local.engine.constraint import Compiler, Constraint
 from tokenwire.local.engine.job import Job
-from tokenwire.local.formats.families import FAMILIES
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.markup.families import FAMILIES
 
 CALLS, ARGS = "<repo_name>", "<file_sep>"
 

@@ -9,8 +9,8 @@ import pytest
 from tests.local.formats import wandering
 from tests.local.formats.wandering import allows, walks
 from tokenwire.core.request import AnswerFormat, Tool
-from tokenwire.local.formats.families import FAMILIES, Tags
-from tokenwire.local.formats.writing import write_calls
+from tokenwire.markup.families import FAMILIES, Tags
+from tokenwire.markup.writing import write_calls
 
 PLACE = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}
 TRIP = {

@@ -4,8 +4,8 @@ import pytest
 
 from tests.local.formats.reading import read
 from tokenwire.core.request import Tool
-from tokenwire.local.formats.families import FAMILIES
-from tokenwire.local.formats.parser import OutputParser, open_thinking
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.parser import OutputParser, open_thinking
 
 TOOLS = {"f": Tool("f")}
 CALL = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'

@@ -7,12 +7,12 @@ import pytest
 
 from tests.local.formats.reading import canonical, cut, read
 from tokenwire.core.request import Tool
-from tokenwire.local.formats.arguments import marker
-from tokenwire.local.formats.calls import Arguments
-from tokenwire.local.formats.cursor import Cursor
-from tokenwire.local.formats.families import FAMILIES, Literal, Tags
-from tokenwire.local.formats.parser import OutputParser
-from tokenwire.local.formats.writing import write_calls
+from tokenwire.markup.arguments import marker
+from tokenwire.markup.calls import Arguments
+from tokenwire.markup.cursor import Cursor
+from tokenwire.markup.families import FAMILIES, Literal, Tags
+from tokenwire.markup.parser import OutputParser
+from tokenwire.markup.writing import write_calls
 
 TYPES = {"text": "string", "note": ["string", "null"], "n": "number", "on": "boolean", "list": "array", "map": "object"}
 SCHEMA = {"type": "object", "properties": {key: {"type": kind} for key, kind in TYPES.items()}}

@@ -13,7 +13,7 @@ from pydantic import AnyUrl, BaseModel, Field
 from tests.local.formats.wandering import allows, turn_for, walks
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import AnswerFormat, Tool
-from tokenwire.local.formats.families import BUILT_IN, FAMILIES
+from tokenwire.markup.families import BUILT_IN, FAMILIES
 
 
 class Colour(enum.Enum):

@@ -6,10 +6,10 @@ import random
 from llguidance import LLMatcher, LLTokenizer
 
 from tokenwire.core.request import Conversation
-from tokenwire.local.formats.calls import Arguments, CallClosed, CallOpened
-from tokenwire.local.formats.families import Tags
-from tokenwire.local.formats.parser import Span
-from tokenwire.local.formats.turn import plan_turn
+from tokenwire.local.grammar.turn import plan_turn
+from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
+from tokenwire.markup.families import Tags
+from tokenwire.markup.parser import Span
 
 BYTES = LLTokenizer("byte")
 

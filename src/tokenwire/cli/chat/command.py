@@ -61,13 +61,13 @@ def chat(
     from tokenwire.cli.chat.talk import Talk
     from tokenwire.local.store.reference import is_hub_address
     from tokenwire.probe.report import printable
-    from tokenwire.server.service import Life
+    from tokenwire.server.service import Lifespan
     from tokenwire.upstream.address import parse_address
 
     address = parse_address(target, api_key) if URL_START.match(target) and not is_hub_address(target) else None
     _refuse_misplaced(_FOR_LOCAL_MODELS if address else _FOR_URLS, "a local model" if address else "a URL")
     secrets = [*secrets_of(api_key), *address.secrets] if address else []
-    screen, life = Screen(secrets), Life()
+    screen, life = Screen(secrets), Lifespan()
     screen.show_logged_errors()
     with asyncio.Runner() as runner:
         try:

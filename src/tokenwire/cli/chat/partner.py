@@ -9,10 +9,10 @@ from tokenwire.core.errors import SetupError
 from tokenwire.factory.extras import require_engine
 from tokenwire.probe.endpoint import connect
 from tokenwire.probe.run import first_model
-from tokenwire.server.service import Life
+from tokenwire.server.service import Lifespan
 from tokenwire.upstream.address import Address
-from tokenwire.upstream.backend import UpstreamBackend
 from tokenwire.upstream.client import Upstream
+from tokenwire.upstream.translation.backend import UpstreamBackend
 
 
 class Partner(NamedTuple):
@@ -23,7 +23,7 @@ class Partner(NamedTuple):
     """It is a server, and gets no key."""
 
 
-async def remote(address: Address, model: str | None, timeout_s: float, life: Life) -> Partner:
+async def remote(address: Address, model: str | None, timeout_s: float, life: Lifespan) -> Partner:
     if not model:
         async with connect(address, timeout_s) as endpoint:
             model = await first_model(endpoint)
@@ -32,7 +32,7 @@ async def remote(address: Address, model: str | None, timeout_s: float, life: Li
     return Partner(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
 
 
-def local(source: str, threads: int | None, context: int | None, life: Life, runner: asyncio.Runner) -> Partner:
+def local(source: str, threads: int | None, context: int | None, life: Lifespan, runner: asyncio.Runner) -> Partner:
     """Fetching stays outside the loop, where Ctrl-C stops it at once."""
     require_engine()
     from tokenwire.factory.local import local_backends

@@ -9,7 +9,7 @@ from tokenwire.core import events
 from tokenwire.core.answer import Answer
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import Conversation, Message, Request, Sampling
-from tokenwire.upstream.failures import CONTEXT_EXCEEDED
+from tokenwire.upstream.translation.failures import CONTEXT_EXCEEDED
 from tokenwire.wire.values import whole_characters
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tokenwire.core import events
 from tokenwire.core.answer import Choice
+from tokenwire.core.json import Json
 from tokenwire.core.request import Conversation, Request
-from tokenwire.dialects.base import Json, Options
+from tokenwire.dialects.base import Options
 from tokenwire.dialects.chunks import ChunkEncoder
 
 

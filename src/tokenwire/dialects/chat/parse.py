@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Request, Tool
-from tokenwire.dialects.base import Call, Json, Options
+from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
 from tokenwire.dialects.chat.messages import GivenMessage, read_messages

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tokenwire.core.errors import unsupported
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.messages.dropped import report_dropped
 

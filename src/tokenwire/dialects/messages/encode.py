@@ -10,7 +10,7 @@ from tokenwire import sse
 from tokenwire.core import events
 from tokenwire.core.answer import Answer, Part
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.messages.errors import error_body
 from tokenwire.dialects.messages.signature import sign
 
@@ -96,9 +96,15 @@ class MessageEncoder:
         self._finish: events.ChoiceFinished | None = None
         self._bad_call: Part | None = None
         self._held: list[bytes] = []
+        self._began = False
 
     def stream(self, batch: list[events.Event]) -> bytes:
+        self._began = True
         return b"".join([self._guarded(event) for event in batch])
+
+    def ping(self) -> bytes:
+        # No event may come before `message_start`.
+        return PING if self._began else sse.KEEP_ALIVE
 
     def _guarded(self, event: events.Event) -> bytes:
         """The SDKs make a valid input of half a call's JSON. So its block ends only if the stop reason explains it."""

@@ -3,7 +3,7 @@
 import re
 
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 
 _TYPES = {
     401: "authentication_error",

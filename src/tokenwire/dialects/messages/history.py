@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tokenwire.core.json import Json
 from tokenwire.core.request import Message, ToolCall
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.messages.content import Blocks, Content, each_block
 from tokenwire.dialects.messages.dropped import report_dropped

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Request
-from tokenwire.dialects.base import Call, Json, Options
+from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import invalid, report_unknown, typed
 from tokenwire.dialects.messages.content import Blocks
 from tokenwire.dialects.messages.dropped import report_dropped
-from tokenwire.dialects.messages.encode import PING, MessageEncoder, ThinkingDisplay
+from tokenwire.dialects.messages.encode import MessageEncoder, ThinkingDisplay
 from tokenwire.dialects.messages.history import Turn, read_history
 from tokenwire.dialects.messages.tools import Choice, GivenTool, read_tools
 from tokenwire.dialects.parameters import MAX_STOPS, SamplingParameters, Stop, stated_sampling
@@ -80,7 +81,7 @@ def parse(body: Json, options: Options) -> Call:
         max_tokens=given.max_tokens,
         stop=tuple(filter(None, given.stop_sequences)),
     )
-    return Call(request, given.stream, partial(MessageEncoder, _display(given.thinking)), PING)
+    return Call(request, given.stream, partial(MessageEncoder, _display(given.thinking)))
 
 
 def parse_count(body: Json) -> Request:

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import Tool
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.messages.content import each_block
 from tokenwire.dialects.messages.dropped import report_dropped

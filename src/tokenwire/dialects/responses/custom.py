@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 
 PARAMETERS: Json = {
     "type": "object",

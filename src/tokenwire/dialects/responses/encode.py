@@ -10,7 +10,7 @@ from tokenwire import sse
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
 from tokenwire.core.errors import ApiError
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.chunks import error_body
 from tokenwire.dialects.responses import output
 from tokenwire.dialects.responses.items import new_id
@@ -90,6 +90,9 @@ class ResponseEncoder:
             self._sent += len(self._pending)
             self._pending = []
         return data
+
+    def ping(self) -> bytes:
+        return sse.KEEP_ALIVE
 
     def whole(self, answer: Answer) -> Json:
         for event in _replayed(answer):

@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
+from tokenwire.core.json import Json
 from tokenwire.core.request import Message, Role, ToolCall
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.body import invalid
 from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.thoughts import reasoning_of

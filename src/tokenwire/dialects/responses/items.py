@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.json import encode
 
 from tokenwire.core.errors import unsupported
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.responses.dropped import report_dropped
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tokenwire.core.events import TokenLogprob
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.responses import custom, thoughts
 from tokenwire.dialects.responses.items import new_id
 from tokenwire.dialects.responses.toolbox import Callee

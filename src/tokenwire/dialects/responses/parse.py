@@ -1,14 +1,15 @@
 """A request for a response."""
 
 from functools import partial
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import ApiError, unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Message, Request
-from tokenwire.dialects.base import Call, Json, Options
-from tokenwire.dialects.body import invalid
+from tokenwire.dialects.base import Call, Options
+from tokenwire.dialects.body import invalid, typed
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling
 from tokenwire.dialects.responses.dropped import report_dropped
 from tokenwire.dialects.responses.encode import Asked, ResponseEncoder
@@ -34,16 +35,19 @@ _WITHOUT_EFFECT = ("client_metadata", "prompt_cache_options")
 Detail = Literal["auto", "concise", "detailed", "none"]
 
 
-class Memory(Protocol):
-    """What the caller has stored."""
+class References(NamedTuple):
+    """What a request names in the response store."""
 
-    def conversation(self, response_id: str) -> list[Json] | None:
-        """Every item up to the end of that response."""
-        ...
+    previous_response_id: str | None
+    item_ids: list[str]
 
-    def items(self, ids: list[str]) -> dict[str, Json]:
-        """Those that exist."""
-        ...
+
+class Recalled(NamedTuple):
+    """What the store holds of a request's references."""
+
+    conversation: list[Json] | None
+    """Every item up to the end of the previous response."""
+    items: dict[str, Json]
 
 
 class _Format(Struct):
@@ -63,6 +67,11 @@ class _Reasoning(Struct):
     effort: Effort | None = None
     summary: Detail | None = None
     generate_summary: Detail | None = None
+
+
+class _Referring(Struct):
+    input: str | list[Json] | None = None
+    previous_response_id: str | None = None
 
 
 class _Body(Parameters, kw_only=True):
@@ -87,10 +96,18 @@ class _Body(Parameters, kw_only=True):
     prompt_cache_key: str | None = None
 
 
-def parse(body: Json, options: Options, memory: Memory | None = None) -> Call:
+def references(body: Json) -> References:
+    """The ids that the server must fetch before it calls `parse`."""
+    given = typed(body, _Referring)
+    listed = enumerate(given.input if isinstance(given.input, list) else ())
+    ids = (referred_id(item, f"input[{index}]") for index, item in listed)
+    return References(given.previous_response_id, list(filter(None, ids)))
+
+
+def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Call:
     given = _read_body(body)
-    earlier = _earlier(given.previous_response_id, memory)
-    inputs = _inputs(given.input, earlier, memory)
+    earlier = _earlier(given.previous_response_id, recalled)
+    inputs = _inputs(given.input, earlier, recalled)
     toolbox = Toolbox()
     tools = toolbox.add(given.tools, "tools")
     toolbox.add_found([tool for item in earlier + inputs if item["type"] in TOOL_LISTS for tool in item["tools"]])
@@ -140,31 +157,30 @@ def _read_body(body: Json) -> _Body:
     return given
 
 
-def _not_stored(what: str, param: str, status: int, code: str | None, memory: Memory | None) -> ApiError:
-    reason = "It was not stored with this key, was deleted or has expired" if memory else "This server stores nothing"
+def _not_stored(what: str, param: str, status: int, code: str | None, recalled: Recalled | None) -> ApiError:
+    reason = "It was not stored with this key, was deleted or has expired" if recalled else "This server stores nothing"
     return ApiError(f"{what} not found. {reason}.", status=status, param=param, code=code)
 
 
-def _earlier(response_id: str | None, memory: Memory | None) -> list[Json]:
+def _earlier(response_id: str | None, recalled: Recalled | None) -> list[Json]:
     if not response_id:
         return []
-    items = memory.conversation(response_id) if memory else None
+    items = recalled.conversation if recalled else None
     if items is None:
         what = f"Previous response with id {response_id[:80]!r}"
-        raise _not_stored(what, "previous_response_id", 400, "previous_response_not_found", memory)
+        raise _not_stored(what, "previous_response_id", 400, "previous_response_not_found", recalled)
     return items
 
 
-def _inputs(given: str | list[Json] | None, earlier: list[Json], memory: Memory | None) -> list[Json]:
+def _inputs(given: str | list[Json] | None, earlier: list[Json], recalled: Recalled | None) -> list[Json]:
     listed = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
-    references = [referred_id(item, f"input[{index}]") for index, item in enumerate(listed)]
-    wanted = list(filter(None, references))
-    found = memory.items(wanted) if memory and wanted else {}
+    referred = [referred_id(item, f"input[{index}]") for index, item in enumerate(listed)]
+    found = recalled.items if recalled else {}
     taken = {item["id"] for item in earlier}
     items = []
-    for index, (entry, reference) in enumerate(zip(listed, references, strict=True)):
+    for index, (entry, reference) in enumerate(zip(listed, referred, strict=True)):
         if reference and reference not in found:
-            raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, memory)
+            raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, recalled)
         item = read_item(found[reference] if reference else entry, f"input[{index}]")
         # Ids are the cursors of `input_items`, so none may come twice.
         if not item.get("id") or item["id"] in taken:

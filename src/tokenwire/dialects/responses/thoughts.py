@@ -3,7 +3,7 @@
 import base64
 from contextlib import suppress
 
-from tokenwire.dialects.base import Json
+from tokenwire.core.json import Json
 from tokenwire.dialects.responses.dropped import report_dropped
 
 _VERSION = "tokenwire1."

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from tokenwire.core.errors import unsupported
+from tokenwire.core.json import Json
 from tokenwire.core.request import Tool
-from tokenwire.dialects.base import Json
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.dropped import report_dropped

@@ -1,11 +1,9 @@
 """The text that a model wrote before its calls, for templates that drop it or put it after them."""
 
 import re
-from typing import Any
 
-from tokenwire.local.formats.families import Family
-
-Json = dict[str, Any]
+from tokenwire.core.json import Json
+from tokenwire.markup.families import Family
 
 # A lone surrogate, so no request can hold it. It stands around a number, ahead of the first call's name.
 _MARK = "\udffd"

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tokenwire.core.json import Json
 from tokenwire.local.chat.template import ChatTemplate
-
-Json = dict[str, Any]
 
 _ASK = [{"role": "user", "content": "?"}]
 _STRUCTURE = ("$ref", "anyOf", "allOf", "prefixItems")

@@ -9,14 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tokenwire.core.json import Json
 from tokenwire.core.request import Conversation, Message, Tool, ToolCall
-from tokenwire.local.chat import lesson
-from tokenwire.local.chat.habits import Habits, with_reasoning
-from tokenwire.local.formats.families import BUILT_IN, Family
-from tokenwire.local.formats.signs import is_written_by
-from tokenwire.local.formats.writing import write_calls
-
-Json = dict[str, Any]
+from tokenwire.local.chat import tool_prompt
+from tokenwire.local.chat.capabilities import TemplateCapabilities, with_reasoning
+from tokenwire.markup.families import BUILT_IN, Family
+from tokenwire.markup.signs import is_written_by
+from tokenwire.markup.writing import write_calls
 
 _DEEPEST_ARGUMENTS = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -73,19 +72,25 @@ def _steps(messages: list[Message]) -> list[_Step]:
 
 class History:
     def __init__(
-        self, conversation: Conversation, family: Family, habits: Habits, escape: Callable[[str], str]
+        self,
+        conversation: Conversation,
+        family: Family,
+        capabilities: TemplateCapabilities,
+        escape: Callable[[str], str],
     ) -> None:
         self._conversation = conversation
         self._family = family
-        self._habits = habits
+        self._capabilities = capabilities
         self._escape = escape
-        self._native_calls = family is not BUILT_IN and is_written_by(family, habits.written_call)
-        self._native_results = self._native_calls or (family is not BUILT_IN and habits.results)
+        self._native_calls = family is not BUILT_IN and is_written_by(family, capabilities.written_call)
+        self._native_results = self._native_calls or (family is not BUILT_IN and capabilities.results)
         self._count = 0
         # The list stays whole under a named tool, so that the prompt's start, and its cache, stay the same.
         offered = [] if conversation.tool_choice == "none" else conversation.tools
         self._definitions = [self._definition(tool) for tool in offered]
-        teaches = habits.tools and family is not BUILT_IN and (self._native_calls or not habits.written_call)
+        teaches = (
+            capabilities.tools and family is not BUILT_IN and (self._native_calls or not capabilities.written_call)
+        )
         self.tools = self._definitions if teaches else []
 
     def _definition(self, tool: Tool) -> Json:
@@ -105,23 +110,23 @@ class History:
                 turns += (
                     [*_merged([turns.pop(), first]), *others] if turns and "tool_calls" in first else [first, *others]
                 )
-        if self.tools and self._habits.tools_need_question and (not turns or turns[0]["role"] != "user"):
+        if self.tools and self._capabilities.tools_need_question and (not turns or turns[0]["role"] != "user"):
             turns.insert(0, {"role": "user", "content": ""})
         if self._definitions and not self.tools:
-            rules.append(lesson.instructions(self._family, self._definitions))
+            rules.append(tool_prompt.instructions(self._family, self._definitions))
             if self._family is BUILT_IN:
-                turns = lesson.examples() + turns
-        if self._habits.needs_reasoning:
+                turns = tool_prompt.examples() + turns
+        if self._capabilities.needs_reasoning:
             turns = [with_reasoning(turn, "") | turn if turn["role"] == "assistant" else turn for turn in turns]
         return self._with_rules(turns, "\n\n".join(filter(None, rules))) if rules else turns
 
     def _with_rules(self, turns: list[Json], rules: str) -> list[Json]:
-        habits = self._habits
+        capabilities = self._capabilities
         asks = [position for position, turn in enumerate(turns) if turn["role"] == "user"]
-        if habits.system and (habits.lasting_system or asks[-1:] == [len(turns) - 1]):
+        if capabilities.system and (capabilities.lasting_system or asks[-1:] == [len(turns) - 1]):
             return [{"role": "system", "content": rules}, *turns]
         # A template that has a system message only beside the last question gets it in that same place.
-        place = asks[-1] if habits.system and asks else 0
+        place = asks[-1] if capabilities.system and asks else 0
         joined = _merged([{"role": "user", "content": rules}, *turns[place : place + 1]])
         return [*turns[:place], *joined, *turns[place + 1 :]]
 
@@ -129,10 +134,10 @@ class History:
         message, escape = step.message, self._escape
         turn: Json = {"role": message.role, "content": escape(message.content)}
         if message.role == "tool":
-            return [{"role": "user", "content": lesson.result(escape(message.name or "tool"), turn["content"])}]
+            return [{"role": "user", "content": tool_prompt.result(escape(message.name or "tool"), turn["content"])}]
         if message.name:
             turn["name"] = escape(message.name)
-        if message.role == "system" and not self._habits.late_system:
+        if message.role == "system" and not self._capabilities.late_system:
             turn["role"] = "user"
         if message.role == "assistant" and message.reasoning:
             turn = with_reasoning(turn, escape(message.reasoning))
@@ -154,7 +159,7 @@ class History:
                 if self._native_results:
                     results.append({"role": "tool", "content": content, "tool_call_id": call_id, "name": name})
                 else:
-                    results.append({"role": "user", "content": lesson.result(name, content)})
+                    results.append({"role": "user", "content": tool_prompt.result(name, content)})
         if self._native_calls:
             turn = turn | {"tool_calls": [self._call(*call) for call in calls]}
         else:
@@ -163,13 +168,13 @@ class History:
         return [turn, *_merged(results)]
 
     def _call(self, call_id: str, name: str, arguments: Json) -> Json:
-        given = json.dumps(arguments, ensure_ascii=False) if self._habits.arguments_as_text else arguments
+        given = json.dumps(arguments, ensure_ascii=False) if self._capabilities.arguments_as_text else arguments
         return {"id": call_id, "type": "function", "function": {"name": name, "arguments": given}}
 
     def _id(self, call: ToolCall, position: int) -> str:
         """Ids are ours: a client's may repeat, or break a template's rules. They stay the same from turn to turn."""
         digest = hashlib.sha256(f"{self._count} {call.id}".encode()).hexdigest()
-        number = position if self._habits.numbers_each_turn else self._count
+        number = position if self._capabilities.numbers_each_turn else self._count
         self._count += 1
         return self._escape(
             (self._family.call_id or "{digest:.9}").format(digest=digest, name=call.name, number=number)

@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.request import Conversation, Message
 from tokenwire.local.chat.asides import put_back, set_aside
+from tokenwire.local.chat.capabilities import TemplateCapabilities, as_blocks
 from tokenwire.local.chat.definitions import whole_definition
-from tokenwire.local.chat.habits import Habits, as_blocks
 from tokenwire.local.chat.history import History, alternating, escaped
 from tokenwire.local.chat.template import ChatTemplate, TemplateRefusal
-from tokenwire.local.formats.families import Family
-from tokenwire.local.formats.parser import open_thinking
-from tokenwire.local.formats.turn import Turn, plan_turn
+from tokenwire.local.grammar.turn import Turn, plan_turn
+from tokenwire.markup.families import Family
+from tokenwire.markup.parser import open_thinking
 
 # Marks where a continued message ends. A lone surrogate, so no request can hold it.
 _CUT_HERE = "\udffe"
@@ -27,13 +27,15 @@ _KIMI_EFFORTS = {"none": "low", "minimal": "low", "medium": "high", "xhigh": "ma
 
 class ChatRenderer:
     def __init__(self, template: ChatTemplate, family: Family, escape: Callable[[str], str]) -> None:
-        self.habits = Habits.of(template)
+        self.capabilities = TemplateCapabilities.of(template)
         self.family = family
         self._template = template
         self._escape = escape
         self._thinks = any(close in template.source for _, close in family.thinking) or any(family.answer)
 
     def render(self, conversation: Conversation) -> tuple[str, Turn]:
+        if any(message.attachments for message in conversation.messages):
+            raise unsupported("messages", "This model reads text only, and the request holds an image or a file.")
         if thought := self._unfinished_thought(conversation):
             return self._inside_thought(conversation, *thought)
         continued = _continues(conversation)
@@ -81,7 +83,7 @@ class ChatRenderer:
         return text + self._escape(thought), turn
 
     def _text(self, conversation: Conversation, variables: dict[str, Any], continued: bool) -> str:
-        history = History(conversation, self.family, self.habits, self._escape)
+        history = History(conversation, self.family, self.capabilities, self._escape)
         messages = history.messages()
         if continued:
             messages[-1]["content"] += _CUT_HERE
@@ -103,14 +105,16 @@ class ChatRenderer:
             raise ApiError(message, param="messages", code="invalid_value") from None
 
     def _fill(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
-        messages, asides = (messages, {}) if self.habits.text_before_calls else set_aside(messages, self.family)
+        messages, asides = (messages, {}) if self.capabilities.text_before_calls else set_aside(messages, self.family)
         text = self._template.render([turn | {"content": self._content(turn)} for turn in messages], **variables)
         return put_back(text, asides, self.family) if asides else text
 
     def _content(self, turn: dict[str, Any]) -> Any:
-        if self.habits.reasoning_blocks and turn.get("reasoning"):
+        if self.capabilities.reasoning_blocks and turn.get("reasoning"):
             return as_blocks(turn["reasoning"], turn["content"])
-        return None if self.habits.null_content and "tool_calls" in turn and not turn["content"] else turn["content"]
+        return (
+            None if self.capabilities.null_content and "tool_calls" in turn and not turn["content"] else turn["content"]
+        )
 
     def _variables(self, conversation: Conversation) -> dict[str, Any]:
         variables: dict[str, Any] = {}

@@ -10,7 +10,7 @@ from tokenwire.local.engine.constraint import Compiler, Constraint
 from tokenwire.local.engine.job import Job
 from tokenwire.local.engine.messages import Cancel, Output, Prepare, Submit
 from tokenwire.local.engine.scheduler import Scheduler
-from tokenwire.local.formats.schema import compiling_pool
+from tokenwire.local.grammar.schema import compiling_pool
 from tokenwire.local.llama import Context, EngineError, Vocabulary
 
 

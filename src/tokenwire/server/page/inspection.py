@@ -12,10 +12,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tokenwire.core.errors import ApiError
-from tokenwire.server.exchange import read_body, while_connected
+from tokenwire.core.json import Json
+from tokenwire.server.http.exchange import read_body, while_connected
 from tokenwire.wire import api, rules
 from tokenwire.wire.errors import StreamError
-from tokenwire.wire.values import Json, dumps
+from tokenwire.wire.values import dumps
 
 # Repair gives every chunk its envelope, so a small capture can have a huge repair. Small reads notice in time.
 MAX_REPAIRED_BYTES = 64 * 2**20

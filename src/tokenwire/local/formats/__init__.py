@@ -1,1 +1,0 @@
-"""How each model family writes calls and reasoning: the table, its parser and its grammars."""

@@ -1,0 +1,1 @@
+"""Grammars that hold a local model to a call format or a JSON schema."""

@@ -1,0 +1,16 @@
+"""Telling a template's family, from its source and from how it writes a past call."""
+
+from tokenwire.markup.families import BUILT_IN, FAMILIES, Family
+
+
+def is_written_by(family: Family, written_call: str) -> bool:
+    return any(marker in written_call for marker in (*family.opens, *family.leads))
+
+
+def recognise(source: str, written_call: str) -> Family:
+    """Fine-tunes keep their base's signs and change its calls, so a call that the template wrote has the last word."""
+    source = source.replace('\\"', '"')
+    for family in FAMILIES.values():
+        if all(sign in source for sign in family.signs) and (not written_call or is_written_by(family, written_call)):
+            return family
+    return BUILT_IN

@@ -1,0 +1,1 @@
+"""Running a config on Ray Serve: one front that routes by prompt, and replicas that each hold a server."""

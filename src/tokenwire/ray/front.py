@@ -1,0 +1,147 @@
+"""The deployment that takes HTTP. Ray's proxy routes by headers alone, so the prompt has to be read here."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.registry import Collector
+from ray.exceptions import RayError
+from ray.serve.exceptions import BackPressureError, RayServeException
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tokenwire.core.errors import ApiError
+from tokenwire.ray.affinity import Affinity, Prefix, read_prompt
+from tokenwire.server.http.exchange import INLINE_BODY_BYTES, read_body, while_connected
+from tokenwire.server.http.failures import error_response
+from tokenwire.server.http.guard import route_of
+
+# "server" is the address that the request reached Ray's proxy on, so a replica's guard knows if that was loopback.
+_FORWARDED = ("type", "http_version", "method", "scheme", "path", "raw_path", "root_path", "query_string", "headers",
+              "client", "server")  # fmt: skip
+_RESPONSE_IN_PATH = re.compile(r"/v1/responses/([^/]+)")
+_RESPONSE_IN_BODY = re.compile(rb'"id":"(resp_\w{1,128})"')
+
+log = logging.getLogger("ray.serve")
+
+
+class Front:
+    def __init__(self, replicas: Any) -> None:
+        self._answer = replicas.options(method_name="answer", stream=True)
+        self._affinity = Affinity()
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "http":
+                with suppress(ClientDisconnect):
+                    await self._respond(scope, receive, send)
+            elif scope["type"] == "lifespan":
+                for _ in ("startup", "shutdown"):
+                    await send({"type": (await receive())["type"] + ".complete"})
+            else:
+                await send({"type": "websocket.close"})
+
+        return app
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await read_body(Request(scope, receive))
+            async with while_connected(receive):
+                if route_of(scope) == "/metrics" and scope["method"] == "GET":
+                    await self._metrics(scope, receive, send)
+                    return
+                large = len(body) > INLINE_BODY_BYTES
+                prefixes, previous = await asyncio.to_thread(read_prompt, body) if large else read_prompt(body)
+                named = _RESPONSE_IN_PATH.match(route_of(scope))
+                pinned = self._affinity.holder(previous or (named and named[1]))
+                await self._relay(scope, body, send, prefixes, pinned)
+        except ApiError as error:
+            await error_response(error, scope)(scope, receive, send)
+
+    async def _relay(self, scope: Scope, body: bytes, send: Send, prefixes: list[Prefix], pinned: str | None) -> str:
+        """Returns the replica's name. Raises `ApiError` only before anything is sent."""
+        ticket, started, stores = self._affinity.open(prefixes, pinned), False, route_of(scope) == "/v1/responses"
+        # Ray's proxy adds this header to every answer.
+        request_id = (b"x-request-id", Headers(scope=scope).get("x-request-id", "").encode("latin-1"))
+        answer = self._answer.remote(ticket, {key: scope[key] for key in _FORWARDED if key in scope}, body)
+        try:
+            async for batch in answer:
+                if batch and batch[-1]["type"] == "http.response.body" and not batch[-1].get("more_body"):
+                    # Before the client can ask again, or its next turn would find its replica busy with this one.
+                    self._affinity.close(ticket)
+                for message in batch:
+                    if message["type"] == "http.response.start":
+                        message["headers"] = [header for header in message["headers"] if header != request_id]
+                        started = True
+                        if message["status"] == 200:
+                            self._affinity.accepted(ticket)
+                    elif stores and (found := _RESPONSE_IN_BODY.search(message.get("body", b""))):
+                        self._affinity.stored(ticket, found[1].decode())
+                        stores = False
+                    await send(message)
+        except (RayError, RayServeException) as error:
+            log.warning(
+                "id=%r lost replica %s: %s", request_id[1].decode("latin-1"), ticket.replica, type(error).__name__
+            )
+            # An answer that has begun is left without its end, and Ray's proxy then cuts the connection.
+            if not started:
+                raise _refusal(error) from None
+        except BaseException:
+            answer.cancel()
+            raise
+        finally:
+            self._affinity.close(ticket)
+        return ticket.replica or ""
+
+    async def _metrics(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Every replica's, under a label. Those of whichever one answered would jump about from scrape to scrape."""
+
+        async def scrape(pinned: str | None) -> tuple[str, list[Message]]:
+            messages: list[Message] = []
+
+            async def keep(message: Message) -> None:
+                messages.append(message)
+
+            return await self._relay(scope, b"", keep, [], pinned), messages
+
+        first, messages = await scrape(None)
+        if messages[0]["status"] != 200:
+            for message in messages:
+                await send(message)
+            return
+        others = (scrape(replica) for replica in self._affinity.replicas if replica != first)
+        answers = [each for each in await asyncio.gather(*others, return_exceptions=True) if isinstance(each, tuple)]
+        registry = CollectorRegistry()
+        registry.register(_Merged(dict([(first, messages), *answers])))
+        text = await asyncio.to_thread(generate_latest, registry)
+        await Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)(scope, receive, send)
+
+
+def _refusal(error: Exception) -> ApiError:
+    if isinstance(error, BackPressureError):
+        return ApiError("The server is busy. Try again soon.", status=429, code="rate_limit_exceeded", retry_after=1)
+    return ApiError("The replica was lost before it answered.", status=503, code="replica_lost", retry_after=1)
+
+
+class _Merged(Collector):
+    def __init__(self, answers: dict[str, list[Message]]) -> None:
+        self._answers = answers
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for replica, messages in self._answers.items():
+            text = b"".join(message.get("body", b"") for message in messages).decode()
+            for family in text_string_to_metric_families(text):
+                into = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    into.add_sample(sample.name, {**sample.labels, "replica": replica}, sample.value)
+        return merged.values()

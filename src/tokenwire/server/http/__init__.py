@@ -1,0 +1,1 @@
+"""HTTP itself: the listener, access, limits, the log and the metrics. It knows no model."""

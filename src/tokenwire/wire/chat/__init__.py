@@ -1,0 +1,1 @@
+"""Reading, repairing and accumulating streams of chat and legacy completions."""

@@ -1,0 +1,167 @@
+"""Accumulating chunk by chunk, with news of what each one did."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules, updates
+from tokenwire.wire.api import Folding
+from tokenwire.wire.chat.choice import Choice
+from tokenwire.wire.chat.fold import Fold
+from tokenwire.wire.chat.tool_calls import Call
+from tokenwire.wire.framing.framer import Ending
+from tokenwire.wire.merge import value_of
+from tokenwire.wire.partial_json import PartialJson
+from tokenwire.wire.updates import Update
+from tokenwire.wire.values import TooLarge, copied
+
+
+class _Model(Protocol):
+    def model_dump(self, *, exclude_unset: bool, by_alias: bool, warnings: bool) -> dict[str, Any]: ...
+
+
+class _ArgumentsSoFar:
+    """Parses on demand, and goes on from where it was when deltas are asked in order."""
+
+    def __init__(self) -> None:
+        self.fragments: list[str] = []
+        self._parser = PartialJson()
+        self._fed = 0
+
+    def parse(self, count: int) -> Any:
+        if count < self._fed:
+            self._parser, self._fed = PartialJson(), 0
+        self._parser.feed("".join(self.fragments[self._fed : count]))
+        self._fed = count
+        return self._parser.value()
+
+
+class _ReportingFold(Fold):
+    def __init__(self) -> None:
+        super().__init__()
+        self.updates: list[Update] = []
+        self._arguments: dict[tuple[int, int], _ArgumentsSoFar] = {}
+        self._reported: set[tuple[int, str | int]] = set()
+
+    def chunk(self, chunk: Json, raw: bytes | None) -> None:
+        super().chunk(chunk, raw)
+        for entry in chunk["choices"]:
+            index, delta = entry["index"], {"content": entry["text"]} if self.legacy else entry["delta"]
+            # The same text under both names counts once.
+            reasoning = delta.get("reasoning_content") or delta.get("reasoning")
+            if reasoning and isinstance(reasoning, str):
+                self.updates.append(updates.ReasoningDelta(index, reasoning))
+            if delta.get("content"):
+                self.updates.append(updates.TextDelta(index, delta["content"]))
+            if delta.get("refusal"):
+                self.updates.append(updates.RefusalDelta(index, delta["refusal"]))
+            for call in delta.get("tool_calls", ()):
+                self._call_delta(index, call)
+
+    def _call_delta(self, choice: int, entry: Json) -> None:
+        index = entry["index"]
+        if (choice, index) not in self._arguments:
+            self._arguments[choice, index] = _ArgumentsSoFar()
+            self.finish_text(choice)
+            if index:
+                self._finish_previous_call(choice, index - 1)
+        function = entry.get("function")
+        if isinstance(function, dict) and (text := function.get("arguments")) and isinstance(text, str):
+            so_far, call = self._arguments[choice, index], self.choices[choice].calls[index]
+            so_far.fragments.append(text)
+            parse = partial(so_far.parse, len(so_far.fragments))
+            name = value_of(call["function"].get("name", ""))
+            self.updates.append(updates.ArgumentsDelta(choice, index, call["id"], name, text, parse))
+
+    def _finish_previous_call(self, choice: int, index: int) -> None:
+        # Calls may interleave, so the next one's opening ends this one only if its arguments are whole.
+        parser, text = PartialJson(), "".join(self._arguments[choice, index].fragments)
+        parser.feed(text)
+        if parser.complete and self.first_time(choice, index):
+            call = value_of(self.choices[choice].calls[index])
+            self.updates.append(updates.ToolCallFinished(choice, index, call["id"], call["function"]["name"], text))
+
+    def finish_text(self, choice: int) -> None:
+        folded = self.choices.get(choice)
+        message = {"content": folded.text} if folded and self.legacy else folded.message if folded else {}
+        for field, kind in (("content", updates.ContentFinished), ("refusal", updates.RefusalFinished)):
+            if (choice, field) not in self._reported and (text := value_of(message.get(field))):
+                self._reported.add((choice, field))
+                self.updates.append(kind(choice, text))
+
+    def first_time(self, choice: int, part: str | int) -> bool:
+        new = (choice, part) not in self._reported
+        self._reported.add((choice, part))
+        return new
+
+
+class Accumulator:
+    """Builds the answer from parsed chunks, mending them as `repair` would."""
+
+    def __init__(self, request: Mapping[str, Any] | None = None) -> None:
+        self._fold = _ReportingFold()
+        self._reader = Folding(request, fold=self._fold).reader
+
+    def add(self, chunk: Mapping[str, Any] | _Model) -> list[Update]:
+        """Take a dict or an SDK's chunk object, and return what it did. Raises `StreamError` on an error chunk."""
+        if not isinstance(chunk, Mapping):
+            if not hasattr(chunk, "model_dump"):
+                raise TypeError(f"Expected a dict or a chunk object, not {type(chunk).__name__}.")
+            chunk = chunk.model_dump(exclude_unset=True, by_alias=True, warnings=False)
+        reader = self._reader
+        if not reader.ended:
+            calls_before = [len(choice.tools.calls) for choice in reader.mender.choices]
+            try:
+                reader.chunk(copied(chunk), None)
+            except TooLarge as limit:
+                reader.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
+            for choice in reader.mender.choices:
+                if not choice.open_ended and not reader.ended:
+                    self._report_finished(choice, sum(calls_before[choice.index : choice.index + 1]))
+        self._fold.raise_failure()
+        return self._take()
+
+    def end(self, *, done: bool = False) -> list[Update]:
+        """Say that no more will come, and get what was still open. Raises `StreamError` if the stream is cut short.
+
+        Pass `done` if you saw `[DONE]`: only that tells a server that sends no finish reason from a dead one.
+        """
+        self._reader.end(Ending.DONE if done else Ending.UNMARKED)
+        self._fold.raise_failure()
+        for choice in self._reader.mender.choices:
+            self._report_finished(choice, None)
+        return self._take()
+
+    def result(self) -> dict[str, Any]:
+        """End the stream if that is still to do, and return the whole answer."""
+        self.end()
+        return self._fold.result()
+
+    def snapshot(self) -> dict[str, Any]:
+        """The answer so far. Finish reasons and usage appear once the stream has ended."""
+        return self._fold.snapshot()
+
+    def _report_finished(self, choice: Choice, calls_before: int | None) -> None:
+        self._fold.finish_text(choice.index)
+        for index, call in enumerate(choice.tools.calls):
+            certain = calls_before is None or self._is_over(call, choice, opened_before=index < calls_before)
+            if certain and self._fold.first_time(choice.index, index):
+                arguments = "".join(call.input) if call.custom else call.arguments.text
+                if not (call.custom or arguments.strip() or choice.reason in ("length", "content_filter")):
+                    arguments += "{}"
+                update = updates.ToolCallFinished(choice.index, index, call.header["id"], call.name, arguments)
+                self._fold.updates.append(update)
+
+    @staticmethod
+    def _is_over(call: Call, choice: Choice, opened_before: bool) -> bool:
+        """Some servers say `stop` on every chunk, and a call must not be run before its arguments have come."""
+        if not call.name:
+            return False
+        if call.arguments.empty:
+            return choice.reason != "stop" or (opened_before and not choice.went_on)
+        return choice.reason == "length" or call.arguments.complete
+
+    def _take(self) -> list[Update]:
+        taken, self._fold.updates = self._fold.updates, []
+        return taken

@@ -1,0 +1,134 @@
+"""The arguments of one tool call, whose fragments may repeat what came before."""
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.findings import Findings
+from tokenwire.wire.partial_json import PartialJson
+
+
+class Arguments:
+    """Each fragment lives in a `function` object on its way out, and is edited there.
+
+    A fragment that starts with everything so far may be a snapshot, or real: `{"a":` can be followed by
+    `{"a":1}}`. Such fragments are in doubt, and wait until their concatenation can no longer parse.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._fragments: list[str] = []
+        self._length = 0
+        self._parser = PartialJson()
+        self._parsed = 0
+        self._cumulative = False
+        self._doubted: list[Json] = []
+        self._joined = PartialJson()
+        """While in doubt: the fragments read as they came."""
+        self._placeholder: Json | None = None
+
+    @property
+    def text(self) -> str:
+        """The arguments as they would stand if the call ended now."""
+        doubted = [function["arguments"] for function in self._doubted]
+        return doubted[-1] if self._snapshots_win() else "".join(self._fragments + doubted)
+
+    @property
+    def empty(self) -> bool:
+        return not self._length
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self._doubted)
+
+    @property
+    def provisional(self) -> bool:
+        """Nothing has come yet, or only a `{}` that real arguments may replace."""
+        return not self._length or self._placeholder is not None
+
+    @property
+    def complete(self) -> bool:
+        if self._doubted:
+            return self._joined.complete or self._snapshots_win()
+        self._parser.feed("".join(self._fragments[self._parsed :]))
+        self._parsed = len(self._fragments)
+        return self._parser.complete
+
+    def repeated_by(self, fragment: str) -> bool:
+        return 0 < self._length <= len(fragment) and fragment.startswith("".join(self._fragments))
+
+    def restated_by(self, fragment: str) -> bool:
+        """Whether a fragment is the finished arguments again, however it is spaced."""
+        if self._doubted or not (fragment.lstrip().startswith("{") and self.complete):
+            return False
+        again = _parse(fragment)
+        return again.complete and again.value() == self._parser.value()
+
+    def came_whole_as(self, fragment: str) -> bool:
+        return self._fragments == [fragment] and self.complete
+
+    def add(self, function: Json) -> None:
+        fragment = function["arguments"]
+        if not fragment:
+            return
+        if fragment == "null" and not self._length:
+            self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, function)
+            function["arguments"] = ""
+            return
+        if self._doubted and not fragment.startswith(self._doubted[-1]["arguments"]):
+            self._resolve(snapshots=False)
+        if self._placeholder is not None and fragment.lstrip().startswith("{"):
+            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, "`{}`, then the real arguments")
+            self._placeholder["arguments"] = ""
+            self._fragments, self._length, self._parser, self._parsed = [], 0, PartialJson(), 0
+        self._placeholder = function if fragment == "{}" and not self._length else None
+        if self._doubted or self.repeated_by(fragment):
+            self._doubt(function)
+        elif self._length and (self.complete if fragment == "{}" else self.restated_by(fragment)):
+            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, f"`{fragment}` after the real arguments")
+            function["arguments"] = ""
+        else:
+            self._keep(fragment)
+
+    def add_if_plain(self, fragment: str) -> bool:
+        """Keep a fragment that can be neither a snapshot nor the start of other arguments."""
+        if plain := len(fragment) < self._length and "{" not in fragment:
+            self._keep(fragment)
+        return plain
+
+    def sent(self) -> None:
+        """What was waiting has gone out, and can no longer be edited."""
+        self._placeholder = None
+
+    def settle(self) -> None:
+        if self._doubted:
+            self._resolve(self._snapshots_win())
+
+    def _doubt(self, function: Json) -> None:
+        if not (self._doubted or self._cumulative):
+            self._joined = PartialJson()
+            self._joined.feed("".join(self._fragments))
+        self._doubted.append(function)
+        self._joined.feed(function["arguments"])
+        if self._joined.broken:
+            self._resolve(snapshots=self._cumulative or not _parse(function["arguments"]).broken)
+
+    def _snapshots_win(self) -> bool:
+        return bool(self._doubted) and not self._joined.complete and _parse(self._doubted[-1]["arguments"]).complete
+
+    def _resolve(self, snapshots: bool) -> None:
+        for function in self._doubted:
+            if snapshots:
+                self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, function["arguments"])
+                function["arguments"] = function["arguments"][self._length :]
+            self._keep(function["arguments"])
+        self._doubted, self._cumulative = [], snapshots
+
+    def _keep(self, fragment: str) -> None:
+        if fragment:
+            self._fragments.append(fragment)
+            self._length += len(fragment)
+
+
+def _parse(text: str) -> PartialJson:
+    parser = PartialJson()
+    parser.feed(text)
+    return parser

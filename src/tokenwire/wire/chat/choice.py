@@ -1,0 +1,201 @@
+"""One choice of a stream: each of its entries becomes the entries that should have been sent, and a finish."""
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.characters import Halves
+from tokenwire.wire.chat.asked import Asked
+from tokenwire.wire.chat.delta import TEXT_FIELDS, DeltaMender, has_payload
+from tokenwire.wire.chat.envelope import Envelope
+from tokenwire.wire.chat.finish import later_finish
+from tokenwire.wire.chat.logprobs import mend_logprobs
+from tokenwire.wire.chat.tool_calls import ToolCalls
+from tokenwire.wire.findings import Findings
+from tokenwire.wire.values import dumps, set_aside
+
+
+class Choice:
+    def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings) -> None:
+        self.index = index
+        self.finish: Json | None = None
+        """The entry that will end this choice. It is held back, and edited as more is learnt."""
+        self.finish_sent = False
+        self.went_on = False
+        """It added to the answer after a finish, so its finishes are not to be trusted."""
+        self.open_ended = True
+        """No finish has come since it last added to the answer."""
+        self._asked = asked
+        self._legacy = envelope.legacy
+        self._findings = findings
+        self._halves = Halves(findings)
+        self._deltas = DeltaMender(findings, self._halves)
+        self._fed_by_deltas = False
+        self.tools = ToolCalls(findings, self._halves, asked, lambda seed: envelope.call_id(f"{index}.{seed}"))
+
+    @property
+    def reason(self) -> str | None:
+        return self.finish["finish_reason"] if self.finish else None
+
+    @property
+    def settled(self) -> bool:
+        return self.finish is None and not self._halves.held
+
+    def entry(self, delta: Json | None = None) -> Json:
+        """A new entry for this choice."""
+        delta = delta or {}
+        if self._legacy:
+            return {"text": delta.get("content", ""), "index": self.index, "logprobs": None, "finish_reason": None}
+        return {"index": self.index, "delta": delta, "finish_reason": None}
+
+    def opening(self) -> Json:
+        self._deltas.opened = True
+        return self.entry({"role": "assistant"})
+
+    def add(self, entry: Json, reason: str | None, sends: list[Json], finishes: list[Json]) -> bool:
+        """Put what to send now in `sends`, and a first finish in `finishes`. True if the answer grew."""
+        entries, finish = self._mend_legacy(entry, reason) if self._legacy else self._mend_chat(entry, reason)
+        grew = any(each["text"] if self._legacy else has_payload(each["delta"]) for each in entries)
+        if self.finish and entries:
+            entries = self._after_finish(self.finish, entries, grew)
+        sends += entries
+        if finish and self.finish:
+            self._findings.edit(rules.FINISH_REPEATED, {"finish_reason": reason})
+            finish["finish_reason"] = later_finish(self.finish["finish_reason"], finish["finish_reason"])
+            self.finish |= {key: value for key, value in finish.items() if value not in (None, "")}
+        elif finish:
+            finishes.append(finish)
+            self.finish = finish
+        self.open_ended = not finish and (self.open_ended or grew)
+        return grew
+
+    def _after_finish(self, finish: Json, entries: list[Json], grew: bool) -> list[Json]:
+        self.went_on |= grew
+        if self.finish_sent:
+            self._findings.note(rules.FINISH_EARLY, entries[0])
+            return entries if grew else []
+        self._findings.edit(rules.FINISH_EARLY, entries[0])
+        return self._last_token() + entries
+
+    def _last_token(self) -> list[Json]:
+        """Take back the legacy token that waits with its `length`."""
+        if not (self._legacy and self.finish and self.finish["text"] and not self.finish_sent):
+            return []
+        token = {**self.finish, "finish_reason": None}
+        self.finish |= {"text": "", "logprobs": None}
+        return [token]
+
+    def close(self) -> list[tuple[Json, Json]]:
+        """Settle a finished choice. Returns last entries, each after the opening of the call that it belongs to."""
+        assert self.finish
+        late: list[tuple[Json, Json]] = [({}, entry) for entry in self._leftover_halves()]
+        cut_short = self.reason in ("length", "content_filter")
+        for call in self.tools.calls:
+            call.arguments.settle()
+            if call.custom or cut_short:
+                continue
+            if not call.arguments.text.strip(" \t\r\n"):
+                self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, f"no arguments for {call.name}")
+                late.append((call.header, self.entry({"tool_calls": [call.entry("{}")]})))
+            elif not call.arguments.complete:
+                self._findings.note(rules.TOOL_ARGUMENTS_INVALID, call.arguments.text)
+        misnamed = self.reason == "function_call" or (self.reason == "stop" and not self._asked.named_tool)
+        if self.tools.calls and misnamed:
+            self._findings.edit(rules.FINISH_AFTER_CALL, {"finish_reason": self.reason})
+            self.finish["finish_reason"] = "tool_calls"
+        return late
+
+    def abandon(self) -> list[Json]:
+        """Settle a choice of a failed stream. Returns the text that it still held."""
+        for call in self.tools.calls:
+            call.arguments.settle()
+        return self._last_token() + self._leftover_halves()
+
+    def _mend_chat(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
+        """The entries to send now, and the finish to hold."""
+        self._find_delta(entry)
+        delta = entry["delta"]
+        if entry.get("logprobs") is not None:
+            mend_logprobs(entry, self._findings)
+        self._deltas.mend(delta)
+        if reason is None:
+            return self._split_calls(entry), None
+        if not delta:
+            return [], entry
+        breaks_go = isinstance(delta.get("content"), str) or has_payload(delta)
+        self._findings.edit(rules.FINISH_WITH_DELTA if breaks_go else rules.FINISH_NOT_ALONE, delta)
+        if all(value in (None, "") for value in delta.values()):
+            delta.clear()
+            return [], entry
+        finish = self._split_finish(entry)
+        return self._split_calls(entry), finish
+
+    def _leftover_halves(self) -> list[Json]:
+        """Entries for halves of characters whose other halves never came."""
+        fields, self._halves.held = self._halves.held, {}
+        return [self.entry({field: "\ufffd"}) for field in fields if field in TEXT_FIELDS]
+
+    def _find_delta(self, entry: Json) -> None:
+        delta, message = entry.get("delta"), entry.get("message")
+        if not isinstance(delta, dict):
+            self._findings.edit(rules.DELTA_MISSING, entry)
+            text = delta if isinstance(delta, str) else entry.get("text")
+            if not isinstance(delta, str):
+                set_aside(entry, "delta")
+            delta = entry["delta"] = {"content": text} if text and isinstance(text, str) else {}
+        if not isinstance(message, dict) or has_payload(delta):
+            self._fed_by_deltas = self._fed_by_deltas or has_payload(delta)
+        elif not self._fed_by_deltas and has_payload(message):
+            self._findings.edit(rules.DELTA_MISSING, "the answer under `message`")
+            delta.update(entry.pop("message"))
+        elif message.get("tool_calls") and not self.tools.calls:
+            # After real deltas a message only sums them up, but it may be the one place that has the calls.
+            self._findings.edit(rules.DELTA_MISSING, "tool calls under `message`")
+            delta["tool_calls"] = message.pop("tool_calls")
+
+    def _split_calls(self, entry: Json) -> list[Json]:
+        delta = entry["delta"]
+        if "tool_calls" not in delta:
+            return [entry]
+        given = delta["tool_calls"]
+        calls = [mended for call in given for mended in self.tools.mend(call)]
+        # openai-go takes a delta with any text field, even an empty one, for text alone.
+        texts = [field for field in ("content", "refusal") if delta.get(field) is not None]
+        if len(given) > 1 or texts:
+            self._findings.edit(rules.TOOL_ENTRIES, delta)
+            for field in texts:
+                if not delta[field]:
+                    del delta[field]
+        del delta["tool_calls"]
+        if calls and not any(delta.get(field) for field in texts):
+            delta["tool_calls"] = [calls.pop(0)]
+        elif not delta and entry.keys() <= {"index", "delta", "finish_reason"}:
+            return []
+        return [entry, *(self.entry({"tool_calls": [call]}) for call in calls)]
+
+    def _mend_legacy(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
+        findings = self._findings
+        if not isinstance(text := entry.get("text"), str):
+            findings.edit(rules.DELTA_MISSING, entry)
+            holder = entry.get("delta") or entry.get("message")
+            if text is None and isinstance(holder, dict):
+                text = holder.get("content")
+            text = text if isinstance(text, str) else "" if text is None else dumps(text).decode()
+        entry["text"] = self._halves.join("content", text)
+        if not isinstance(entry.get("logprobs", False), dict | None):
+            findings.edit(rules.LOGPROBS_SHAPE, {"logprobs": entry.get("logprobs", "absent")})
+            if "logprobs" in entry:
+                set_aside(entry, "logprobs")
+            entry["logprobs"] = None
+        if reason is None:
+            return [entry], None
+        # `length` rides on the last token, as at OpenAI.
+        if not entry["text"] or (reason == "length" and self.finish is None and self._asked.length_on_last_token):
+            return [], entry
+        findings.edit(rules.FINISH_NOT_ALONE, entry)
+        return [entry], self._split_finish(entry)
+
+    def _split_finish(self, entry: Json) -> Json:
+        finish = self.entry()
+        for key in [key for key in entry if "finish" in key or "stop" in key]:
+            finish[key] = entry.pop(key)
+        entry["finish_reason"] = None
+        return finish

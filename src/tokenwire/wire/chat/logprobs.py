@@ -1,0 +1,58 @@
+"""A chat choice's logprobs, in the shape that the schema gives them."""
+
+from itertools import zip_longest
+from typing import Any
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.findings import Findings
+from tokenwire.wire.values import UNLIKELY
+
+
+def mend_logprobs(choice: Json, findings: Findings) -> None:
+    given = choice["logprobs"]
+    if not isinstance(given, dict | list):
+        findings.move_aside(rules.LOGPROBS_SHAPE, choice, "logprobs")
+        return
+    logprobs = given if isinstance(given, dict) else {"content": given}
+    content = logprobs["content"] if "content" in logprobs else _from_columns(logprobs)
+    mended = {**logprobs, "content": _entries(content), "refusal": _entries(logprobs.get("refusal"))}
+    if mended != given:
+        findings.edit(rules.LOGPROBS_SHAPE, given)
+        choice["logprobs"] = mended
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _from_columns(logprobs: Json) -> list[Json] | None:
+    """The legacy shape, which some servers send for chat too."""
+    columns = [_list(logprobs.get(key)) for key in ("tokens", "token_logprobs", "top_logprobs")]
+    return [{"token": t, "logprob": p, "top_logprobs": top} for t, p, top in zip_longest(*columns)] or None
+
+
+def _entries(entries: Any) -> list[Json] | None:
+    if not isinstance(entries, list):
+        return None
+    return [
+        {**_token(entry), "top_logprobs": _alternatives(entry.get("top_logprobs"))}
+        for entry in entries
+        if isinstance(entry, dict)
+    ]
+
+
+def _alternatives(top: Any) -> list[Json]:
+    if isinstance(top, dict):
+        top = [{"token": token, "logprob": logprob} for token, logprob in top.items()]
+    return [_token(entry) for entry in _list(top) if isinstance(entry, dict)]
+
+
+def _token(entry: Json) -> Json:
+    token, logprob, data = entry.get("token"), entry.get("logprob"), entry.get("bytes")
+    return {
+        **entry,
+        "token": token if isinstance(token, str) else "",
+        "logprob": logprob if type(logprob) in (int, float) else UNLIKELY,
+        "bytes": data if isinstance(data, list) and all(type(byte) is int for byte in data) else None,
+    }

@@ -1,0 +1,77 @@
+"""The order in which mended chunks leave: those that wait for a tool call, then finishes, then usage."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tokenwire.core.json import Json
+from tokenwire.wire.findings import Findings
+
+# Keep-alives past this many waiting items carry nothing, and are dropped.
+_MOST_WAITING_COMMENTS = 256
+
+
+class Sink(Protocol):
+    def chunk(self, chunk: Json, raw: bytes | None) -> None:
+        """`raw` is the chunk's original bytes, if nothing has touched it."""
+
+    def comment(self, line: bytes) -> None: ...
+
+    def close(self, failure: Json | None, raw: bytes | None) -> None:
+        """The stream is complete, or ends in the event `failure`."""
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    """A chunk on its way out. Its bytes stand for it only while nothing has been edited since it came."""
+
+    chunk: Json
+    raw: bytes | None = None
+    edits: int = -1
+
+
+class Outbox:
+    def __init__(self, sink: Sink, findings: Findings) -> None:
+        self.queue: list[Held | bytes] = []
+        self.finishes: list[Held | bytes] = []
+        self.usage: Held | None = None
+        self.moderation: Held | None = None
+        self.sent = 0
+        self.last: tuple[Json, bytes | None] = ({}, None)
+        """The chunk that left last, and its bytes if they were untouched."""
+        self._sink = sink
+        self._findings = findings
+
+    def comment(self, line: bytes) -> None:
+        waiting = self.finishes or self.queue
+        if not waiting:
+            self._sink.comment(line)
+        elif len(waiting) < _MOST_WAITING_COMMENTS:
+            waiting.append(line)
+
+    def insert_after(self, header: Json, held: Held) -> None:
+        """Queue a chunk behind the one that opens a call, or last if that has gone."""
+        for position, item in enumerate(self.queue, 1):
+            if (
+                header
+                and isinstance(item, Held)
+                and any(
+                    call is header for choice in item.chunk["choices"] for call in choice["delta"].get("tool_calls", ())
+                )
+            ):
+                self.queue.insert(position, held)
+                return
+        self.queue.append(held)
+
+    def release_finishes(self) -> None:
+        self.queue += self.finishes
+        self.finishes = []
+
+    def flush(self) -> None:
+        edits, sink = self._findings.edits, self._sink
+        for item in self.queue:
+            if isinstance(item, Held):
+                self.sent, self.last = self.sent + 1, (item.chunk, item.raw if item.edits == edits else None)
+                sink.chunk(*self.last)
+            else:
+                sink.comment(item)
+        self.queue.clear()

@@ -1,0 +1,196 @@
+"""The one reader of foreign streams: it decides what each value is, and how the stream ended."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.chat.asked import Asked
+from tokenwire.wire.chat.chunks import Mender
+from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
+from tokenwire.wire.chat.numbering import Numbering
+from tokenwire.wire.chat.outbox import Outbox, Sink
+from tokenwire.wire.chat.runs import Runs, RunSink
+from tokenwire.wire.failures import error_object, has_hollow_error, inner_failure, is_failure, own_error
+from tokenwire.wire.findings import Findings
+from tokenwire.wire.framing.framer import Ending, Framer
+from tokenwire.wire.rules import Rule
+from tokenwire.wire.values import TooLarge, excerpt, integer
+
+
+class Reader:
+    def __init__(
+        self,
+        sink: Sink,
+        asked: Asked,
+        *,
+        live: bool = False,
+        usage_on_finish: bool = False,
+        runs: RunSink | None = None,
+    ) -> None:
+        """Given `runs`, the texts of a run of like chunks go there, and not to `sink`."""
+        self.ended = False
+        self.findings = Findings()
+        self.framer = Framer(self, self.findings, live=live)
+        self._sink = sink
+        self._asked = asked
+        self._usage_on_finish = usage_on_finish
+        self._outbox = Outbox(sink, self.findings)
+        self.mender = Mender(self._outbox, self.findings, asked, live=live)
+        self._numbering = Numbering() if asked.choices is None else None
+        self._undecided: list[tuple[Json, bytes | None, int | None]] = []
+        self._saw_chunk = False
+        self.runs = Runs(runs, self.mender, self._outbox, self.findings) if runs else None
+
+    def comment(self, line: bytes) -> None:
+        self._outbox.comment(line)
+
+    def chunk(self, value: Any, raw: bytes | None) -> None:
+        if self.runs:
+            self.runs.study(value, None if self._undecided else raw, partial(self._chunk, value, raw))
+        else:
+            self._chunk(value, raw)
+
+    def _chunk(self, value: Any, raw: bytes | None) -> None:
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and is_failure(value[0]):
+            self.reported_error(value[0])
+        elif not isinstance(value, dict):
+            if value in (None, "", "ping", []):
+                self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
+            elif value == "[DONE]":
+                self.end(Ending.DONE)
+            else:
+                self.give_up(rules.JSON_INVALID, f"An event is not a chunk: {excerpt(value)}")
+        elif has_hollow_error(value):
+            # SDKs raise on any `error` object, even one that is empty.
+            self.findings.move_aside(rules.FIELD_TYPE, value, "error")
+            self._chunk(value, None)
+        elif (inner := inner_failure(value, listed_choices(value))) or is_failure(value):
+            self._failure_event(value, raw, inner)
+        elif not value or ("choices" not in value and value.get("type") in ("ping", "keepalive", "heartbeat")):
+            self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
+        else:
+            self._saw_chunk = self._saw_chunk or "choices" in value
+            self._undecided.append((value, raw, self.findings.position))
+            if self._numbering:
+                self._numbering.observe(value.get("choices"))
+            if not (self._numbering and self._numbering.in_doubt):
+                self._mend_undecided()
+
+    def _mend_undecided(self) -> None:
+        if self._numbering and self._numbering.single is not None:
+            self.mender.single_choice, self._numbering = self._numbering.single, None
+        chunks, self._undecided = self._undecided, []
+        for chunk, raw, self.findings.position in chunks:
+            try:
+                self.mender.add(chunk, raw)
+            except TooLarge as limit:
+                self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
+            if self.mender.broke_off is not None and not self.ended:
+                self.findings.note(rules.ERROR_SHAPE, {"finish_reason": self.mender.broke_off})
+                message = f"The server ended the answer with finish_reason {excerpt(self.mender.broke_off)!r}."
+                self.give_up(rules.STREAM_FAILED, message)
+            if self.ended:
+                return
+
+    def _decide_numbering(self) -> None:
+        if self._numbering and self._undecided:
+            self._numbering.decide()
+            position = self.findings.position
+            self._mend_undecided()
+            self.findings.position = position
+
+    def whole_answer(self, value: Json) -> None:
+        """A non-streamed answer is one chunk. How it differs from a chunk is no fault of its own."""
+        self.findings.note(rules.NOT_A_STREAM, "one JSON answer")
+        self.findings.muted = True
+        self._numbering, self.mender.single_choice = None, False
+        value["choices"].sort(key=lambda choice: integer(choice.get("index")) or 0)
+        for index, choice in enumerate(value["choices"]):
+            choice["index"], choice["finish_reason"] = index, choice.get("finish_reason") or "stop"
+            if isinstance(choice.get("message"), dict):
+                choice["delta"] = choice.pop("message")
+                calls = choice["delta"].get("tool_calls")
+                for position, call in enumerate(calls if isinstance(calls, list) else ()):
+                    if isinstance(call, dict):
+                        call["index"] = position
+        self.chunk(value, None)
+        self.end(Ending.DONE)
+
+    def reported_error(self, value: Any) -> None:
+        """The stream marked this value as an error outside its JSON."""
+        wrapped = isinstance(value, dict) and value.get("error")
+        if not wrapped:
+            self.findings.note(rules.ERROR_SHAPE, value)
+        self._failure_event(value if wrapped else {"error": error_object(value)}, None)
+
+    def _failure_event(self, chunk: Json, raw: bytes | None, inner: Any = None) -> None:
+        choices = listed_choices(chunk)
+        error = error_object(chunk if is_failure(chunk) else inner)
+        siblings = vendor_fields(chunk) if isinstance(chunk.get("error"), dict) else {}
+        event = {**siblings, "error": error}
+        if choices or event != chunk:
+            self.findings.note(rules.ERROR_SHAPE, chunk)
+            raw = None
+        if choices or chunk.get("usage"):
+            # The chunk may hold the last of the text.
+            rest = {key: value for key, value in chunk.items() if key != "error"}
+            for choice in choices:
+                choice["finish_reason"] = None
+                choice.pop("error", None)
+            self._undecided.append((rest, None, self.findings.position))
+            if not (self._numbering and self._numbering.in_doubt):
+                self._mend_undecided()
+        self._fail(rules.STREAM_FAILED, event, raw)
+
+    def give_up(self, rule: Rule, message: str, code: str | None = None) -> None:
+        self._fail(rule, {"error": own_error(message, code or _CODES.get(rule, "invalid_stream"))}, None)
+
+    def _fail(self, rule: Rule, event: Json, raw: bytes | None) -> None:
+        self._decide_numbering()
+        if self.ended:
+            return
+        self.ended = True
+        self.findings.muted = False
+        self.findings.note(rule, event["error"]["message"])
+        self.mender.abandon()
+        unsent = self.mender.unsent_fields() if self._saw_chunk else {}
+        self._sink.close({**unsent, **event}, None if unsent else raw)
+
+    def end(self, ending: Ending, cause: str | None = None) -> None:
+        self._decide_numbering()
+        if self.ended:
+            return
+        choices = self.mender.choices
+        if not choices and not (self._saw_chunk or cause or ending in (Ending.DONE, Ending.CUT)):
+            self.give_up(rules.UNREADABLE, "There is no chat or legacy completion chunk in this input.")
+        elif any(not call.name for choice in choices for call in choice.tools.calls):
+            self.give_up(rules.TOOL_NAME_MISSING, cause or "The stream ended with a tool call that has no name.")
+        elif missing := self._what_is_missing(ending):
+            self.give_up(rules.TRUNCATED, f"{cause.rstrip('.')}. {missing}" if cause else missing)
+        else:
+            if ending in (Ending.CLOSED, Ending.CUT):
+                self.findings.note(rules.DONE_MISSING, "the stream just ends")
+            self.ended = True
+            self.mender.finish(usage_on_finish=self._usage_on_finish)
+            self._sink.close(None, None)
+
+    def _what_is_missing(self, ending: Ending) -> str | None:
+        choices = self.mender.choices
+        if not choices:
+            return "The stream ended before any answer."
+        if ending is Ending.DONE:
+            unfinished = any(choice.finish is None and choice.tools.unfinished() for choice in choices)
+            return "The stream ended in the middle of a tool call." if unfinished else None
+        for choice in choices:
+            # A server that goes on after a finish proves nothing by having sent one.
+            doubtful = choice.went_on and (ending is Ending.CUT or choice.open_ended)
+            if choice.finish is None or (doubtful and not self.mender.usage_came_last):
+                return "The stream ended before its finish reason."
+        if len(choices) < (self._asked.choices or 0):
+            return f"The stream ended after {len(choices)} of {self._asked.choices} choices."
+        return None
+
+
+_CODES: Mapping[Rule, str] = {rules.TRUNCATED: "stream_truncated", rules.STREAM_FAILED: "stream_failed"}

@@ -1,0 +1,95 @@
+"""Foreign bytes in, the bytes of an exact stream out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenwire import sse
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.chat.asked import Asked
+from tokenwire.wire.chat.reader import Reader
+from tokenwire.wire.chat.runs import Place, Taker
+from tokenwire.wire.findings import Finding
+from tokenwire.wire.values import dumps
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.events: list[bytes] = []
+        self.error: Json | None = None
+        self.without_tokens = 0
+
+    def chunk(self, chunk: Json, raw: bytes | None) -> None:
+        self.events.append(sse.encode_event(raw or dumps(chunk)))
+        self.without_tokens += not any(map(_has_tokens, chunk.get("choices") or ()))
+
+    def run(self, place: Place) -> Taker:
+        append = self.events.append
+        return lambda _, data: append(sse.encode_event(data))
+
+    def comment(self, line: bytes) -> None:
+        self.events.append(line + b"\n" if line.isascii() else sse.KEEP_ALIVE)
+        self.without_tokens += 1
+
+    def close(self, failure: Json | None, raw: bytes | None) -> None:
+        if failure:
+            self.error = failure["error"]
+        self.events.append(sse.encode_event(raw or dumps(failure)) if failure else sse.DONE)
+        self.without_tokens += 1
+
+
+def _has_tokens(entry: Json) -> bool:
+    delta = entry.get("delta")
+    return bool(entry.get("text") or (type(delta) is dict and any(delta[key] for key in delta if key != "role")))
+
+
+class Repairer:
+    """Each call returns whole events, or nothing. No input makes it raise: a failure is an error event."""
+
+    def __init__(
+        self, request: Mapping[str, Any] | None = None, *, live: bool = False, usage_on_finish: bool = False
+    ) -> None:
+        """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes."""
+        self.gave_tokens = False
+        """Whether the events of the last call add to the answer."""
+        self._writer = _Writer()
+        asked = Asked.read(request)
+        self._reader = Reader(self._writer, asked, live=live, usage_on_finish=usage_on_finish, runs=self._writer)
+
+    @property
+    def ended(self) -> bool:
+        return self._reader.ended
+
+    @property
+    def error(self) -> Json | None:
+        """The error object that ended the stream, if one did."""
+        return self._writer.error
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._reader.findings.list()
+
+    @property
+    def usage(self) -> Json:
+        """The fields that carry the counts so far."""
+        return self._reader.mender.usage.fields()
+
+    def feed(self, data: bytes) -> bytes:
+        self._reader.framer.feed(data)
+        return self._take()
+
+    def end(self, cause: str | None = None) -> bytes:
+        """No more will come. `cause` says why, if the connection did not simply close."""
+        self._reader.framer.end(cause)
+        return self._take()
+
+    def fail(self, message: str, code: str) -> bytes:
+        self._reader.give_up(rules.STREAM_FAILED, message, code)
+        return self._take()
+
+    def _take(self) -> bytes:
+        writer = self._writer
+        data = b"".join(writer.events)
+        self.gave_tokens, writer.without_tokens = len(writer.events) > writer.without_tokens, 0
+        writer.events.clear()
+        return data

@@ -1,0 +1,244 @@
+"""One choice's tool calls: which call each entry belongs to, and the entries that should have been sent."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tokenwire.core.json import Json
+from tokenwire.wire import rules
+from tokenwire.wire.characters import Halves
+from tokenwire.wire.chat.arguments import Arguments
+from tokenwire.wire.chat.asked import Asked
+from tokenwire.wire.findings import Findings
+from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, integer, set_aside
+
+
+def _word(value: Any) -> str:
+    return value if isinstance(value, str) else str(value) if type(value) is int else ""
+
+
+def _has_no_vendor_field(entry: Json) -> bool:
+    return entry.keys() <= {"index", "id", "type", "function"} and entry["function"].keys() <= {"name", "arguments"}
+
+
+class Call:
+    def __init__(self, header: Json, given_id: str, findings: Findings) -> None:
+        self.header = header
+        """The opening entry. Late pieces of the id and name are written into it until it is sent."""
+        self.given_id = given_id
+        self.custom = header.get("type") == "custom"
+        self.arguments = Arguments(findings)
+        self.sent = False
+        self.input: list[str] = []
+        """A custom tool's free text, in place of arguments."""
+        self.ids_rotate = False
+        """Its fragments came under several ids, so a new id does not show a new call."""
+        self.has_own_index = False
+        """A fragment came under its index, so those under another are not its own."""
+        self.reopened_as: str | None = None
+        """The id, or "", of an opening that came again after the arguments. Only more arguments make it a call."""
+
+    @property
+    def name(self) -> str:
+        if self.custom:
+            return _word(self.header["custom"].get("name")) or "custom"
+        return str(self.header["function"]["name"])
+
+    def is_followed_by(self, fragment: str) -> bool:
+        """Whether a fragment starts the arguments of some other call."""
+        arguments = self.arguments
+        return fragment.lstrip().startswith("{") and not arguments.provisional and arguments.complete
+
+    def entry(self, arguments: str) -> Json:
+        return {"index": self.header["index"], "function": {"arguments": arguments}}
+
+
+class ToolCalls:
+    def __init__(self, findings: Findings, halves: Halves, asked: Asked, fresh_id: Callable[[str], str]) -> None:
+        self.calls: list[Call] = []
+        self._findings = findings
+        self._halves = halves
+        self._offered = asked.tools
+        self._fresh_id = fresh_id
+        self._by_index: dict[int | None, Call] = {}
+        self._by_id: dict[str, Call] = {}
+        self._unsettled: dict[Call, None] = {}
+
+    def mend(self, entry: Json) -> list[Json]:
+        """The entries to send for this one: none, itself, or an opening and its first arguments."""
+        custom = isinstance(entry.get("custom"), dict) and not entry.get("function")
+        function = {} if custom else self._function(entry)
+        index, given_id, name = integer(entry.get("index")), _word(entry.get("id")), _word(function.get("name"))
+        fragment = function.get("arguments", "")
+        call = self._owner(index, given_id, name, fragment, custom)
+        if call and call.reopened_as is not None and call.is_followed_by(fragment):
+            entry["id"] = given_id = call.reopened_as or given_id
+            name, call = name or call.name, None
+        elif call and name and not fragment and not call.arguments.provisional and call.arguments.complete:
+            call.reopened_as = given_id
+        if not (call or custom or given_id or name or fragment) and _has_no_vendor_field(entry):
+            # Servers that write out empty structs put one of these beside plain text.
+            self._findings.edit(rules.FIELD_TYPE, {"tool_calls": [entry]})
+            return []
+        position = call.header["index"] if call else len(self.calls)
+        if type(entry.get("index")) is not int or index != position:
+            self._findings.edit(rules.TOOL_INDEX, f"{dumps(entry.get('index')).decode()} for call {position}")
+            entry["index"] = position
+        if call:
+            call.has_own_index |= index == position
+            entries = [entry] if custom or call.custom else self._continue(call, entry, given_id, name)
+        else:
+            call, entries = self._open(entry, given_id, name, custom)
+        self._by_index[index] = call
+        if custom and isinstance(text := entry["custom"].get("input"), str):
+            call.input.append(text)
+        if entries and not (custom or call.custom):
+            function = entries[-1]["function"]
+            function["arguments"] = self._halves.join(f"call {position}", function["arguments"])
+            call.arguments.add(function)
+            self._unsettled[call] = None
+        return entries
+
+    def waiting(self, *, impatient: bool) -> bool:
+        """Whether entries handed out may still change. When `impatient`, only a real doubt counts."""
+        for call in list(self._unsettled):
+            arguments = call.arguments
+            may_change = arguments.provisional and not (impatient or call.sent or self._opening_is_final(call))
+            if not call.name or arguments.in_doubt or may_change:
+                return True
+            del self._unsettled[call]
+        return False
+
+    def _opening_is_final(self, call: Call) -> bool:
+        """The request shows that the name is whole, and that arguments must follow."""
+        if not (call.given_id and call.arguments.empty and self._offered.get(call.name)):
+            return False
+        return sum(name.startswith(call.name) for name in self._offered) == 1
+
+    def unfinished(self) -> bool:
+        """With no finish reason to go by, a call with no arguments is whole only if its tool needs none."""
+        return any(
+            self._offered.get(call.name, True) if call.arguments.empty else not call.arguments.complete
+            for call in self.calls
+            if not call.custom
+        )
+
+    def sent(self) -> None:
+        for call in reversed(self.calls):
+            if call.sent:
+                break
+            call.sent = True
+            call.arguments.sent()
+        self._unsettled.clear()
+
+    def _function(self, entry: Json) -> Json:
+        if not isinstance(entry.get("function"), dict):
+            self._findings.edit(rules.TOOL_LAYOUT, entry)
+            set_aside(entry, "function")
+            entry["function"] = {key: entry.pop(key) for key in ("name", "arguments") if key in entry}
+        function: Json = entry["function"]
+        if not isinstance(arguments := function.get("arguments"), str):
+            self._findings.edit(rules.TOOL_LAYOUT if arguments is None else rules.TOOL_ARGUMENTS_OBJECT, function)
+            function["arguments"] = "" if arguments is None else dumps(arguments).decode()
+        return function
+
+    def _owner(self, index: int | None, given_id: str, name: str, fragment: str, custom: bool) -> Call | None:
+        """The call that an entry continues, or None if it opens one."""
+        last = self.calls[-1] if self.calls else None
+        call = last if index is None else self._by_index.get(index)
+        if call is None:
+            if name or custom:
+                goes_on = last and fragment and given_id and (given_id, name) == (last.given_id, last.name)
+                return last if last and goes_on and not last.arguments.complete else None
+            # A nameless fragment under a new index: some servers count fragments there.
+            return self._by_id.get(given_id) or (
+                last if last and not given_id and not last.arguments.complete else None
+            )
+        if given_id and given_id != call.given_id:
+            if given_id in self._by_id:
+                return self._by_id[given_id]
+            if name and call.given_id and call.name:
+                same = name == call.name and (not call.arguments.complete if fragment else call.ids_rotate)
+                call.ids_rotate |= same
+                return call if same else None
+        if name and call.name:
+            return None if self._names_another(call, name, fragment, labelled=index is not None) else call
+        awaits_arguments = last and last.arguments.empty and not (last.custom or last.has_own_index)
+        if awaits_arguments and not given_id and self._is_fresh(call, fragment):
+            return last  # Openings are numbered, and every fragment says 0.
+        return call
+
+    @staticmethod
+    def _is_fresh(call: Call, fragment: str) -> bool:
+        arguments = call.arguments
+        return call.is_followed_by(fragment) and not (
+            fragment == "{}" or arguments.repeated_by(fragment) or arguments.restated_by(fragment)
+        )
+
+    def _names_another(self, call: Call, name: str, fragment: str, *, labelled: bool) -> bool:
+        """Whether a named entry opens a call, though neither its index nor its id says so."""
+        if call.arguments.empty:
+            return (
+                name != call.name and {name, call.name} <= self._offered.keys() and not self._begins(call.name + name)
+            )
+        if not (labelled or call.given_id) and call.arguments.came_whole_as(fragment):
+            return True  # With no index and no id, each whole entry is a call, like the last one or not.
+        return call.arguments.complete if name != call.name else self._is_fresh(call, fragment)
+
+    def _begins(self, start: str) -> bool:
+        return any(name.startswith(start) for name in self._offered)
+
+    def _rest_of_name(self, so_far: str, piece: str) -> str:
+        """What a piece adds to a name. Only the offered tools can tell a snapshot from a real piece."""
+        if self._begins(so_far + piece) and (piece != so_far or so_far not in self._offered):
+            return piece
+        if piece == so_far or (piece.startswith(so_far) and self._begins(piece)):
+            return piece[len(so_far) :]
+        return "" if so_far in self._offered else piece
+
+    def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[Call, list[Json]]:
+        if len(self.calls) >= MAX_ITEMS:
+            raise TooLarge(f"more than {MAX_ITEMS} tool calls")
+        if not given_id or given_id in self._by_id or given_id != entry["id"]:
+            self._findings.edit(rules.TOOL_ID_MISSING, {"id": entry.get("id")})
+            usable = given_id and given_id not in self._by_id
+            entry["id"] = given_id if usable else self._fresh_id(f"{len(self.calls)}{name}")
+        if entry.get("type") != (kind := "custom" if custom else "function"):
+            self._findings.edit(rules.TOOL_TYPE, {"type": entry.get("type")})
+            entry["type"] = kind
+        call = Call(entry, given_id, self._findings)
+        self.calls.append(call)
+        self._by_id.setdefault(entry["id"], call)
+        if custom:
+            return call, [entry]
+        function = entry["function"]
+        if function.get("name") != name:
+            self._findings.edit(rules.TOOL_NAME_SPLIT, function)
+            function["name"] = name
+        if not function["arguments"]:
+            return call, [entry]
+        self._findings.edit(rules.TOOL_LAYOUT, "arguments in the opening entry")
+        first, function["arguments"] = function["arguments"], ""
+        return call, [entry, call.entry(first)]
+
+    def _continue(self, call: Call, entry: Json, given_id: str, name: str) -> list[Json]:
+        findings, function, edits = self._findings, entry["function"], self._findings.edits
+        if given_id and not (call.given_id or call.sent or given_id in self._by_id):
+            call.header["id"] = call.given_id = given_id
+            self._by_id[given_id] = call
+        if name and (call.arguments.empty or not call.name) and (rest := self._rest_of_name(call.name, name)):
+            function["name"] = rest
+            if call.sent:
+                # Too late to join. Most clients will, so the piece goes on.
+                findings.note(rules.TOOL_NAME_SPLIT, function)
+                return [entry]
+            findings.edit(rules.TOOL_NAME_SPLIT, function)
+            call.header["function"]["name"] += rest
+            del function["name"]
+        if "id" in entry or "name" in function:
+            findings.edit(rules.TOOL_HEADER_REPEATED, entry)
+            entry.pop("id", None)
+            function.pop("name", None)
+        if "type" in entry:
+            findings.edit(rules.TOOL_LAYOUT if entry["type"] == "function" else rules.TOOL_TYPE, entry)
+            del entry["type"]
+        return [] if findings.edits != edits and entry == call.entry("") else [entry]

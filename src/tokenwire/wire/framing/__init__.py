@@ -1,0 +1,1 @@
+"""Splitting bytes into JSON values. It knows no API."""

@@ -1,0 +1,146 @@
+"""A caller's pieces, from a connection or from a saved capture, as the UTF-8 that the reader takes."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from functools import partial
+
+from tokenwire.wire.chat.reader import Reader
+from tokenwire.wire.chat.repair import Repairer
+
+_FILES = (bytes, bytearray, io.BufferedReader, io.BytesIO)
+_LOOSE_BYTES = re.compile("([\udc80-\udcff]+)")
+
+
+class _NotUtf8(Exception):
+    """Saved bytes are in an encoding that cannot be known."""
+
+
+class _Utf8:
+    """Pieces as UTF-8, whichever way an editor saved them. Notepad's "Unicode" and PowerShell's `>` are UTF-16."""
+
+    def __init__(self, *, saved: bool) -> None:
+        self.as_it_is = False
+        """Later pieces need not come here."""
+        self._saved = saved
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._line = 1
+        self._held = bytearray()
+        """The first bytes, or all since the first bytes of a character that is not whole yet."""
+        self._joiner = codecs.getincrementaldecoder("utf-8")()
+
+    def feed(self, piece: bytes, *, last: bool = False) -> Iterator[bytes]:
+        if self._decoder is None:
+            self._held += piece
+            if len(self._held) < 4 and not last:
+                return
+            piece, self._held = bytes(self._held), bytearray()
+            encoding = json.detect_encoding(piece)
+            narrow = encoding.startswith("utf-8")
+            self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if narrow else "replace")
+            if narrow and not self._saved:
+                self.as_it_is = True
+                yield piece
+                return
+        text = self._decoder.decode(piece)
+        try:
+            parts = [text.encode()]
+        except UnicodeEncodeError:
+            parts = [part.encode(errors="surrogateescape") for part in _LOOSE_BYTES.split(text)]
+        for position, part in enumerate(parts):
+            yield from self._take(part, loose=position % 2 == 1)
+        if last and self._held:
+            raise self._refusal()
+
+    def _take(self, data: bytes, *, loose: bool) -> Iterator[bytes]:
+        # A server may cut a character across events, and then the loose bytes join up. A code page's do not.
+        try:
+            self._joiner.decode(data if loose else b"")
+        except UnicodeDecodeError:
+            raise self._refusal() from None
+        if self._joiner.getstate()[0]:
+            self._held += data
+            return
+        if self._held:
+            data, self._held = bytes(self._held) + data, bytearray()
+        self._line += data.count(b"\n")
+        yield data
+
+    def _refusal(self) -> _NotUtf8:
+        return _NotUtf8(
+            f"Line {self._line} is not UTF-8: the file is in an ANSI code page (save it as UTF-8), "
+            "or the server broke a character."
+        )
+
+
+class Source:
+    """The caller's pieces. If their iterator raises, the stream has been cut, and `cause` says how."""
+
+    def __init__(self, reader: Reader | Repairer, pieces: object, *, live: bool = False) -> None:
+        self.cause: Exception | None = None
+        self.refusal: str | None = None
+        """Why the rest cannot be read as text."""
+        self.saved = isinstance(pieces, _FILES) and not live
+        self._reader = reader
+        self._utf8 = _Utf8(saved=self.saved)
+        self._utf8.as_it_is = live
+
+    def pieces(self, pieces: Iterable[bytes] | bytes) -> Iterator[bytes]:
+        if isinstance(pieces, _FILES):
+            file = pieces if isinstance(pieces, io.IOBase) else io.BytesIO(pieces)
+            # Not by lines, which have no limit.
+            pieces = iter(partial(file.read1, 2**16), b"")
+        iterator, utf8 = iter(pieces), self._utf8
+        while not (self._reader.ended or self.refusal):
+            try:
+                piece = next(iterator)
+            except StopIteration:
+                break
+            except Exception as error:
+                self.cause = error
+                break
+            if utf8.as_it_is:
+                yield _as_bytes(piece)
+            else:
+                yield from self._converted(_as_bytes(piece))
+        if not self.refusal:
+            yield from self._converted(b"", last=True)
+
+    async def async_pieces(self, pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        iterator, utf8 = aiter(pieces), self._utf8
+        while not self._reader.ended:
+            try:
+                piece = await anext(iterator)
+            except StopAsyncIteration:
+                break
+            except Exception as error:
+                self.cause = error
+                break
+            if utf8.as_it_is:
+                yield _as_bytes(piece)
+            else:
+                for converted in self._converted(_as_bytes(piece)):
+                    yield converted
+        for converted in self._converted(b"", last=True):
+            yield converted
+
+    def _converted(self, piece: bytes, *, last: bool = False) -> Iterator[bytes]:
+        try:
+            yield from self._utf8.feed(piece, last=last)
+        except _NotUtf8 as refusal:
+            # What follows the stream's end, such as a shell's prompt, does not matter.
+            if not self._reader.ended:
+                self.refusal = str(refusal)
+
+    @property
+    def how_cut(self) -> str | None:
+        cause = self.cause
+        return f"Reading the stream failed with {type(cause).__name__}: {cause}" if cause else None
+
+
+def _as_bytes(piece: object) -> bytes:
+    if isinstance(piece, bytes | bytearray | memoryview):
+        return bytes(piece)
+    raise TypeError(f"Expected pieces of bytes, not {type(piece).__name__}. For parsed chunks, use Accumulator.")
