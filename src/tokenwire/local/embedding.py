@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tokenwire.core.embedding import EmbeddingRequest
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.local.engine.messages import Embed, Output
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.wordpiece import WordPiece
@@ -56,7 +56,7 @@ class InputEncoder:
         if not tokens:
             raise ApiError(f"Invalid '{param}': it has no tokens.", param=param, code="invalid_value")
         if len(tokens) > self._context:
-            raise self._too_long(str(len(tokens)), param)
+            raise self._too_long(len(tokens), param)
         return tokens
 
     def _text(self, text: str, param: str) -> list[int]:
@@ -64,17 +64,19 @@ class InputEncoder:
         while length < len(text):
             # Twice the context leaves room for the cut to have split a word.
             if (count := len(self._tokenize(text[:length]))) > 2 * self._context + 100:
-                raise self._too_long(f"about {count * len(text) // length}", param)
+                raise self._too_long(count * len(text) // length, param, estimated=True)
             length *= 2
         return self._tokenize(text)
 
-    def _too_long(self, count: str, param: str) -> ApiError:
+    def _too_long(self, count: int, param: str, *, estimated: bool = False) -> ContextOverflow:
+        stated = f"about {count}" if estimated else count
         # Frameworks recognise this error by OpenAI's wording.
-        return ApiError(
-            f"This model's maximum context length is {self._context} tokens. However, '{param}' has {count} tokens. "
+        return ContextOverflow(
+            f"This model's maximum context length is {self._context} tokens. However, '{param}' has {stated} tokens. "
             "Shorten it or split it.",
+            limit=self._context,
+            prompt_tokens=count,
             param=param,
-            code="context_length_exceeded",
         )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tokenwire.core.errors import ApiError, unsupported
+from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
@@ -83,7 +83,7 @@ class Prompter:
         if not prompt.tokens:
             raise ApiError("The prompt is empty.", param=param, code="invalid_value")
         if len(prompt.tokens) + (request.max_tokens != 0) > self._context:
-            raise self._too_long(str(len(prompt.tokens)), param)
+            raise self._too_long(len(prompt.tokens), param)
         return prompt
 
     def count(self, conversation: Conversation) -> int:
@@ -132,7 +132,7 @@ class Prompter:
         while length < len(text):
             # Twice the context leaves room for the cut to have split a token.
             if (count := len(self._vocabulary.encode(text[:length], True))) > 2 * self._context:
-                raise self._too_long(f"about {count * len(text) // length}", param)
+                raise self._too_long(count * len(text) // length, param, estimated=True)
             length *= 2
         return self._vocabulary.encode(text, True)
 
@@ -141,11 +141,13 @@ class Prompter:
             message = f"Invalid '{param}': this model's token ids are below {self._vocabulary.size}."
             raise ApiError(message, param=param, code="invalid_value")
 
-    def _too_long(self, count: str, param: str) -> ApiError:
+    def _too_long(self, count: int, param: str, *, estimated: bool = False) -> ContextOverflow:
+        stated = f"about {count}" if estimated else count
         # Frameworks recognise this error by OpenAI's wording.
-        return ApiError(
+        return ContextOverflow(
             f"This model's maximum context length is {self._context} tokens. However, your {param} resulted in "
-            f"{count} tokens, and the answer needs room too. Shorten the input, or serve with a larger --context.",
+            f"{stated} tokens, and the answer needs room too. Shorten the input, or serve with a larger --context.",
+            limit=self._context,
+            prompt_tokens=count,
             param=param,
-            code="context_length_exceeded",
         )
