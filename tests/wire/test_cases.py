@@ -15,21 +15,21 @@ ASKED = {"messages": [], "stream_options": {"include_usage": True}}
 def test_case(name, request_):
     data, expected = cases.load(name)
     answer, error = outcome([data], request_)
-    mended = repaired(data, request_)
-    assert repaired(mended, request_) == mended
-    assert outcome([mended], request_) == (answer, error)
+    exact = repaired(data, request_)
+    assert repaired(exact, request_) == exact
+    assert outcome([exact], request_) == (answer, error)
     assert outcome([bytes([byte]) for byte in data], request_) == (answer, error)
     if expected.get("error"):
         assert error and answer["choices"][0]["finish_reason"] is None
         assert answer["choices"][0]["message"]["content"] == expected["partial_content"]
-        assert_failed(mended)
+        assert_failed(exact)
     else:
         cases.assert_right(answer, expected)
         validate(answer, "CreateChatCompletionResponse")
-        by_sdk = through_the_sdk(assert_exact(mended))
+        by_sdk = through_the_sdk(assert_exact(exact))
         by_sdk["choices"][0]["message"]["content"] = by_sdk["choices"][0]["message"]["content"] or None
         cases.assert_right(by_sdk, expected)
-        assert fired(mended, request_) <= {"usage-missing"}
+        assert fired(exact, request_) <= {"usage-missing"}
 
 
 @pytest.mark.parametrize("name", cases.NAMES)
@@ -46,7 +46,7 @@ def test_the_async_functions_agree():
             yield data[start : start + 7]
 
     async def read():
-        mended = b"".join([piece async for piece in tokenwire.arepair(pieces())])
-        return await tokenwire.aaccumulate(pieces()), mended, await tokenwire.acheck(pieces())
+        exact = b"".join([piece async for piece in tokenwire.arepair(pieces())])
+        return await tokenwire.aaccumulate(pieces()), exact, await tokenwire.acheck(pieces())
 
     assert asyncio.run(read()) == (tokenwire.accumulate([data]), repaired(data), tokenwire.check([data]))

@@ -35,10 +35,10 @@ UNLABELLED = chunk({"tool_calls": [{"function": {"name": "f", "arguments": A1}}]
 
 def assert_calls(entries, right, request=None):
     data = stream(OPEN, *entries, CALLED, DONE)
-    mended = repaired(data, request)
-    assert_exact(mended)
-    assert calls(data, request) == calls(mended, request) == right
-    assert fired(mended, request) == set()
+    exact = repaired(data, request)
+    assert_exact(exact)
+    assert calls(data, request) == calls(exact, request) == right
+    assert fired(exact, request) == set()
     accumulator = tokenwire.Accumulator(request)
     updates = [update for each in (OPEN, *entries, CALLED) for update in accumulator.add(each)] + accumulator.end()
     assert [(update.name, update.arguments) for update in updates if update.type == "tool_call.finished"] == right
@@ -110,13 +110,13 @@ def test_an_empty_struct_is_no_error():
 @pytest.mark.parametrize("asked", [None, {"messages": []}])
 def test_an_empty_struct_beside_the_usage_is_no_error(empty, asked):
     data = stream(OPEN, text("Hi"), STOP, {**HEAD, "choices": [], "usage": USAGE, "error": empty}, DONE)
-    mended = repaired(data, asked)
-    assert mended.endswith(b"[DONE]\n\n")
-    assert b'"error"' not in mended
+    exact = repaired(data, asked)
+    assert exact.endswith(b"[DONE]\n\n")
+    assert b'"error"' not in exact
 
 
 @pytest.mark.parametrize("field", ["system_fingerprint", "service_tier"])
-def test_a_field_of_a_dropped_chunk_is_mended_before_it_moves(field):
+def test_a_field_of_a_dropped_chunk_is_repaired_before_it_moves(field):
     data = stream(OPEN, {**HEAD, "choices": [], field: 7}, text("Hi"), STOP, DONE)
     assert repaired(data) == stream(OPEN, text("Hi", **{f"native_{field}": 7}), STOP, DONE)
 
@@ -245,8 +245,8 @@ def test_a_saved_refusal_names_its_status():
 
 
 def test_a_failed_stream_keeps_usage_that_came_with_no_text():
-    mended = repaired(stream(legacy("", "length"), {**legacy(""), "choices": [], "usage": USAGE}, {"error": "x"}))
-    assert (repaired(mended), outcome([mended])[0]["usage"]) == (mended, USAGE)
+    exact = repaired(stream(legacy("", "length"), {**legacy(""), "choices": [], "usage": USAGE}, {"error": "x"}))
+    assert (repaired(exact), outcome([exact])[0]["usage"]) == (exact, USAGE)
 
 
 @given(st.data(), st.text("aé語🐢💩", min_size=1))

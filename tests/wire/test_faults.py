@@ -23,7 +23,7 @@ from tests.wire.streams import (
     stream,
     text,
 )
-from tokenwire.wire.chat.answer import mend_answer
+from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.chat.repair import Repairer
 
 OPEN, STOP, CALLED = chunk(ROLE), chunk(finish="stop"), chunk(finish="tool_calls")
@@ -181,9 +181,9 @@ def test_a_named_tool_keeps_its_stop():
     ids=range(6),
 )
 def test_choices_are_told_from_token_counters(entries, right):
-    mended = repaired(stream(*entries, DONE))
-    assert_exact(mended)
-    assert [choice["message"]["content"] for choice in tokenwire.accumulate([mended])["choices"]] == right
+    exact = repaired(stream(*entries, DONE))
+    assert_exact(exact)
+    assert [choice["message"]["content"] for choice in tokenwire.accumulate([exact])["choices"]] == right
 
 
 def test_a_choice_that_never_came_is_a_truncation_unless_done_says_otherwise():
@@ -264,7 +264,7 @@ def test_faults_of_the_text_itself(pieces, rules):
     assert fired(stream(OPEN, *map(text, pieces), STOP, DONE)) == rules
 
 
-def test_whole_answers_are_mended_or_left_alone():
+def test_whole_answers_are_repaired_or_left_alone():
     choice = {
         "index": 0,
         "message": {**ROLE, "content": "Hi", "refusal": None},
@@ -272,23 +272,23 @@ def test_whole_answers_are_mended_or_left_alone():
         "finish_reason": "stop",
     }
     good = json.dumps({**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE}, indent=1).encode()
-    assert mend_answer(good, SILENT) == (good, [])
-    assert json.loads(mend_answer(stream(OPEN, text("Hi"), STOP, USAGE_CHUNK, DONE), SILENT)[0]) == json.loads(good)
+    assert repair_answer(good, SILENT) == (good, [])
+    assert json.loads(repair_answer(stream(OPEN, text("Hi"), STOP, USAGE_CHUNK, DONE), SILENT)[0]) == json.loads(good)
     called = {"message": {"content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}] * 2}}
-    mended, (finding,) = mend_answer(json.dumps({"choices": [called], "vendor": 1}).encode(), SILENT)
-    (choice,) = json.loads(mended)["choices"]
+    exact, (finding,) = repair_answer(json.dumps({"choices": [called], "vendor": 1}).encode(), SILENT)
+    (choice,) = json.loads(exact)["choices"]
     assert [each["function"]["arguments"] for each in choice["message"]["tool_calls"]] == ['{"a":1}'] * 2
     assert (choice["finish_reason"], choice["message"]["content"], finding.rule) == ("tool_calls", None, "answer-shape")
     with pytest.raises(tokenwire.StreamError, match="no such model"):
-        mend_answer(b'{"error": "no such model"}', SILENT)
+        repair_answer(b'{"error": "no such model"}', SILENT)
 
 
 @pytest.mark.parametrize("field", ["id", "model"])
 def test_a_huge_name_is_not_copied_into_every_chunk(field):
     data = stream(chunk(ROLE, **{field: "x" * 100_000}), *[text("a")] * 100, chunk(finish="stop"), DONE)
-    mended = b"".join(tokenwire.repair(data))
-    assert_exact(mended)
-    assert len(mended) < len(data)
+    exact = b"".join(tokenwire.repair(data))
+    assert_exact(exact)
+    assert len(exact) < len(data)
 
 
 def test_an_error_keeps_its_position_behind_chunks_that_were_held():

@@ -22,7 +22,7 @@ from tests.wire.streams import (
     stream,
     text,
 )
-from tokenwire.wire.chat.answer import mend_answer
+from tokenwire.wire.chat.answer import repair_answer
 
 samples = st.sampled_from([cases.load(name)[0] for name in cases.NAMES])
 requests = st.sampled_from([None, {"messages": []}, {"n": 2, "stream_options": {"include_usage": True}}])
@@ -135,13 +135,13 @@ def test_a_stream_cut_before_its_last_finish_is_a_failure(data, example):
 @given(damaged_chunks(), requests, st.booleans())
 def test_any_json_in_any_field_gives_an_exact_stream_or_an_error(chunks, request, done):
     data = stream(*map(json.dumps, chunks), *[DONE] * done)
-    mended = repaired(data, request)
-    assert repaired(mended, request) == mended
-    assert len(mended) < 200 * len(data) + 1000
+    exact = repaired(data, request)
+    assert repaired(exact, request) == exact
+    assert len(exact) < 200 * len(data) + 1000
     answer, error = outcome([data], request)
     json.dumps(answer, ensure_ascii=False, allow_nan=False)
-    assert bool(error) != mended.endswith(b"[DONE]\n\n")
-    assert [finding.rule for finding in tokenwire.check([mended], request) if finding.repaired] in (
+    assert bool(error) != exact.endswith(b"[DONE]\n\n")
+    assert [finding.rule for finding in tokenwire.check([exact], request) if finding.repaired] in (
         [],
         ["finish-early"],
     )
@@ -150,7 +150,7 @@ def test_any_json_in_any_field_gives_an_exact_stream_or_an_error(chunks, request
         for each in chunks:
             if isinstance(each, dict):
                 [getattr(update, "parsed", None) for update in accumulator.add(each)]
-                mend_answer(json.dumps(each).encode(), request)
+                repair_answer(json.dumps(each).encode(), request)
         accumulator.result()
     except tokenwire.StreamError as failure:
         assert failure.error["message"]

@@ -42,18 +42,18 @@ def keys(value):
 @pytest.mark.parametrize("name", NAMES)
 def test_recording(name):
     data = (FOLDER / name).read_bytes()
-    chunks, mended = parsed(data), repaired(data)
+    chunks, exact = parsed(data), repaired(data)
     answer, error = outcome([data])
-    assert repaired(mended) == mended
-    assert outcome([mended]) == (answer, error)
+    assert repaired(exact) == exact
+    assert outcome([exact]) == (answer, error)
     assert bool(error) == ("error" in name or name == "huggingface/text.sse")
     if error:
-        assert_failed(mended)
+        assert_failed(exact)
         return
-    exact = assert_exact(mended)
+    exact = assert_exact(exact)
     assert keys(chunks) - keys(exact) <= {"thinking", "text", "type"}  # Those of content parts.
     assert keys(chunks) - keys(answer) <= {"thinking", "text", "type", "delta", "index", "obfuscation"}
-    assert not [finding for finding in tokenwire.check([mended]) if finding.repaired]
+    assert not [finding for finding in tokenwire.check([exact]) if finding.repaired]
     if "legacy" in name:
         assert answer["choices"][0]["text"] == naive(chunks, "text")
         return

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import cases
 from tests.wire.streams import DONE, HEAD, ROLE, USAGE, call, chunk, legacy, outcome, stream, text
-from tokenwire.wire.chat import chunks as mender
-from tokenwire.wire.chat import runs
+from tokenwire.wire.chat import chunks, runs
 from tokenwire.wire.chat.repair import Repairer
 
 KINDS = {
@@ -69,7 +68,7 @@ def test_a_case_reads_the_same_without_runs(name):
 def test_the_rules_see_only_the_start_of_a_run(kind):
     opening = [call("", "f", "call_1"), call('{"key":"')] if kind == "arguments" else []
     data = stream(*opening, *(json.dumps(KINDS[kind](str(n)), separators=(",", ":")) for n in range(100)), DONE)
-    with mock.patch.object(mender.Mender, "add", autospec=True, side_effect=mender.Mender.add) as add:
+    with mock.patch.object(chunks.ChunkRepairer, "add", autospec=True, side_effect=chunks.ChunkRepairer.add) as add:
         outcome([data])
     assert add.call_count < 6
     assert_same_without_runs(data, None)

@@ -94,11 +94,11 @@ def test_what_is_truly_on_the_wire_is_still_a_fault():
 @given(data=st.data())
 def test_a_code_page_is_refused_by_name(data, word, code_page):
     saved = spelt_out("So ", word, ".").encode(code_page)
-    (answer, error), mended, (finding,) = results(saved)
+    (answer, error), exact, (finding,) = results(saved)
     assert error["message"] == finding.actual
     assert (finding.rule, finding.actual[:19], "ANSI" in finding.actual) == ("unreadable", "Line 5 is not UTF-8", True)
     assert answer["choices"][0]["message"]["content"] == "So "
-    assert_failed(mended)
+    assert_failed(exact)
     assert outcome(io.BufferedReader(Trickle(data.draw(cut_up(saved))))) == (answer, error)
 
 

@@ -114,9 +114,9 @@ class Subject:
             self.note(rules.NOT_AN_ANSWER, reply.body or "an empty body")
             raise Skip("no answer came")
         try:
-            mended, findings = repair_answer(reply.body, request)
+            repaired, findings = repair_answer(reply.body, request)
         except StreamError as failure:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None
         self.found += findings
-        return Answer(reply, parsed(mended))
+        return Answer(reply, parsed(repaired))

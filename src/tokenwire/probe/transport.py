@@ -7,6 +7,7 @@ from tokenwire.probe import rules
 from tokenwire.probe.endpoint import Reply, parsed
 from tokenwire.probe.subject import CHAT, Skip, Subject, dig
 from tokenwire.sse import SSEDecoder
+from tokenwire.wire.chat.reading import read_texts
 from tokenwire.wire.values import dumps
 
 LONG_ANSWER_TOKENS = 48
@@ -94,7 +95,6 @@ def _timed_text(reply: Reply) -> Iterator[tuple[float, str]]:
     for read in reply.reads:
         for event in decoder.feed(reply.body[start : read.end]):
             delta = dig(parsed(event.data), "choices", 0, "delta")
-            for name in ("content", "reasoning_content", "reasoning"):
-                if isinstance(text := dig(delta, name), str) and text:
-                    yield read.seconds, text
+            for _, text in read_texts(delta if isinstance(delta, dict) else {}):
+                yield read.seconds, text
         start = read.end

@@ -1,19 +1,16 @@
 """The bodies of a relayed completion. No I/O, so the proxy and the SDK's transport share it."""
 
 import json
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tokenwire.core.events import Usage
+from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, warn
 from tokenwire.wire.chat.answer import repair_answer
+from tokenwire.wire.chat.reading import read_usage as read_usage
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
-from tokenwire.wire.values import integer
-
-log = logging.getLogger("tokenwire")
 
 
 def read_request(body: bytes) -> dict[str, Any] | None:
@@ -79,19 +76,6 @@ def log_findings(findings: Iterable[Finding]) -> None:
 
 def rules_in_words(fired: Mapping[tuple[str, bool], int]) -> str:
     return ", ".join(f"{rule} x{count}{' (not repaired)' * (not fixed)}" for (rule, fixed), count in fired.items())
-
-
-def read_usage(holder: Any) -> Usage | None:
-    """The counts in an answer, if it has any."""
-    if not (isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict)):
-        return None
-    details = usage.get("prompt_tokens_details")
-    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
-    prompt, completion, cached = (
-        min(max(integer(count) or 0, 0), 2**31)
-        for count in (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
-    )
-    return Usage(prompt, completion, cached)
 
 
 def _json_or_none(body: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""Characters whose UTF-16 halves, or UTF-8 bytes, came in different chunks."""
+"""Characters whose UTF-16 surrogates, or UTF-8 bytes, came in different chunks."""
 
 import codecs
 import re
@@ -12,7 +12,7 @@ _LOOSE_BYTES = re.compile("(?<![\ud800-\udbff])[\udc80-\udcff]+")
 _UNFINISHED = re.compile(f"(?:[\ud800-\udbff]|{_LOOSE_BYTES.pattern})\\Z")
 
 
-class Halves:
+class SurrogateBuffer:
     """Holds a field's unfinished last character until that field's next text."""
 
     def __init__(self, findings: Findings) -> None:

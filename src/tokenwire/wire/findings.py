@@ -46,7 +46,7 @@ class Findings:
         )
 
     def edit(self, rule: Rule, actual: object) -> None:
-        """Note a fault that the caller mends in place."""
+        """Note a fault that the caller repairs in place."""
         self.edits += 1
         self.note(rule, actual)
 

@@ -152,6 +152,6 @@ USAGE_MISSING = _warning("usage-missing", "usage, as `include_usage` asked", Non
 
 # Answers that are not streamed
 ANSWER_SHAPE = _error("answer-shape", "a non-streamed answer with every field that the schema requires",
-    "Mends it by the same rules as a stream.", SCHEMA)
+    "Repairs it by the same rules as a stream.", SCHEMA)
 
 # fmt: on

@@ -1,20 +1,27 @@
 """Accumulating chunk by chunk, with news of what each one did."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules, updates
 from tokenwire.wire.api import Folding
-from tokenwire.wire.chat.choice import Choice
+from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.fold import Fold
+from tokenwire.wire.chat.reading import FUNCTION_CALL_INDEX, CallDelta, read_calls, read_deltas, read_texts
 from tokenwire.wire.chat.tool_calls import Call
 from tokenwire.wire.framing.framer import Ending
 from tokenwire.wire.merge import value_of
 from tokenwire.wire.partial_json import PartialJson
 from tokenwire.wire.updates import Update
 from tokenwire.wire.values import TooLarge, copied
+
+_TEXT_UPDATES: dict[str, Callable[[int, str], Update]] = {
+    "reasoning": updates.ReasoningDelta,
+    "text": updates.TextDelta,
+    "refusal": updates.RefusalDelta,
+}
 
 
 class _Model(Protocol):
@@ -46,28 +53,20 @@ class _ReportingFold(Fold):
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         super().chunk(chunk, raw)
-        for entry in chunk["choices"]:
-            index, delta = entry["index"], {"content": entry["text"]} if self.legacy else entry["delta"]
-            # The same text under both names counts once.
-            reasoning = delta.get("reasoning_content") or delta.get("reasoning")
-            if reasoning and isinstance(reasoning, str):
-                self.updates.append(updates.ReasoningDelta(index, reasoning))
-            if delta.get("content"):
-                self.updates.append(updates.TextDelta(index, delta["content"]))
-            if delta.get("refusal"):
-                self.updates.append(updates.RefusalDelta(index, delta["refusal"]))
-            for call in delta.get("tool_calls", ()):
-                self._call_delta(index, call)
+        for entry, delta in read_deltas(chunk):
+            self.updates += [_TEXT_UPDATES[kind](entry["index"], text) for kind, text in read_texts(delta)]
+            for call in read_calls(delta):
+                if call.call != FUNCTION_CALL_INDEX:
+                    self._call_delta(entry["index"], call)
 
-    def _call_delta(self, choice: int, entry: Json) -> None:
-        index = entry["index"]
+    def _call_delta(self, choice: int, piece: CallDelta) -> None:
+        index, text = piece.call, piece.arguments
         if (choice, index) not in self._arguments:
             self._arguments[choice, index] = _ArgumentsSoFar()
             self.finish_text(choice)
             if index:
                 self._finish_previous_call(choice, index - 1)
-        function = entry.get("function")
-        if isinstance(function, dict) and (text := function.get("arguments")) and isinstance(text, str):
+        if text and not piece.custom:
             so_far, call = self._arguments[choice, index], self.choices[choice].calls[index]
             so_far.fragments.append(text)
             parse = partial(so_far.parse, len(so_far.fragments))
@@ -97,7 +96,7 @@ class _ReportingFold(Fold):
 
 
 class Accumulator:
-    """Builds the answer from parsed chunks, mending them as `repair` would."""
+    """Builds the answer from parsed chunks, repairing them as `repair` would."""
 
     def __init__(self, request: Mapping[str, Any] | None = None) -> None:
         self._fold = _ReportingFold()
@@ -111,12 +110,12 @@ class Accumulator:
             chunk = chunk.model_dump(exclude_unset=True, by_alias=True, warnings=False)
         reader = self._reader
         if not reader.ended:
-            calls_before = [len(choice.tools.calls) for choice in reader.mender.choices]
+            calls_before = [len(choice.tools.calls) for choice in reader.repairer.choices]
             try:
                 reader.chunk(copied(chunk), None)
             except TooLarge as limit:
                 reader.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
-            for choice in reader.mender.choices:
+            for choice in reader.repairer.choices:
                 if not choice.open_ended and not reader.ended:
                     self._report_finished(choice, sum(calls_before[choice.index : choice.index + 1]))
         self._fold.raise_failure()
@@ -129,7 +128,7 @@ class Accumulator:
         """
         self._reader.end(Ending.DONE if done else Ending.UNMARKED)
         self._fold.raise_failure()
-        for choice in self._reader.mender.choices:
+        for choice in self._reader.repairer.choices:
             self._report_finished(choice, None)
         return self._take()
 
@@ -142,7 +141,7 @@ class Accumulator:
         """The answer so far. Finish reasons and usage appear once the stream has ended."""
         return self._fold.snapshot()
 
-    def _report_finished(self, choice: Choice, calls_before: int | None) -> None:
+    def _report_finished(self, choice: ChoiceRepairer, calls_before: int | None) -> None:
         self._fold.finish_text(choice.index)
         for index, call in enumerate(choice.tools.calls):
             certain = calls_before is None or self._is_over(call, choice, opened_before=index < calls_before)
@@ -154,7 +153,7 @@ class Accumulator:
                 self._fold.updates.append(update)
 
     @staticmethod
-    def _is_over(call: Call, choice: Choice, opened_before: bool) -> bool:
+    def _is_over(call: Call, choice: ChoiceRepairer, opened_before: bool) -> bool:
         """Some servers say `stop` on every chunk, and a call must not be run before its arguments have come."""
         if not call.name:
             return False

@@ -1,4 +1,4 @@
-"""Mending a non-streamed answer, by reading it as a stream of one chunk."""
+"""Repairing a non-streamed answer, by reading it as a stream of one chunk."""
 
 import json
 from collections.abc import Mapping
@@ -41,20 +41,20 @@ def _is_strict_json(body: bytes) -> bool:
     return True
 
 
-def _difference(given: Any, mended: Any, path: str) -> str | None:
-    """The first place where mending changed something that matters."""
-    if isinstance(given, dict) and isinstance(mended, dict):
-        for key in [*mended, *(key for key in given if key not in mended)]:
+def _difference(given: Any, repaired: Any, path: str) -> str | None:
+    """The first place where repairing changed something that matters."""
+    if isinstance(given, dict) and isinstance(repaired, dict):
+        for key in [*repaired, *(key for key in given if key not in repaired)]:
             if key not in given:
                 return f"{path} has no `{key}`"
             # OpenAI itself sends these two nulls, against its schema and with no text beside them.
             if given[key] is None and key in ("system_fingerprint", "content"):
                 continue
-            if key not in mended:
+            if key not in repaired:
                 return f"`{key}` is {dumps(given[key]).decode()[:60]}"
-            if found := _difference(given[key], mended[key], f"`{key}`"):
+            if found := _difference(given[key], repaired[key], f"`{key}`"):
                 return found
         return None
-    if isinstance(given, list) and isinstance(mended, list) and len(given) == len(mended):
-        return next(filter(None, (_difference(*pair, path) for pair in zip(given, mended, strict=True))), None)
-    return None if given == mended and type(given) is type(mended) else f"{path} is {dumps(given).decode()[:60]}"
+    if isinstance(given, list) and isinstance(repaired, list) and len(given) == len(repaired):
+        return next(filter(None, (_difference(*pair, path) for pair in zip(given, repaired, strict=True))), None)
+    return None if given == repaired and type(given) is type(repaired) else f"{path} is {dumps(given).decode()[:60]}"

@@ -2,18 +2,18 @@
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.characters import Halves
+from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.asked import Asked
-from tokenwire.wire.chat.delta import TEXT_FIELDS, DeltaMender, has_payload
+from tokenwire.wire.chat.delta import TEXT_FIELDS, DeltaRepairer, has_payload
 from tokenwire.wire.chat.envelope import Envelope
 from tokenwire.wire.chat.finish import later_finish
-from tokenwire.wire.chat.logprobs import mend_logprobs
+from tokenwire.wire.chat.logprobs import repair_logprobs
 from tokenwire.wire.chat.tool_calls import ToolCalls
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import dumps, set_aside
 
 
-class Choice:
+class ChoiceRepairer:
     def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings) -> None:
         self.index = index
         self.finish: Json | None = None
@@ -26,10 +26,10 @@ class Choice:
         self._asked = asked
         self._legacy = envelope.legacy
         self._findings = findings
-        self._halves = Halves(findings)
-        self._deltas = DeltaMender(findings, self._halves)
+        self._surrogates = SurrogateBuffer(findings)
+        self._deltas = DeltaRepairer(findings, self._surrogates)
         self._fed_by_deltas = False
-        self.tools = ToolCalls(findings, self._halves, asked, lambda seed: envelope.call_id(f"{index}.{seed}"))
+        self.tools = ToolCalls(findings, self._surrogates, asked, lambda seed: envelope.call_id(f"{index}.{seed}"))
 
     @property
     def reason(self) -> str | None:
@@ -37,7 +37,7 @@ class Choice:
 
     @property
     def settled(self) -> bool:
-        return self.finish is None and not self._halves.held
+        return self.finish is None and not self._surrogates.held
 
     def entry(self, delta: Json | None = None) -> Json:
         """A new entry for this choice."""
@@ -52,7 +52,7 @@ class Choice:
 
     def add(self, entry: Json, reason: str | None, sends: list[Json], finishes: list[Json]) -> bool:
         """Put what to send now in `sends`, and a first finish in `finishes`. True if the answer grew."""
-        entries, finish = self._mend_legacy(entry, reason) if self._legacy else self._mend_chat(entry, reason)
+        entries, finish = self._repair_legacy(entry, reason) if self._legacy else self._repair_chat(entry, reason)
         grew = any(each["text"] if self._legacy else has_payload(each["delta"]) for each in entries)
         if self.finish and entries:
             entries = self._after_finish(self.finish, entries, grew)
@@ -86,7 +86,7 @@ class Choice:
     def close(self) -> list[tuple[Json, Json]]:
         """Settle a finished choice. Returns last entries, each after the opening of the call that it belongs to."""
         assert self.finish
-        late: list[tuple[Json, Json]] = [({}, entry) for entry in self._leftover_halves()]
+        late: list[tuple[Json, Json]] = [({}, entry) for entry in self._leftover_surrogates()]
         cut_short = self.reason in ("length", "content_filter")
         for call in self.tools.calls:
             call.arguments.settle()
@@ -107,15 +107,15 @@ class Choice:
         """Settle a choice of a failed stream. Returns the text that it still held."""
         for call in self.tools.calls:
             call.arguments.settle()
-        return self._last_token() + self._leftover_halves()
+        return self._last_token() + self._leftover_surrogates()
 
-    def _mend_chat(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
+    def _repair_chat(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
         """The entries to send now, and the finish to hold."""
         self._find_delta(entry)
         delta = entry["delta"]
         if entry.get("logprobs") is not None:
-            mend_logprobs(entry, self._findings)
-        self._deltas.mend(delta)
+            repair_logprobs(entry, self._findings)
+        self._deltas.repair(delta)
         if reason is None:
             return self._split_calls(entry), None
         if not delta:
@@ -128,9 +128,9 @@ class Choice:
         finish = self._split_finish(entry)
         return self._split_calls(entry), finish
 
-    def _leftover_halves(self) -> list[Json]:
+    def _leftover_surrogates(self) -> list[Json]:
         """Entries for halves of characters whose other halves never came."""
-        fields, self._halves.held = self._halves.held, {}
+        fields, self._surrogates.held = self._surrogates.held, {}
         return [self.entry({field: "\ufffd"}) for field in fields if field in TEXT_FIELDS]
 
     def _find_delta(self, entry: Json) -> None:
@@ -156,7 +156,7 @@ class Choice:
         if "tool_calls" not in delta:
             return [entry]
         given = delta["tool_calls"]
-        calls = [mended for call in given for mended in self.tools.mend(call)]
+        calls = [repaired for call in given for repaired in self.tools.repair(call)]
         # openai-go takes a delta with any text field, even an empty one, for text alone.
         texts = [field for field in ("content", "refusal") if delta.get(field) is not None]
         if len(given) > 1 or texts:
@@ -171,7 +171,7 @@ class Choice:
             return []
         return [entry, *(self.entry({"tool_calls": [call]}) for call in calls)]
 
-    def _mend_legacy(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
+    def _repair_legacy(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
         findings = self._findings
         if not isinstance(text := entry.get("text"), str):
             findings.edit(rules.DELTA_MISSING, entry)
@@ -179,7 +179,7 @@ class Choice:
             if text is None and isinstance(holder, dict):
                 text = holder.get("content")
             text = text if isinstance(text, str) else "" if text is None else dumps(text).decode()
-        entry["text"] = self._halves.join("content", text)
+        entry["text"] = self._surrogates.join("content", text)
         if not isinstance(entry.get("logprobs", False), dict | None):
             findings.edit(rules.LOGPROBS_SHAPE, {"logprobs": entry.get("logprobs", "absent")})
             if "logprobs" in entry:

@@ -9,9 +9,9 @@ from operator import is_
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.chat.asked import Asked
-from tokenwire.wire.chat.choice import Choice
+from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.delta import TEXT_FIELDS
-from tokenwire.wire.chat.envelope import Envelope, listed_choices, mend_optional_fields, vendor_fields
+from tokenwire.wire.chat.envelope import Envelope, listed_choices, repair_optional_fields, vendor_fields
 from tokenwire.wire.chat.finish import FAILURE, read_finish
 from tokenwire.wire.chat.outbox import Held, Outbox
 from tokenwire.wire.chat.usage import UsageTracker
@@ -23,9 +23,9 @@ def _same(first: list[Json], second: list[Json]) -> bool:
     return len(first) == len(second) and all(map(is_, first, second))
 
 
-class Mender:
+class ChunkRepairer:
     def __init__(self, outbox: Outbox, findings: Findings, asked: Asked, *, live: bool) -> None:
-        self.choices: list[Choice] = []
+        self.choices: list[ChoiceRepairer] = []
         self.single_choice = asked.choices == 1
         """Whatever its index says, every entry is of one choice."""
         self.broke_off: object = None
@@ -36,8 +36,8 @@ class Mender:
         self._live = live
         self._envelope: Envelope | None = None
         self.usage = UsageTracker(findings)
-        self._by_index: dict[int, Choice] = {}
-        self._calling: set[Choice] = set()
+        self._by_index: dict[int, ChoiceRepairer] = {}
+        self._calling: set[ChoiceRepairer] = set()
         self._carried: Json = {}
 
     @property
@@ -54,13 +54,13 @@ class Mender:
         edits = self._findings.edits
         entries = self._entries(chunk)
         # Even if this chunk is dropped, because its fields then move to another.
-        mend_optional_fields(chunk, self._findings)
+        repair_optional_fields(chunk, self._findings)
         self.usage.look_elsewhere(chunk)
         if not entries:
             self._without_choices(Held(chunk, raw, edits))
             return
         envelope = self._envelope = self._envelope or Envelope(chunk, self._asked, self._findings, self._live)
-        envelope.mend(chunk)
+        envelope.repair(chunk)
         if self._carried:
             chunk |= {key: value for key, value in self._carried.items() if chunk.get(key) is None}
             self._carried, raw = {}, None
@@ -78,11 +78,11 @@ class Mender:
                 self._calling.add(choice)
         if adds and self._outbox.finishes:
             self._release_clean_finishes()
-        for mended, line in ((sends, self._outbox.queue), (finishes, self._outbox.finishes)):
-            if _same(mended, entries):
+        for repaired, line in ((sends, self._outbox.queue), (finishes, self._outbox.finishes)):
+            if _same(repaired, entries):
                 line.append(Held(chunk, raw, edits))
             else:
-                line.extend(Held({**chunk, "choices": [entry]}) for entry in mended)
+                line.extend(Held({**chunk, "choices": [entry]}) for entry in repaired)
         if not (sends or finishes):
             self._carried = vendor_fields(chunk)
         self._flush_unless_waiting(sends)
@@ -96,7 +96,7 @@ class Mender:
             chunk["choices"] = entries
         return entries
 
-    def _choice(self, entry: Json, position: int, envelope: Envelope, sends: list[Json]) -> Choice:
+    def _choice(self, entry: Json, position: int, envelope: Envelope, sends: list[Json]) -> ChoiceRepairer:
         given = entry.get("index")
         if type(given) is not int:
             self._findings.edit(rules.INDEX_MISSING, {"index": given} if "index" in entry else "no `index`")
@@ -108,7 +108,7 @@ class Mender:
             if index >= MAX_ITEMS:
                 raise TooLarge(f"more than {MAX_ITEMS} choices")
             while len(self.choices) <= index:
-                self.choices.append(Choice(len(self.choices), self._asked, envelope, self._findings))
+                self.choices.append(ChoiceRepairer(len(self.choices), self._asked, envelope, self._findings))
                 if len(self.choices) <= index and not envelope.legacy:
                     # SDKs keep choices in a list, so those with lower indexes must open first.
                     self._findings.edit(rules.INDEX_WRONG, f"choice {index} before choice {len(self.choices) - 1}")
@@ -144,7 +144,7 @@ class Mender:
         chunk, outbox = held.chunk, self._outbox
         has_usage = chunk.get("usage") is not None
         if self._envelope and (has_usage or chunk.get("moderation")):
-            self._envelope.mend(chunk)
+            self._envelope.repair(chunk)
         if has_usage:
             self.usage.take(chunk["usage"])
             if self._asked.usage is False:
@@ -179,7 +179,7 @@ class Mender:
                 choice.finish_sent = True
             self._outbox.release_finishes()
 
-    def _close(self, choice: Choice) -> None:
+    def _close(self, choice: ChoiceRepairer) -> None:
         for header, entry in choice.close():
             self._outbox.insert_after(header, self._new_chunk([entry]))
 
@@ -213,7 +213,7 @@ class Mender:
                 self._carried = vendor_fields(item.chunk) | self._carried
         if not self._envelope and (usage := self._outbox.usage):
             self._envelope = Envelope(usage.chunk, self._asked, self._findings, self._live)
-            self._envelope.mend(usage.chunk)
+            self._envelope.repair(usage.chunk)
         if self._envelope:
             self._send_tail(usage_on_finish=False)
 

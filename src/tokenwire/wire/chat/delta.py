@@ -4,7 +4,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.characters import Halves
+from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import dumps
 
@@ -19,22 +19,22 @@ def has_payload(delta: Json) -> bool:
     return any(delta.get(field) for field in (*TEXT_FIELDS, "tool_calls", "function_call", "audio"))
 
 
-class DeltaMender:
-    def __init__(self, findings: Findings, halves: Halves) -> None:
+class DeltaRepairer:
+    def __init__(self, findings: Findings, surrogates: SurrogateBuffer) -> None:
         self.opened = False
         self._findings = findings
-        self._halves = halves
+        self._surrogates = surrogates
         self._function_name = ""
         self._list_lengths: dict[str, int] = {}
 
-    def mend(self, delta: Json) -> None:
+    def repair(self, delta: Json) -> None:
         if not self.opened or "role" in delta:
             self._role(delta)
         if isinstance(delta.get("content"), list | dict):
             self._flatten_content(delta)
         for field, value in list(delta.items()):
             if isinstance(value, str) and field in TEXT_FIELDS:
-                delta[field] = self._halves.join(field, value)
+                delta[field] = self._surrogates.join(field, value)
             elif field in ("content", "refusal"):
                 if value is not None:
                     self._findings.edit(rules.FIELD_TYPE, {field: value})
@@ -46,14 +46,14 @@ class DeltaMender:
             elif isinstance(value, list):
                 self._number_entries(field, value)
                 for entry in value:
-                    self._join_halves(field, entry)
+                    self._join_surrogates(field, entry)
             elif isinstance(value, dict):
-                self._join_halves(field, value)
+                self._join_surrogates(field, value)
 
-    def _join_halves(self, field: str, holder: Any) -> None:
+    def _join_surrogates(self, field: str, holder: Any) -> None:
         for key in _INNER_TEXT_FIELDS if isinstance(holder, dict) else ():
             if isinstance(holder.get(key), str):
-                holder[key] = self._halves.join(f"{field}.{key}", holder[key])
+                holder[key] = self._surrogates.join(f"{field}.{key}", holder[key])
 
     def _role(self, delta: Json) -> None:
         role = delta.get("role")
@@ -107,7 +107,7 @@ class DeltaMender:
             self._findings.edit(rules.FIELD_TYPE, {"function_call": call})
             del delta["function_call"]
             return
-        self._join_halves("function_call", call)
+        self._join_surrogates("function_call", call)
         if "name" in call:
             if isinstance(name := call["name"], str) and name not in ("", self._function_name):
                 self._function_name += name

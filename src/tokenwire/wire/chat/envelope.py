@@ -27,7 +27,7 @@ def listed_choices(chunk: Json) -> list[Json]:
     return [choice for choice in (choices if isinstance(choices, list) else [choices]) if isinstance(choice, dict)]
 
 
-def mend_optional_fields(chunk: Json, findings: Findings) -> None:
+def repair_optional_fields(chunk: Json, findings: Findings) -> None:
     if chunk.get("service_tier") not in _SERVICE_TIERS:
         findings.move_aside(rules.FIELD_TYPE, chunk, "service_tier")
     if not isinstance(chunk.get("system_fingerprint"), str | None):
@@ -66,7 +66,7 @@ class Envelope:
     def _fresh(self, prefix: str, seed: str) -> str:
         return prefix + hashlib.sha256(self._salt + dumps(seed)).hexdigest()[:24]
 
-    def mend(self, chunk: Json) -> None:
+    def repair(self, chunk: Json) -> None:
         for key, value in self.fields.items():
             given = chunk.get(key)
             if given != value or type(given) is not type(value):

@@ -26,7 +26,7 @@ _MEANINGS = [
 
 
 def read_finish(choice: Json, legacy: bool, findings: Findings) -> str | None:
-    """Mend the choice's `finish_reason`, and return it."""
+    """Repair the choice's `finish_reason`, and return it."""
     if "finish_reason" not in choice:
         findings.edit(rules.FINISH_ABSENT, "no `finish_reason`")
         choice["finish_reason"] = _misplaced(choice)

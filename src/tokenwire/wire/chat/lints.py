@@ -4,6 +4,7 @@ import re
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.chat.reading import read_deltas
 from tokenwire.wire.findings import Findings
 
 _END_MARKER = re.compile(
@@ -30,9 +31,8 @@ class Linter:
         self._texts: dict[int, _TextLint] = {}
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
-        for entry in chunk["choices"]:
-            text = entry["text"] if chunk["object"] == "text_completion" else entry["delta"].get("content")
-            if text:
+        for entry, delta in read_deltas(chunk):
+            if text := delta.get("content"):
                 lint = self._texts.setdefault(entry["index"], _TextLint())
                 lint.tail, lint.last = (lint.tail + text)[-64:], self.findings.position
                 lint.longer += len(text) > 1

@@ -9,17 +9,17 @@ from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import UNLIKELY
 
 
-def mend_logprobs(choice: Json, findings: Findings) -> None:
+def repair_logprobs(choice: Json, findings: Findings) -> None:
     given = choice["logprobs"]
     if not isinstance(given, dict | list):
         findings.move_aside(rules.LOGPROBS_SHAPE, choice, "logprobs")
         return
     logprobs = given if isinstance(given, dict) else {"content": given}
     content = logprobs["content"] if "content" in logprobs else _from_columns(logprobs)
-    mended = {**logprobs, "content": _entries(content), "refusal": _entries(logprobs.get("refusal"))}
-    if mended != given:
+    repaired = {**logprobs, "content": _entries(content), "refusal": _entries(logprobs.get("refusal"))}
+    if repaired != given:
         findings.edit(rules.LOGPROBS_SHAPE, given)
-        choice["logprobs"] = mended
+        choice["logprobs"] = repaired
 
 
 def _list(value: Any) -> list[Any]:

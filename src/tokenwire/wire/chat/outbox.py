@@ -1,4 +1,4 @@
-"""The order in which mended chunks leave: those that wait for a tool call, then finishes, then usage."""
+"""The order in which repaired chunks leave: those that wait for a tool call, then finishes, then usage."""
 
 from dataclasses import dataclass
 from typing import Protocol

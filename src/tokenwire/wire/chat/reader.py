@@ -7,7 +7,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.chat.asked import Asked
-from tokenwire.wire.chat.chunks import Mender
+from tokenwire.wire.chat.chunks import ChunkRepairer
 from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
 from tokenwire.wire.chat.numbering import Numbering
 from tokenwire.wire.chat.outbox import Outbox, Sink
@@ -37,11 +37,11 @@ class Reader:
         self._asked = asked
         self._usage_on_finish = usage_on_finish
         self._outbox = Outbox(sink, self.findings)
-        self.mender = Mender(self._outbox, self.findings, asked, live=live)
+        self.repairer = ChunkRepairer(self._outbox, self.findings, asked, live=live)
         self._numbering = Numbering() if asked.choices is None else None
         self._undecided: list[tuple[Json, bytes | None, int | None]] = []
         self._saw_chunk = False
-        self.runs = Runs(runs, self.mender, self._outbox, self.findings) if runs else None
+        self.runs = Runs(runs, self.repairer, self._outbox, self.findings) if runs else None
 
     def comment(self, line: bytes) -> None:
         self._outbox.comment(line)
@@ -76,20 +76,20 @@ class Reader:
             if self._numbering:
                 self._numbering.observe(value.get("choices"))
             if not (self._numbering and self._numbering.in_doubt):
-                self._mend_undecided()
+                self._repair_undecided()
 
-    def _mend_undecided(self) -> None:
+    def _repair_undecided(self) -> None:
         if self._numbering and self._numbering.single is not None:
-            self.mender.single_choice, self._numbering = self._numbering.single, None
+            self.repairer.single_choice, self._numbering = self._numbering.single, None
         chunks, self._undecided = self._undecided, []
         for chunk, raw, self.findings.position in chunks:
             try:
-                self.mender.add(chunk, raw)
+                self.repairer.add(chunk, raw)
             except TooLarge as limit:
                 self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
-            if self.mender.broke_off is not None and not self.ended:
-                self.findings.note(rules.ERROR_SHAPE, {"finish_reason": self.mender.broke_off})
-                message = f"The server ended the answer with finish_reason {excerpt(self.mender.broke_off)!r}."
+            if self.repairer.broke_off is not None and not self.ended:
+                self.findings.note(rules.ERROR_SHAPE, {"finish_reason": self.repairer.broke_off})
+                message = f"The server ended the answer with finish_reason {excerpt(self.repairer.broke_off)!r}."
                 self.give_up(rules.STREAM_FAILED, message)
             if self.ended:
                 return
@@ -98,14 +98,14 @@ class Reader:
         if self._numbering and self._undecided:
             self._numbering.decide()
             position = self.findings.position
-            self._mend_undecided()
+            self._repair_undecided()
             self.findings.position = position
 
     def whole_answer(self, value: Json) -> None:
         """A non-streamed answer is one chunk. How it differs from a chunk is no fault of its own."""
         self.findings.note(rules.NOT_A_STREAM, "one JSON answer")
         self.findings.muted = True
-        self._numbering, self.mender.single_choice = None, False
+        self._numbering, self.repairer.single_choice = None, False
         value["choices"].sort(key=lambda choice: integer(choice.get("index")) or 0)
         for index, choice in enumerate(value["choices"]):
             choice["index"], choice["finish_reason"] = index, choice.get("finish_reason") or "stop"
@@ -141,7 +141,7 @@ class Reader:
                 choice.pop("error", None)
             self._undecided.append((rest, None, self.findings.position))
             if not (self._numbering and self._numbering.in_doubt):
-                self._mend_undecided()
+                self._repair_undecided()
         self._fail(rules.STREAM_FAILED, event, raw)
 
     def give_up(self, rule: Rule, message: str, code: str | None = None) -> None:
@@ -154,15 +154,15 @@ class Reader:
         self.ended = True
         self.findings.muted = False
         self.findings.note(rule, event["error"]["message"])
-        self.mender.abandon()
-        unsent = self.mender.unsent_fields() if self._saw_chunk else {}
+        self.repairer.abandon()
+        unsent = self.repairer.unsent_fields() if self._saw_chunk else {}
         self._sink.close({**unsent, **event}, None if unsent else raw)
 
     def end(self, ending: Ending, cause: str | None = None) -> None:
         self._decide_numbering()
         if self.ended:
             return
-        choices = self.mender.choices
+        choices = self.repairer.choices
         if not choices and not (self._saw_chunk or cause or ending in (Ending.DONE, Ending.CUT)):
             self.give_up(rules.UNREADABLE, "There is no chat or legacy completion chunk in this input.")
         elif any(not call.name for choice in choices for call in choice.tools.calls):
@@ -173,11 +173,11 @@ class Reader:
             if ending in (Ending.CLOSED, Ending.CUT):
                 self.findings.note(rules.DONE_MISSING, "the stream just ends")
             self.ended = True
-            self.mender.finish(usage_on_finish=self._usage_on_finish)
+            self.repairer.finish(usage_on_finish=self._usage_on_finish)
             self._sink.close(None, None)
 
     def _what_is_missing(self, ending: Ending) -> str | None:
-        choices = self.mender.choices
+        choices = self.repairer.choices
         if not choices:
             return "The stream ended before any answer."
         if ending is Ending.DONE:
@@ -186,7 +186,7 @@ class Reader:
         for choice in choices:
             # A server that goes on after a finish proves nothing by having sent one.
             doubtful = choice.went_on and (ending is Ending.CUT or choice.open_ended)
-            if choice.finish is None or (doubtful and not self.mender.usage_came_last):
+            if choice.finish is None or (doubtful and not self.repairer.usage_came_last):
                 return "The stream ended before its finish reason."
         if len(choices) < (self._asked.choices or 0):
             return f"The stream ended after {len(choices)} of {self._asked.choices} choices."

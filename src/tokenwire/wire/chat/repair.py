@@ -8,6 +8,7 @@ from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.reader import Reader
+from tokenwire.wire.chat.reading import adds_tokens
 from tokenwire.wire.chat.runs import Place, Taker
 from tokenwire.wire.findings import Finding
 from tokenwire.wire.values import dumps
@@ -21,7 +22,7 @@ class _Writer:
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         self.events.append(sse.encode_event(raw or dumps(chunk)))
-        self.without_tokens += not any(map(_has_tokens, chunk.get("choices") or ()))
+        self.without_tokens += not any(map(adds_tokens, chunk.get("choices") or ()))
 
     def run(self, place: Place) -> Taker:
         append = self.events.append
@@ -36,11 +37,6 @@ class _Writer:
             self.error = failure["error"]
         self.events.append(sse.encode_event(raw or dumps(failure)) if failure else sse.DONE)
         self.without_tokens += 1
-
-
-def _has_tokens(entry: Json) -> bool:
-    delta = entry.get("delta")
-    return bool(entry.get("text") or (type(delta) is dict and any(delta[key] for key in delta if key != "role")))
 
 
 class Repairer:
@@ -72,7 +68,7 @@ class Repairer:
     @property
     def usage(self) -> Json:
         """The fields that carry the counts so far."""
-        return self._reader.mender.usage.fields()
+        return self._reader.repairer.usage.fields()
 
     def feed(self, data: bytes) -> bytes:
         self._reader.framer.feed(data)

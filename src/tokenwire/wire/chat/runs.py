@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from tokenwire.core.json import Json
-from tokenwire.wire.chat.chunks import Mender
+from tokenwire.wire.chat.chunks import ChunkRepairer
 from tokenwire.wire.chat.delta import TEXT_FIELDS
 from tokenwire.wire.chat.outbox import Outbox
 from tokenwire.wire.findings import Findings
@@ -90,11 +90,11 @@ def shape_of(chunk: Json, data: bytes) -> Shape | None:
 
 
 class Runs:
-    def __init__(self, sink: RunSink, mender: Mender, outbox: Outbox, findings: Findings) -> None:
+    def __init__(self, sink: RunSink, repairer: ChunkRepairer, outbox: Outbox, findings: Findings) -> None:
         self.follow: Callable[[bytes], bool] | None = None
         """Deals with an event's data if it continues the run, and says whether it did."""
         self._sink = sink
-        self._mender = mender
+        self._repairer = repairer
         self._outbox = outbox
         self._findings = findings
         self._last: Shape | None = None
@@ -102,20 +102,20 @@ class Runs:
     def study(self, chunk: Any, raw: bytes | None, read: Callable[[], None]) -> None:
         """Have `read` take a chunk through the rules, and see whether a run starts with it."""
         outbox, shape = self._outbox, shape_of(chunk, raw) if raw and type(chunk) is dict else None
-        repeated, self._last, self.follow = shape == self._last and self._mender.settled, shape, None
+        repeated, self._last, self.follow = shape == self._last and self._repairer.settled, shape, None
         if not (shape and repeated):
             read()
             return
         sent, tally = outbox.sent, self._findings.tally()
         read()
-        if outbox.sent != sent + 1 or not self._mender.settled:
+        if outbox.sent != sent + 1 or not self._repairer.settled:
             return
-        mended, untouched = outbox.last
-        if (shape.field == "text") != (mended["object"] == "text_completion"):
-            return  # Mending moves the text.
-        exact = shape if untouched else shape_of(mended, dumps(mended))
+        repaired, untouched = outbox.last
+        if (shape.field == "text") != (repaired["object"] == "text_completion"):
+            return  # Repairing moves the text.
+        exact = shape if untouched else shape_of(repaired, dumps(repaired))
         if exact and (exact.field, exact.padded) == (shape.field, shape.padded):
-            entry = mended["choices"][0]
+            entry = repaired["choices"][0]
             call = entry["delta"]["tool_calls"][0]["index"] if shape.field == "arguments" else None
             place = Place(entry["index"], shape.field, call)
             self.follow = self._follower(shape, None if untouched else exact, place, self._findings.since(tally))
@@ -124,7 +124,7 @@ class Runs:
         self, shape: Shape, exact: Shape | None, place: Place, note_again: Callable[[], None] | None
     ) -> Callable[[bytes], bool]:
         _, before, after, padded = shape
-        take, calls = self._sink.run(place), self._mender.choices[place.choice].tools.calls
+        take, calls = self._sink.run(place), self._repairer.choices[place.choice].tools.calls
         keep = None if place.call is None else calls[place.call].arguments.add_if_plain
 
         def follow(data: bytes) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.characters import Halves
+from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.arguments import Arguments
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.findings import Findings
@@ -53,17 +53,19 @@ class Call:
 
 
 class ToolCalls:
-    def __init__(self, findings: Findings, halves: Halves, asked: Asked, fresh_id: Callable[[str], str]) -> None:
+    def __init__(
+        self, findings: Findings, surrogates: SurrogateBuffer, asked: Asked, fresh_id: Callable[[str], str]
+    ) -> None:
         self.calls: list[Call] = []
         self._findings = findings
-        self._halves = halves
+        self._surrogates = surrogates
         self._offered = asked.tools
         self._fresh_id = fresh_id
         self._by_index: dict[int | None, Call] = {}
         self._by_id: dict[str, Call] = {}
         self._unsettled: dict[Call, None] = {}
 
-    def mend(self, entry: Json) -> list[Json]:
+    def repair(self, entry: Json) -> list[Json]:
         """The entries to send for this one: none, itself, or an opening and its first arguments."""
         custom = isinstance(entry.get("custom"), dict) and not entry.get("function")
         function = {} if custom else self._function(entry)
@@ -93,7 +95,7 @@ class ToolCalls:
             call.input.append(text)
         if entries and not (custom or call.custom):
             function = entries[-1]["function"]
-            function["arguments"] = self._halves.join(f"call {position}", function["arguments"])
+            function["arguments"] = self._surrogates.join(f"call {position}", function["arguments"])
             call.arguments.add(function)
             self._unsettled[call] = None
         return entries

@@ -28,22 +28,24 @@ class UsageTracker:
         self.reports += 1
         if self.reports > 1:
             self._findings.edit(rules.USAGE_REPEATED, usage)
-        mended = _mended(usage)
-        if mended != usage or not all(type(usage.get(key)) is int for key in (*_COUNTS, "total_tokens")):
+        repaired = repair_usage(usage)
+        if repaired != usage or not all(type(usage.get(key)) is int for key in (*_COUNTS, "total_tokens")):
             self._findings.edit(rules.USAGE_SHAPE, usage)
-        if any(mended.get(key) for key in (*_COUNTS, "total_tokens")):
-            if self._counts.get("prompt_tokens") and not mended.get("prompt_tokens"):
+        if any(repaired.get(key) for key in (*_COUNTS, "total_tokens")):
+            if self._counts.get("prompt_tokens") and not repaired.get("prompt_tokens"):
                 # The prompt was counted at the start and the answer at the end.
-                mended = {key: value for key, value in mended.items() if key not in ("prompt_tokens", "total_tokens")}
+                repaired = {
+                    key: value for key, value in repaired.items() if key not in ("prompt_tokens", "total_tokens")
+                }
                 self._counts.pop("total_tokens", None)
-            self._counts |= mended
+            self._counts |= repaired
         else:
             self._findings.edit(rules.USAGE_ZERO, usage)
 
     def look_elsewhere(self, chunk: Json) -> None:
         """Remember counts in a vendor's object or in a choice, in case `usage` never comes."""
         for holder in (*chunk.values(), *chunk["choices"]):
-            if type(holder) is dict and holder.get("usage") and _is_whole(found := _mended(holder["usage"])):
+            if type(holder) is dict and holder.get("usage") and _is_whole(found := repair_usage(holder["usage"])):
                 self._elsewhere = found
 
     @property
@@ -62,20 +64,20 @@ def _is_whole(counts: Json) -> bool:
     return all(key in counts for key in _COUNTS) and any(counts[key] for key in _COUNTS)
 
 
-def _mended(usage: Any) -> Json:
+def repair_usage(usage: Any) -> Json:
     if not isinstance(usage, dict):
         return {}
-    mended = dict(usage)
+    repaired = dict(usage)
     for names in _SPELLINGS:
         if counts := [count for name in names if (count := integer(usage.get(name))) is not None]:
-            mended[names[0]] = counts[0]
+            repaired[names[0]] = counts[0]
         else:
-            mended.pop(names[0], None)
-    if _is_whole(mended) and not mended.get("total_tokens"):
-        mended["total_tokens"] = mended["prompt_tokens"] + mended["completion_tokens"]
+            repaired.pop(names[0], None)
+    if _is_whole(repaired) and not repaired.get("total_tokens"):
+        repaired["total_tokens"] = repaired["prompt_tokens"] + repaired["completion_tokens"]
     for key in _DETAILS:
         if isinstance(details := usage.get(key), dict):
-            mended[key] = {name: value for name, value in details.items() if value is not None}
+            repaired[key] = {name: value for name, value in details.items() if value is not None}
         else:
-            mended.pop(key, None)
-    return mended
+            repaired.pop(key, None)
+    return repaired
