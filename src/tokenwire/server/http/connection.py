@@ -1,7 +1,11 @@
-"""Limits on a connection, for what happens before and after the app has a say."""
+"""uvicorn's HTTP/1.1 connection, with limits on slow and idle clients, and with protocol upgrades declined.
+
+This builds on parts of uvicorn that are not public. tests/server/http/test_uvicorn.py lists them.
+"""
 
 import asyncio
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tokenwire.server.http.exchange import BODY_SECONDS, KEEP_ALIVE_SECONDS, STALL_SECONDS
@@ -11,82 +15,129 @@ MAX_HEAD_BYTES = 128 * 1024
 # Longer than clients keep an idle connection, so that they never reuse one that we just closed.
 IDLE_SECONDS = 120
 
+_UPGRADE_HEADERS = (b"upgrade", b"http2-settings")
 
-def _bare_answer(status: str) -> bytes:
+
+def _empty_response(status: str) -> bytes:
     return f"HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n".encode()
 
 
 class LimitedConnection(HttpToolsProtocol):
-    """uvicorn waits for ever for a request's head, of any size, and for a client that never reads."""
+    """A connection that bounds a request head's size and time, and drops a client that has stopped reading.
 
-    _sending: asyncio.TimerHandle | None = None
-    _reading: asyncio.TimerHandle
-    _unsent = 0
-    """The bytes that waited for the reader at the last look."""
+    It also serves a request that offers an upgrade as plain HTTP/1.1, where uvicorn would lose its body.
+    """
+
+    _receive_deadline: asyncio.TimerHandle | None = None
+    _stall_check: asyncio.TimerHandle
+    _unsent_bytes = 0
+    """The bytes that waited for the client at the last stall check."""
     _head_bytes: int | None = 0
-    """None within a body."""
+    """The size so far of the head that is arriving. None within a body."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._give_the_sender(IDLE_SECONDS)
-        self._watch_the_reader(0)
+        self._set_receive_deadline(IDLE_SECONDS)
+        self._check_for_stall(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._give_the_sender(None)
-        self._reading.cancel()
+        self._set_receive_deadline(None)
+        self._stall_check.cancel()
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(memoryview(data))
+        except HttpParserError:
+            self.logger.warning(message := "Invalid HTTP request received.")
+            self.send_400_response(message)
+            return
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
             self._refuse("431 Request Header Fields Too Large")
-        elif not self._sending and self.cycle and self.cycle.response_complete:
-            # Blank lines, or the rest of a body that was refused. uvicorn has stopped its own timer for them.
-            self._give_the_sender(BODY_SECONDS if self._head_bytes is None else IDLE_SECONDS)
+        elif not self._receive_deadline and self.cycle and self.cycle.response_complete:
+            # Blank lines, or the rest of a body that was refused. uvicorn's own timer was stopped for them.
+            self._set_receive_deadline(BODY_SECONDS if self._head_bytes is None else IDLE_SECONDS)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._give_the_sender(HEAD_SECONDS)
+        self._set_receive_deadline(HEAD_SECONDS)
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return  # The request begins when `_decline_upgrade` has its head parsed again.
         self._head_bytes = None
-        self._give_the_sender(None)
+        self._set_receive_deadline(None)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._head_bytes = 0
-        self._give_the_sender(None)
+        self._set_receive_deadline(None)
         super().on_message_complete()
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._unsent = 0
+        self._unsent_bytes = 0
 
     def refuse_unfinished_body(self) -> None:
-        """At shutdown. No model has this request yet, so none will end it."""
+        """Answer 503 if a request's body is still arriving. At shutdown, no model has that request to end it."""
         if self.cycle and self.cycle.more_body and not (self.cycle.response_started or self.transport.is_closing()):
-            self.transport.write(_bare_answer("503 Service Unavailable"))
+            self.transport.write(_empty_response("503 Service Unavailable"))
             self.transport.close()
 
-    def _watch_the_reader(self, stalled: float) -> None:
-        """A close waits for ever for the last bytes to leave, even for too few to have paused the writer."""
-        quiet = self.flow.write_paused or self.transport.is_closing() or (self.cycle and self.cycle.response_complete)
-        before, self._unsent = self._unsent, self.transport.get_write_buffer_size() if quiet else 0
-        stalled = stalled + KEEP_ALIVE_SECONDS if 0 < before == self._unsent else 0
+    def _parse(self, data: memoryview) -> None:
+        """Feed the parser, which stops after the head of each request that offers an upgrade."""
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except HttpParserUpgrade as stop:
+                data = data[stop.args[0] :]
+            self._decline_upgrade()
+
+    def _decline_upgrade(self) -> None:
+        """Give a new parser the last head without its offer, so that the body is framed like any other.
+
+        The old parser has skipped the body, and would read it as the next request.
+        """
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            raise HttpParserError("A tunnel has no plain form.")
+        fields = (b"%b: %b\r\n" % (name, value) for name, value in self.headers if name not in _UPGRADE_HEADERS)
+        head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(fields))
+        self.parser = HttpRequestParser(self)
+        # As in uvicorn's own parser: what follows a `Connection: close` request is ignored, and is no error.
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self.parser.feed_data(head)
+
+    def _check_for_stall(self, stalled_seconds: float) -> None:
+        """Abort the connection once its unsent bytes have not moved for too long, and otherwise check again later.
+
+        Closing is not enough: it waits for ever for the last bytes, even for too few to have paused the writer.
+        """
+        waiting = self.flow.write_paused or self.transport.is_closing() or (self.cycle and self.cycle.response_complete)
+        before, self._unsent_bytes = self._unsent_bytes, self.transport.get_write_buffer_size() if waiting else 0
+        stalled_seconds = stalled_seconds + KEEP_ALIVE_SECONDS if 0 < before == self._unsent_bytes else 0
         # The app, which has the same deadline, goes first.
-        if stalled > STALL_SECONDS + 2 * KEEP_ALIVE_SECONDS:
+        if stalled_seconds > STALL_SECONDS + 2 * KEEP_ALIVE_SECONDS:
             self.transport.abort()
         else:
-            self._reading = self.loop.call_later(KEEP_ALIVE_SECONDS, self._watch_the_reader, stalled)
+            self._stall_check = self.loop.call_later(KEEP_ALIVE_SECONDS, self._check_for_stall, stalled_seconds)
 
-    def _give_the_sender(self, seconds: float | None) -> None:
-        if self._sending:
-            self._sending.cancel()
-        self._sending = None if seconds is None else self.loop.call_later(seconds, self._refuse, "408 Request Timeout")
+    def _set_receive_deadline(self, seconds: float | None) -> None:
+        """Time the client out after `seconds`, in place of any earlier deadline. None sets no new one."""
+        if self._receive_deadline:
+            self._receive_deadline.cancel()
+        self._receive_deadline = None
+        if seconds is not None:
+            self._receive_deadline = self.loop.call_later(seconds, self._refuse, "408 Request Timeout")
 
     def _refuse(self, status: str) -> None:
+        """Close the connection, after answering `status` if a head has begun and no other response is under way."""
         if self._head_bytes and not (self.transport.is_closing() or (self.cycle and not self.cycle.response_complete)):
-            self.transport.write(_bare_answer(status))
+            self.transport.write(_empty_response(status))
         self.transport.close()
