@@ -10,11 +10,12 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2
 # A stamp is written only after its install succeeds, so an interrupted one is simply run again.
 STAMP := .venv/.installed
 
-.PHONY: help run test test-clients lint bench soak conformance constraints
+.PHONY: help run test test-fast test-clients lint bench soak conformance constraints
 
 help:
 	@echo "make run           serve a model (MODEL=..., ARGS='--port 9000')"
 	@echo "make test          run the linters and the tests (ARGS go to pytest)"
+	@echo "make test-fast     run the tests that need no engine, model, Ray or browser"
 	@echo "make test-clients  run real SDKs and agents against it (needs Node, Go, a JDK and Maven)"
 	@echo "make lint          run the linters only"
 	@echo "make bench         compare with the peers (MODEL=..., ARGS='--rounds 9')"
@@ -27,6 +28,9 @@ run: $(STAMP)-local
 
 test: lint
 	$(PYTEST) --dist loadfile $(ARGS)
+
+test-fast: $(STAMP)-fast
+	$(PYTEST) --dist loadfile --fast -rfE $(ARGS)
 
 test-clients: $(STAMP)-dev
 	$(PYTEST) --dist loadgroup tests/clients -o timeout_func_only=true $(ARGS)
@@ -65,6 +69,10 @@ constraints:
 
 $(STAMP)-local: pyproject.toml constraints.txt
 	@$(PYTHON) scripts/install.py
+	@touch $@
+
+$(STAMP)-fast: pyproject.toml constraints.txt
+	@$(PYTHON) scripts/install.py --fast
 	@touch $@
 
 $(STAMP)-dev $(STAMP)-bench: $(STAMP)-%: $(STAMP)-local

@@ -1,4 +1,4 @@
-"""Install the project and its engine, or one dependency group, into .venv. Safe to run again."""
+"""Install the project and its engine, or what an option names, into .venv. Safe to run again."""
 
 import argparse
 import os
@@ -16,6 +16,9 @@ except ModuleNotFoundError:
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 VENV_PYTHON = VENV / "bin" / "python"
+
+# The fast tests skip whatever imports one of these.
+HEAVY_REQUIREMENT = re.compile(r"(huggingface-hub|llama-cpp-python|onnxruntime|playwright|ray)(?![\w-])")
 
 # Only pip knows whether it has an installed, cached or prebuilt engine, so its output is the cue.
 ENGINE_BUILD = re.compile(r"Building wheels for collected packages:.*llama.cpp.python")
@@ -40,10 +43,13 @@ def create_venv() -> None:
         sys.exit(f"Could not create {VENV}. Delete it if it exists, and try again.")
 
 
-def group_requirements(group: str) -> list[str]:
+def requirements_for(group: str | None, fast: bool) -> list[str]:
     # `pip install --group` needs a newer pip than Python 3.11 and 3.12 bundle.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    return list(project["dependency-groups"][group])
+    if fast:
+        wanted = project["project"]["optional-dependencies"]["local"] + project["dependency-groups"]["dev"]
+        return ["--editable", ".", *(each for each in wanted if not HEAVY_REQUIREMENT.match(each))]
+    return list(project["dependency-groups"][group]) if group else ["--editable", ".[local]"]
 
 
 def pip_install(requirements: list[str]) -> int:
@@ -68,10 +74,11 @@ def pip_install(requirements: list[str]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--group", help="a dependency group of pyproject.toml")
-    group = parser.parse_args().group
+    parser.add_argument("--fast", action="store_true", help="what the fast tests need, which compiles nothing")
+    options = parser.parse_args()
     if not venv_has_pip():
         create_venv()
-    return pip_install(group_requirements(group) if group else ["--editable", ".[local]"])
+    return pip_install(requirements_for(options.group, options.fast))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,27 @@ settings.load_profile("seeded")
 providers._get_local_constants = lambda: providers._local_constants
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="skip what needs the engine, a download, Ray or a browser")
+
+
+def pytest_configure(config):
+    from tests.support.needs import begin_fast_run
+
+    config.addinivalue_line("markers", "slow: needs nothing heavy, but takes too long for `--fast`")
+    if config.getoption("--fast"):
+        begin_fast_run()
+
+
+def pytest_runtest_setup(item):
+    from tests.support.needs import skip_if_fast
+
+    if item.get_closest_marker("slow"):
+        skip_if_fast("slow tests")
+    if "model_path" in item.fixturenames:
+        skip_if_fast("a model")
+
+
 @pytest.fixture(scope="session")
 def model_path():
     from tests.support.process import STARTER

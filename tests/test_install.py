@@ -30,6 +30,8 @@ HEAVY_MODULES = {
     "uvicorn",
 }
 
+pytestmark = pytest.mark.slow
+
 
 def clean_environ() -> dict[str, str]:
     # PYTHONPATH could lead back to the checkout, and so could the variables that a git hook sets.

@@ -8,8 +8,9 @@ import tomllib
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-import pytest
 from filelock import FileLock
+
+from tests.support.needs import missing, skip_if_fast
 
 _ROOT = Path(__file__).resolve().parents[2]
 _CACHE = _ROOT / ".cache"
@@ -46,10 +47,11 @@ def _folder():
 
 
 def llama_models():
-    """The folder of templates and vocabularies. Skips the test where the archive cannot be downloaded."""
+    """The folder of templates and vocabularies. A failed download fails the test in CI, and skips it elsewhere."""
+    skip_if_fast("llama.cpp's templates and vocabularies")
     folder, failure = _folder()
     if failure is not None:
-        pytest.skip(f"The source archive of {_PACKAGE} cannot be downloaded: {failure}")
+        missing(f"The source archive of {_PACKAGE} cannot be downloaded: {failure}")
     return folder
 
 

@@ -1,16 +1,23 @@
-"""Other people's files, which live beside the checkout and may be absent."""
+"""Other people's files, which live beside the checkout. Where they are absent, CI fails and other runs say so."""
 
 import json
+import warnings
 from functools import cache
 from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from tests.support.needs import IN_CI
+
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 _SCHEMAS = SHARED / "spec" / "openai-schemas.json"
 HAS_SPEC = _SCHEMAS.exists()
-needs_shared = pytest.mark.skipif(not HAS_SPEC, reason="../shared, with OpenAI's schemas and the recordings, is absent")
+_ABSENT = "../shared, with OpenAI's schemas and the recordings, is absent"
+needs_shared = pytest.mark.skipif(not HAS_SPEC, reason=_ABSENT)
+
+if IN_CI and not HAS_SPEC:
+    pytest.fail(f"{_ABSENT}, and CI is set.", pytrace=False)
 
 
 def _honour_nullable(node):
@@ -25,6 +32,8 @@ def _validator(name):
 
 
 def validate(value, name):
-    """Check against OpenAI's schema, where it is at hand. Tests marked `needs_shared` report when it is not."""
+    """Check against OpenAI's schema. Without it, the test goes on to its other checks, and the run gets a warning."""
     if HAS_SPEC:
         _validator(name).validate(value)
+    else:
+        warnings.warn(f"No answer was checked against a schema: {_ABSENT}.", stacklevel=1)
