@@ -1,16 +1,19 @@
 """Events as a response, streamed or whole."""
 
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 from msgspec.json import encode
 
 from tokenwire import sse
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.dialects.chunks import error_body
 from tokenwire.dialects.responses import output
 from tokenwire.dialects.responses.items import new_id
@@ -18,6 +21,9 @@ from tokenwire.dialects.responses.toolbox import Toolbox
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _BROKEN_CALL = "The model called a custom tool with an input that is cut short or wrongly quoted."
+_ERROR_CODES = {429: "rate_limit_exceeded", 400: "invalid_prompt"}
+# An event repeats the request's tools and instructions, so most pings are comments.
+_PINGS_PER_EVENT = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,13 @@ def _usage(usage: events.Usage) -> Json:
     }
 
 
+def _encoded(event: Json, number: int) -> bytes:
+    checkpoint()
+    return b"event: %b\n" % event["type"].encode() + sse.encode_event(encode({**event, "sequence_number": number}))
+
+
 def _replayed(answer: Answer) -> Iterator[events.Event]:
+    """The shortest run of events that folds into `answer`."""
     choice = answer.choices[0]
     for part in choice.parts:
         yield events.PartStarted(0, part.kind, part.call_id, part.name)
@@ -53,6 +65,8 @@ def _replayed(answer: Answer) -> Iterator[events.Event]:
 
 
 class ResponseEncoder:
+    """Builds one response from events, and writes each step of that as a numbered event."""
+
     def __init__(self, asked: Asked, model: str) -> None:
         self.asked = asked
         self.response: Json = {
@@ -75,27 +89,46 @@ class ResponseEncoder:
         self._broken = False
         self._sent = 0
         self._pending: list[Json] = []
+        self._pings = 0
+        # The last batch may be encoded on a thread while the event loop pings.
+        self._encoding = threading.Lock()
         self._emit("response.created", response=self.response)
         self._emit("response.in_progress", response=self.response)
 
     def stream(self, batch: list[events.Event]) -> bytes:
-        for event in batch:
-            self._add(event)
-        data = b"".join(
-            b"event: %b\n" % event["type"].encode() + sse.encode_event(encode({**event, "sequence_number": number}))
-            for number, event in enumerate(self._pending, self._sent)
-        )
+        with self._encoding:
+            for event in batch:
+                checkpoint()
+                self._add(event)
+            return self._flush()
+
+    def ping(self) -> bytes:
+        """Keep the stream alive, now and then with `response.in_progress`: Codex does not count comments.
+
+        Some SDKs throw on OpenAI's own `keepalive` event. Node's replaces its snapshot with this one's `output`.
+        """
+        if self._encoding.locked():
+            return sse.KEEP_ALIVE
+        with self._encoding:
+            due, self._pings = self._pings % _PINGS_PER_EVENT == 0, self._pings + 1
+            if not due or self.response["status"] != "in_progress":
+                return sse.KEEP_ALIVE
+            if not self._pending:
+                unfinished = [{**self._open.item("incomplete"), "status": "in_progress"}] if self._open else []
+                self._emit("response.in_progress", response={**self.response, "output": self._items + unfinished})
+            return self._flush()
+
+    def _flush(self) -> bytes:
+        data = b"".join(map(_encoded, self._pending, count(self._sent)))
         # The last batch stays: if the response cannot be stored, that batch is held back and ends in a failure.
         if self.response["status"] == "in_progress":
             self._sent += len(self._pending)
             self._pending = []
         return data
 
-    def ping(self) -> bytes:
-        return sse.KEEP_ALIVE
-
     def whole(self, answer: Answer) -> Json:
         for event in _replayed(answer):
+            checkpoint()
             self._add(event)
         if self.response["status"] == "failed":
             raise ApiError(self.response["error"]["message"], status=502)
@@ -164,7 +197,8 @@ class ResponseEncoder:
             self._items.append(self._open.item("incomplete"))
         # The schema has the fields at the top, and the SDKs raise only if they are under `error`.
         self._emit("error", code=error.code, message=error.message, param=error.param, **error_body(error))
-        code = {429: "rate_limit_exceeded", 400: "invalid_prompt"}.get(error.status, "server_error")
+        # The schema does not list an overflow's code, but OpenAI sends it, and Codex compacts on it.
+        code = error.code if isinstance(error, ContextOverflow) else _ERROR_CODES.get(error.status, "server_error")
         self._end("failed", error={"code": code, "message": error.message}, completed_at=None, incomplete_details=None)
 
     def _end(self, status: str, **fields: object) -> None:
