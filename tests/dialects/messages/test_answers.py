@@ -11,7 +11,7 @@ from tests.dialects.messages.scripted import ASK, Scripted, named_events, part, 
 from tests.support.shared import SHARED, needs_shared
 from tests.support.strategies import cut_up
 from tokenwire.core import events
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.messages.errors import error_body
 from tokenwire.dialects.messages.parse import parse
@@ -111,31 +111,28 @@ def test_a_failure_ends_the_stream_with_an_error_event():
 
 
 def test_the_sdk_takes_a_ping_before_the_message_starts():
-    body = parse(ASK, Options()).ping + Scripted(turn(part("text", "a"))).body().encode()
+    body = parse(ASK, Options()).encoder("m").ping() + Scripted(turn(part("text", "a"))).body().encode()
     http = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, content=body)))
     with sdk(http).messages.stream(**ASK) as stream:
         assert stream.get_final_text() == "a"
 
 
-LIMIT = "This model's maximum context length is 100 tokens. However, "
-TOO_LONG = "prompt is too long: 120 tokens > 100 maximum"
-
-
 @pytest.mark.parametrize(
-    ("message", "worded"),
+    ("limit", "prompt", "completion", "worded"),
     [
-        (LIMIT + "your messages resulted in 120 tokens.", TOO_LONG),
-        (LIMIT + "you requested 130 tokens (120 in the messages, 10 in the completion).", TOO_LONG),
-        ("request (120 tokens) exceeds the available context size (100 tokens)", TOO_LONG),
-        (TOO_LONG, TOO_LONG),
-        ("Too much.", "prompt is too long: Too much."),
+        (100, 120, 0, "prompt is too long: 120 tokens > 100 maximum"),
+        (100, 120, 10, "prompt is too long: 120 tokens > 100 maximum"),
+        (0, 0, 0, "prompt is too long: Too much."),
+        (100, 0, 200, "prompt is too long: Too much."),
         (
-            LIMIT + "you requested 130 tokens (40 in the messages, 90 in the completion).",
+            100,
+            40,
+            90,
             "input length and `max_tokens` exceed context limit: 40 + 90 > 100, "
             "decrease input length or `max_tokens` and try again",
         ),
     ],
 )
-def test_an_overflow_is_in_anthropics_words(message, worded):
-    error = error_body(ApiError(message, code="context_length_exceeded"))["error"]
-    assert error == {"type": "invalid_request_error", "message": worded}
+def test_an_overflow_is_in_anthropics_words(limit, prompt, completion, worded):
+    overflow = ContextOverflow("Too much.", limit=limit, prompt_tokens=prompt, completion_tokens=completion)
+    assert error_body(overflow)["error"] == {"type": "invalid_request_error", "message": worded}

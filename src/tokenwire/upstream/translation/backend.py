@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tokenwire.core.answer import Answer
 from tokenwire.core.backend import Generation
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.events import Event, Failed, Started
 from tokenwire.core.json import Json
 from tokenwire.core.record import warn
@@ -21,7 +21,7 @@ from tokenwire.upstream.headers import Headers, credentials, for_translation
 from tokenwire.upstream.translation.cache import Recollection, TranslationCache
 from tokenwire.upstream.translation.chat_events import ChatEvents, report
 from tokenwire.upstream.translation.chat_request import chat_body
-from tokenwire.upstream.translation.failures import CONTEXT_EXCEEDED, api_error
+from tokenwire.upstream.translation.failures import api_error
 from tokenwire.upstream.translation.fallbacks import CONCESSIONS, NO_USAGE, Concession, called_for
 from tokenwire.wire.values import dumps
 
@@ -85,7 +85,7 @@ class UpstreamBackend:
                     return
                 refusal = await reply.read_all()
             error = self._error(reply, json.loads(enveloped(refusal, reply.status))["error"], reply.status)
-            if reply.status not in (400, 422) or error.code == CONTEXT_EXCEEDED:
+            if reply.status not in (400, 422) or isinstance(error, ContextOverflow):
                 raise error
             named = called_for(refusal, body)
             made += named

@@ -1,7 +1,7 @@
 """An upstream's error as an `ApiError`, for a caller that speaks another API."""
 
+import json
 import math
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,25 +10,42 @@ from email.utils import parsedate_to_datetime
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.upstream.headers import Headers
-from tokenwire.wire.values import integer
-
-CONTEXT_EXCEEDED = "context_length_exceeded"
+from tokenwire.upstream.translation.overflow import read_overflow
+from tokenwire.wire.values import dumps, integer
 
 _MAX_MESSAGE_LENGTH = 8000
-# Agents shorten their history when they see this code, and each server has its own words for it.
-_OVERFLOW = re.compile(
-    r"maximum context length|exceeds? (the )?(\w+ )?context|exceed_context|prompt is too long", re.IGNORECASE
-)
+_MAX_OVERFLOW_BYTES = 64 * 1024
 
 
 def api_error(error: Json, status: int | None, headers: Headers, redact: Callable[[str], str]) -> ApiError:
-    """`error` is OpenAI's error object. `status` is None where it came inside a 200."""
-    param, code = (error.get(key) and redact(error[key]) for key in ("param", "code"))
+    """Read OpenAI's error object. `status` is None where it came inside a 200. An overflow is always a 400."""
+    # Cut twice, so that no cut leaves half a key behind.
+    message, param, code = (
+        redact((error.get(key) or "")[: 4 * _MAX_MESSAGE_LENGTH])[:_MAX_MESSAGE_LENGTH]
+        for key in ("message", "param", "code")
+    )
     status = _status_within(error) if status is None else status if 400 <= status < 600 else 502
-    if status not in (413, 429) and _OVERFLOW.search(f"{error['type']} {error['message']}"):
-        code = CONTEXT_EXCEEDED
-    message = redact(error["message"])[:_MAX_MESSAGE_LENGTH]
-    return ApiError(message, status=status, param=param, code=code, retry_after=_retry_after(headers))
+    return read_overflow(error, status, message, param or None) or ApiError(
+        message, status=status, param=param or None, code=code or None, retry_after=_retry_after(headers)
+    )
+
+
+def with_overflow_code(body: bytes, status: int = 400) -> bytes:
+    """Give a relayed error the code `context_length_exceeded` if it is an overflow. All else in it stays.
+
+    `body` is in OpenAI's envelope. Any other comes back as it is, and so does one too large to be an overflow.
+    """
+    if len(body) <= _MAX_OVERFLOW_BYTES:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(body)
+            error = value.get("error") if isinstance(value, dict) else None
+            if (
+                isinstance(error, dict)
+                and (overflow := read_overflow(error, status))
+                and error.get("code") != overflow.code
+            ):
+                return dumps({**value, "error": {**error, "code": overflow.code}})
+    return body
 
 
 def _status_within(error: Json) -> int:
