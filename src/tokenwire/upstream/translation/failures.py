@@ -13,6 +13,8 @@ from tokenwire.upstream.headers import Headers
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.values import dumps, integer
 
+CONTEXT_EXCEEDED = "context_length_exceeded"
+
 _MAX_MESSAGE_LENGTH = 8000
 _MAX_OVERFLOW_BYTES = 64 * 1024
 

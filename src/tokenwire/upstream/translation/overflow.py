@@ -65,14 +65,12 @@ def read_overflow(error: Json, status: int, message: str = "", param: str | None
     text = " ".join(each[:_LONGEST_TEXT] for each in said if isinstance(each, str))
     text = _ECHOED_REQUEST.split(text, maxsplit=1)[0]
     wording = next(filter(None, (pattern.search(text) for pattern in _WORDING_PATTERNS)), None)
-    if wording is None or _RATE_LIMIT.search(text):
+    if wording is None or _RATE_LIMIT.search(text) or (_LIMIT_ALONE.search(text) and not _PROMPT.search(text)):
         return None
     # llama-server has fields for two of them.
     counts = {"limit": integer(error.get("n_ctx")) or 0, "prompt": integer(error.get("n_prompt_tokens")) or 0}
     for found in filter(None, (*(pattern.search(text) for pattern in _COUNT_PATTERNS), wording)):
         counts |= {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items() if digits}
-    if _LIMIT_ALONE.search(text) and not (counts["prompt"] or _PROMPT.search(text)):
-        return None
     if status == 429 and not counts["limit"]:
         return None  # Rate limits ask for a shorter prompt too.
     return ContextOverflow(
