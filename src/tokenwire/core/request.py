@@ -1,8 +1,10 @@
 """What a client asks for, whichever API it spoke."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+
+from tokenwire.core.json import Json
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -20,21 +22,82 @@ class Sampling(Struct, frozen=True):
     ignore_eos: bool = False
 
 
+class Text(Struct, frozen=True):
+    text: str
+    extra: Json = {}
+    """A vendor's fields, such as `cache_control`. A chat upstream is not sent them, since strict ones refuse them."""
+
+
+class Media(Struct, frozen=True, kw_only=True):
+    """A part that not every model can read."""
+
+    kind: ClassVar[str]
+    param: str | None = None
+    """Where the request holds it, if it belongs to the question being asked. Only such a part is worth a refusal."""
+    extra: Json = {}
+    """As on `Text`."""
+
+
+class Image(Media, frozen=True):
+    kind = "image"
+    url: str
+    """A `data:` URL, or an address that an upstream may fetch."""
+    detail: str | None = None
+
+
+class File(Media, frozen=True):
+    kind = "file"
+    data: str | None = None
+    name: str | None = None
+    id: str | None = None
+    """Of a file that an upstream holds, in place of `data`."""
+
+
+class Audio(Media, frozen=True):
+    kind = "audio"
+    data: str
+    """In base64."""
+    format: str
+
+
+Part = Text | Image | File | Audio
+
+
 class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: str
+    extra: Json = {}
+    """A vendor's fields, as chat completions spell them on a call. Those under `function` go inside that."""
 
 
 class Message(Struct, frozen=True):
     role: Role
-    content: str
+    content: str | list[Part]
+    """The parts in their order. A string is short for one plain text, so read it through `parts` or `text`."""
     name: str | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     reasoning: str | None = None
-    attachments: list[dict[str, Any]] = []
-    """Images and files, as chat completions' content parts. Only an upstream can read them."""
+    extra: Json = {}
+    """A vendor's fields, as chat completions spell them on a message."""
+
+    @property
+    def parts(self) -> list[Part]:
+        if isinstance(self.content, str):
+            return [Text(self.content)] if self.content else []
+        return self.content
+
+    @property
+    def text(self) -> str:
+        """The text parts alone, a blank line apart."""
+        if isinstance(self.content, str):
+            return self.content
+        return "\n\n".join(part.text for part in self.content if isinstance(part, Text))
+
+    @property
+    def has_media(self) -> bool:
+        return not isinstance(self.content, str) and any(isinstance(part, Media) for part in self.content)
 
 
 class Tool(Struct, frozen=True):

@@ -1,7 +1,6 @@
 """Reading a request body: JSON first, then typed fields, with errors that name the parameter."""
 
 import json
-import logging
 import math
 import re
 from typing import Any, TypeVar
@@ -9,15 +8,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.log import warn_once
 
 MAX_NESTING = 128
 
 T = TypeVar("T")
-log = logging.getLogger("tokenwire")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LOCATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
-_reported_fields: set[str] = set()
 
 
 def read_object(data: bytes) -> dict[str, Any]:
@@ -85,7 +83,5 @@ def invalid(param: str, problem: str) -> ApiError:
 
 def report_unknown(names: set[str]) -> None:
     """Log, once each, the fields that are accepted and have no effect."""
-    for name in names - _reported_fields:
-        if len(_reported_fields) < 100:
-            _reported_fields.add(name)
-            log.warning("Ignoring the unknown request field %.60a", name)
+    for name in names:
+        warn_once("Ignoring the unknown request field %a", name)

@@ -14,15 +14,22 @@ from tokenwire.core.request import Prompts, Request
 from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chunks import ChunkEncoder
-from tokenwire.dialects.parameters import MAX_CHOICES, Parameters, TopLogprobs, read_parameters, stated_sampling
+from tokenwire.dialects.parameters import (
+    MAX_CHOICES,
+    Parameters,
+    TopLogprobs,
+    read_parameters,
+    stated_sampling,
+    token_limit,
+)
 
 _Tokens = Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)]
 
 
 class _Body(Parameters, kw_only=True):
     prompt: str | Annotated[list[Any], Meta(min_length=1)]
-    max_tokens: Annotated[int, Meta(ge=0)] = 16
-    max_completion_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_tokens: int = 16
+    max_completion_tokens: int | None = None
     logprobs: TopLogprobs | bool = False
     echo: bool = False
     suffix: str | None = None
@@ -35,13 +42,17 @@ def parse(body: Json, options: Options) -> Call:
         raise unsupported("best_of", "'best_of' is not supported here. Use 'n' with 'logprobs'.")
     if given.echo and given.suffix:
         raise invalid("suffix", "it cannot be used with 'echo'")
+    if given.max_completion_tokens is None:
+        max_tokens = token_limit(given.max_tokens, "max_tokens", least=0)
+    else:
+        max_tokens = token_limit(given.max_completion_tokens, "max_completion_tokens")
     request = Request(
         model=given.model,
         input=Prompts(_prompts(given.prompt), given.echo, given.suffix or None),
         sampling=given.sampling,
         stated=stated_sampling(body),
         n=given.n,
-        max_tokens=given.max_completion_tokens or given.max_tokens,
+        max_tokens=max_tokens,
         stop=given.stops,
         top_logprobs=None if given.logprobs is False else int(given.logprobs),
     )

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import Sampling
-from tokenwire.dialects.body import report_unknown, typed
+from tokenwire.dialects.body import invalid, report_unknown, typed
 
 MAX_CHOICES = 128
 MAX_STOPS = 64
@@ -118,12 +118,23 @@ class Parameters(SamplingParameters, kw_only=True):
 P = TypeVar("P", bound=Parameters)
 
 
+def token_limit(given: int | None, param: str, least: int = 1) -> int | None:
+    """The most tokens to generate, or None for no limit. Clients of LM Studio and llama.cpp say that with -1."""
+    if given is None or given == -1:
+        return None
+    if given < least:
+        raise invalid(param, f"it must be {least} or more, or -1 for no limit")
+    return given
+
+
 def stated_sampling(body: Json) -> frozenset[str]:
+    """The sampling fields that the request sets."""
     names = {"repetition_penalty" if name == "repeat_penalty" else name for name in body if body[name] is not None}
     return frozenset(names.intersection(Sampling.__struct_fields__))
 
 
 def read_parameters(body: Json, shape: type[P]) -> P:
+    """The body as `shape`. Any other field is refused if it would change the answer, and logged if unknown."""
     parameters = typed(body, shape)
     others = [name for name in body if body[name] is not None and name not in shape.__struct_fields__]
     for name in others:

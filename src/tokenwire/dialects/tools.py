@@ -9,7 +9,7 @@ from tokenwire.dialects.body import invalid
 MAX_TOOLS = 512
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-_NAME = re.compile(r"[\w.\-]{1,128}", re.ASCII)
+TOOL_NAME = re.compile(r"[\w.\-]{1,128}", re.ASCII)
 
 
 def check_tools(tools: list[Tool], choice: str, named: str | None, choice_param: str = "tool_choice") -> None:
@@ -18,7 +18,7 @@ def check_tools(tools: list[Tool], choice: str, named: str | None, choice_param:
     names = set()
     for tool in tools:
         param = tool.param.rpartition(".")[0] + ".name"
-        if not _NAME.fullmatch(tool.name):
+        if not TOOL_NAME.fullmatch(tool.name):
             raise invalid(param, "a name is 1 to 128 letters, digits, underscores, dots or dashes")
         if tool.name in names:
             raise invalid(param, f"two tools are named {tool.name!r}")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.dialects.messages.scripted import ASK
 from tests.support.strategies import json_values
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import Message, ToolCall
+from tokenwire.core.request import File, Image, Message, Text, ToolCall
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.body import read_object
 from tokenwire.dialects.messages.parse import parse
@@ -22,6 +22,10 @@ FORMAT = {"type": "json_schema", "schema": {"type": "object"}}
 
 def text(words):
     return {"type": "text", "text": words, "cache_control": {"type": "ephemeral"}}
+
+
+def cached(words):
+    return Text(words, {"cache_control": {"type": "ephemeral"}})
 
 
 def said(role, *blocks, **fields):
@@ -61,16 +65,15 @@ AGENT = {
 
 def test_an_agents_request():
     conversation = request(**AGENT).input
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
     calls = [ToolCall("a", "look", '{"at": "é"}'), ToolCall("b", "look", "{}")]
     assert conversation.messages == [
-        Message("system", "Be brief.\n\nBe kind."),
-        Message("user", "Look."),
-        Message("system", "It is late."),
-        Message("assistant", "Looking.", tool_calls=calls, reasoning="Hm."),
+        Message("system", [cached("Be brief.\n\nBe kind.")]),
+        Message("user", [cached("Look.")]),
+        Message("system", [cached("It is late.")]),
+        Message("assistant", [cached("Looking.")], tool_calls=calls, reasoning="Hm."),
         Message("tool", "Error: Dark", tool_call_id="a"),
-        Message("tool", "A cat", tool_call_id="b", attachments=[image]),
-        Message("user", "Go on."),
+        Message("tool", [cached("A cat"), Image("data:image/png;base64,AA==")], tool_call_id="b"),
+        Message("user", [cached("Go on.")]),
     ]
     assert [tool.name for tool in conversation.tools] == ["look"]
     assert (conversation.reasoning_effort, conversation.parallel_calls) == ("high", False)
@@ -113,14 +116,14 @@ def test_documents():
     plain = {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Milk."}}
     pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA=="}}
     (message,) = request(messages=[said("user", plain, pdf)]).input.messages
-    assert message.content == "Notes\n\nMilk."
-    assert [part["file"]["file_data"] for part in message.attachments] == ["data:application/pdf;base64,AA=="]
+    file = File("data:application/pdf;base64,AA==", "document.pdf", param="messages[0].content[1]")
+    assert message.parts == [Text("Notes\n\nMilk."), file]
 
 
 def test_a_system_turn_can_expire():
     hint = said("system", text("Hint"), clear_at="next_user_message")
     messages = [said("user", text("a")), hint, said("assistant", text("b")), said("user", text("c")), hint]
-    assert [message.content for message in request(messages=messages).input.messages] == ["a", "b", "c", "Hint"]
+    assert [message.text for message in request(messages=messages).input.messages] == ["a", "b", "c", "Hint"]
 
 
 def test_a_system_turn_can_change_the_tools():
@@ -144,7 +147,7 @@ def test_an_empty_prefill_is_none():
         ({"messages": [said("user", {"type": "text"})]}, "messages[0].content[0].text"),
         ({"messages": [said("user", {"type": "audio"})]}, "messages[0].content[0]"),
         ({"messages": [said("assistant", text("{"))], "output_format": FORMAT}, "messages"),
-        ({"system": [IMAGE]}, "system[0]"),
+        ({"system": [{"type": "text"}]}, "system[0].text"),
         ({"tools": [{"name": "look"}]}, "tools[0]"),
         ({"tools": [LOOK, SEARCH], "tool_choice": {"type": "tool", "name": "web_search"}}, "tools[1]"),
         ({"tools": [SEARCH], "tool_choice": {"type": "any"}}, "tool_choice"),

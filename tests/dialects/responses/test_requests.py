@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.dialects.responses.scripted import PATCH, WEATHER, answer, part
 from tests.support.api import refusal
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import Message, ToolCall
+from tokenwire.core.request import File, Image, Message, ToolCall
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.responses.parse import parse
 
@@ -46,13 +46,13 @@ def test_reasoning_comes_back_through_encrypted_content_alone(api):
         assert api.conversation(input=items).messages[1] == Message("assistant", "Yes", reasoning=reasoning)
 
 
-def test_images_and_files_become_attachments(api):
+def test_images_and_files_become_parts(api):
     image = {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
     file = {"type": "input_file", "filename": "a.pdf", "file_data": "AA==", "file_id": None}
     (message,) = api.conversation(input=[{"role": "user", "content": [image, file]}]).messages
-    assert message.attachments == [
-        {"type": "image_url", "image_url": {"url": image["image_url"], "detail": "auto"}},
-        {"type": "file", "file": {"filename": "a.pdf", "file_data": "AA=="}},
+    assert message.parts == [
+        Image(image["image_url"], "auto", param="input[0].content[0]"),
+        File("AA==", "a.pdf", param="input[0].content[1]"),
     ]
 
 
@@ -118,11 +118,10 @@ BAD = [
     ({"input": [3]}, "input[0]"),
     ({"input": [{"role": "robot", "content": "a"}]}, "input[0].role"),
     ({"input": [{"role": "user"}]}, "input[0].content"),
-    ({"input": [{"role": "user", "content": [{"type": "input_text"}]}]}, "input[0].content[0]"),
+    ({"input": [{"role": "user", "content": [{"type": "input_text"}]}]}, "input[0].content[0].text"),
     ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "input[0].content[0]"),
-    ({"input": [{"type": "compaction", "encrypted_content": "a"}]}, "input[0].type"),
-    ({"input": [{"type": "function_call", "name": "a"}]}, "input[0].call_id"),
-    ({"input": [{"type": "function_call_output", "call_id": "a", "output": ""}]}, "input"),
+    ({"input": [{"role": "user", "content": 7}]}, "input[0].content"),
+    ({"input": [USER, {"type": "compaction_trigger"}]}, "input[1].type"),
     ({"background": True}, "background"),
     ({"conversation": "conv_1"}, "conversation"),
     ({"prompt": {"id": "p"}}, "prompt"),
@@ -172,4 +171,4 @@ def test_a_damaged_item_or_tool_is_read_as_text_or_refused(sound, damage):
     for fields in {"input": [_SOUND[5], value]}, {"tools": [value]}, {"tools": [WEATHER], "tool_choice": value}:
         with suppress(ApiError):
             conversation = parse({"model": "m", "input": "Hi", **fields}, Options()).request.input
-            assert all(isinstance(message.content, str) for message in conversation.messages)
+            assert all(isinstance(message.text, str) for message in conversation.messages)

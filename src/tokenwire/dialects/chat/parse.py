@@ -7,15 +7,14 @@ from msgspec import Meta, Struct, field
 
 from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
-from tokenwire.core.request import AnswerFormat, Conversation, Request, Tool
+from tokenwire.core.request import AnswerFormat, Conversation, Message, Request, Tool
 from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
-from tokenwire.dialects.chat.messages import GivenMessage, read_messages
-from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling
+from tokenwire.dialects.content import Place
+from tokenwire.dialects.history import MessageBuilder, question_index, read_roles
+from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
-
-TokenLimit = Annotated[int, Meta(ge=1)]
 
 
 class _Function(Struct):
@@ -38,7 +37,7 @@ class _Allowed(Struct):
     mode: Literal["auto", "required"] = "auto"
 
 
-class _Choice(Struct):
+class _ToolChoice(Struct):
     function: _Function | None = None
     name: str | None = None
     allowed_tools: _Allowed | None = None
@@ -51,16 +50,16 @@ class _Format(Struct):
 
 
 class _Body(Parameters, kw_only=True):
-    messages: Annotated[list[GivenMessage], Meta(min_length=1)]
-    max_tokens: TokenLimit | None = None
-    max_completion_tokens: TokenLimit | None = None
+    messages: Annotated[list[Json], Meta(min_length=1)]
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     tools: list[_Tool] = field(default_factory=list)
-    tool_choice: Literal["none", "auto", "required", "any"] | _Choice | None = None
+    tool_choice: Literal["none", "auto", "required", "any"] | _ToolChoice | None = None
     parallel_tool_calls: bool = True
     functions: list[_Function] = field(default_factory=list)
-    function_call: Literal["none", "auto"] | _Choice | None = None
+    function_call: Literal["none", "auto"] | _ToolChoice | None = None
     response_format: _Format | None = None
     reasoning_effort: Effort | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -72,13 +71,14 @@ def parse(body: Json, options: Options) -> Call:
     given = read_parameters(body, _Body)
     if given.top_logprobs and not given.logprobs:
         raise invalid("top_logprobs", "it needs 'logprobs' set to true")
+    older_limit = token_limit(given.max_tokens, "max_tokens")
     request = Request(
         model=given.model,
         input=_conversation(given),
         sampling=given.sampling,
         stated=stated_sampling(body),
         n=given.n,
-        max_tokens=given.max_completion_tokens or given.max_tokens,
+        max_tokens=token_limit(given.max_completion_tokens, "max_completion_tokens") or older_limit,
         stop=given.stops,
         top_logprobs=given.top_logprobs if given.logprobs else None,
     )
@@ -95,10 +95,10 @@ def _conversation(given: _Body) -> Conversation:
     ]
     param = "tool_choice" if given.tool_choice else "function_call"
     choice, named = given.tool_choice or given.function_call or "auto", None
-    if isinstance(choice, _Choice) and choice.allowed_tools:
+    if isinstance(choice, _ToolChoice) and choice.allowed_tools:
         allowed = {_function(tool, param).name for tool in choice.allowed_tools.tools}
         tools, choice = [tool for tool in tools if tool.name in allowed], choice.allowed_tools.mode
-    elif isinstance(choice, _Choice):
+    elif isinstance(choice, _ToolChoice):
         named = choice.function.name if choice.function else choice.name or ""
         choice = "required"
     mode = "required" if choice == "any" else choice
@@ -107,7 +107,7 @@ def _conversation(given: _Body) -> Conversation:
     if continue_last is None and given.add_generation_prompt is not None:
         continue_last = not given.add_generation_prompt
     return Conversation(
-        read_messages(given.messages),
+        _messages(given.messages),
         tools,
         mode,
         named,
@@ -117,6 +117,17 @@ def _conversation(given: _Body) -> Conversation:
         template_variables=given.chat_template_kwargs,
         continue_last=continue_last,
     )
+
+
+def _messages(given: list[Json]) -> list[Message]:
+    roles = read_roles(given)
+    question = question_index(roles)
+    messages = []
+    for index, (message, role) in enumerate(zip(given, roles, strict=True)):
+        builder = MessageBuilder(role, index)
+        builder.add(message, Place(f"messages[{index}]", index == question))
+        messages += builder.build("\n", "\n")
+    return messages
 
 
 def _function(tool: _Tool, param: str) -> _Function:

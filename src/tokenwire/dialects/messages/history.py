@@ -1,131 +1,51 @@
 """The system prompt and the turns of a Messages request."""
 
-import json
 import re
-from collections.abc import Iterable
-from itertools import chain, groupby
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
+from itertools import groupby
 
 from tokenwire.core.json import Json
-from tokenwire.core.request import Message, ToolCall
-from tokenwire.dialects.body import convert, invalid
-from tokenwire.dialects.messages.content import Blocks, Content, each_block
-from tokenwire.dialects.messages.dropped import report_dropped
-from tokenwire.dialects.messages.signature import omitted_thinking
-from tokenwire.dialects.tools import Effort
-
-TOOL_CHANGES = ("tool_addition", "tool_removal")
-_ANTHROPIC_ONLY = ("redacted_thinking", "fallback", "mcp_tool_listing", "container_upload")
+from tokenwire.core.request import Message, Text
+from tokenwire.dialects.body import invalid
+from tokenwire.dialects.content import Place
+from tokenwire.dialects.history import MessageBuilder, question_index, read_roles, without_blanks
 
 # Claude Code puts this first, with a value that changes on each request. No prefix cache would survive it.
 _BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
 
-_Placed = Iterable[tuple[str, Json, str]]
-_Id = Annotated[str, Meta(min_length=1)]
 
-
-class _TurnOutput(Struct):
-    effort: Effort | None = None
-
-
-class Turn(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: Blocks | None = None
-    clear_at: Literal["next_user_message", "never"] | None = None
-    output_config: _TurnOutput | None = None
-
-
-class _Compaction(Struct):
-    content: str | None = None
-
-
-class _Thinking(Struct):
-    thinking: str
-    signature: str | None = None
-
-
-class _ToolUse(Struct):
-    id: _Id
-    name: str
-    input: Json
-
-
-class _ToolResult(Struct):
-    tool_use_id: _Id
-    content: Blocks | None = None
-    is_error: bool | None = None
-
-
-def read_history(system: Blocks, turns: list[Turn]) -> list[Message]:
-    messages = _system(each_block(system, "system"))
-    last_question = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
-    shown = [
-        (index, turn)
-        for index, turn in enumerate(turns)
-        if not (turn.role == "system" and turn.clear_at == "next_user_message" and index < last_question)
-    ]
-    # Neighbouring turns of one role are a single turn in this API.
-    for role, run in groupby(shown, lambda pair: pair[1].role):
-        blocks = chain.from_iterable(_blocks(turn, f"messages[{index}].content") for index, turn in run)
-        messages += {"system": _system, "user": _user, "assistant": _assistant}[role](blocks)
-    if messages and messages[-1].role == "assistant" and not (messages[-1].content or messages[-1].tool_calls):
+def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
+    prompt = MessageBuilder("system", 0)
+    prompt.add_content(system, Place("system", strict=True))
+    messages = _messages(prompt)
+    roles = read_roles(turns)
+    question = question_index(roles)
+    last_user = max((index for index, role in enumerate(roles) if role == "user"), default=0)
+    shown = (
+        index
+        for index, role in enumerate(roles)
+        if not (role == "system" and turns[index].get("clear_at") == "next_user_message" and index < last_user)
+    )
+    # Neighbouring turns of one role are a single turn in this API. Tool results that come as turns stay apart.
+    for (role, _), run in groupby(shown, lambda index: (roles[index], roles[index] == "tool" and index)):
+        indexes = list(run)
+        builder = MessageBuilder(role, indexes[0])
+        for index in indexes:
+            builder.add(turns[index], Place(f"messages[{index}]", index == question))
+        messages += _messages(builder)
+    if messages and messages[-1].role == "assistant" and not (messages[-1].parts or messages[-1].tool_calls):
         messages.pop()  # An empty prefill.
     if not messages:
         raise invalid("messages", "they hold no content")
     return messages
 
 
-def _blocks(turn: Turn, param: str) -> _Placed:
-    if turn.content is None and turn.role != "system":
-        raise invalid(param, "a turn needs content")
-    return each_block(turn.content or [], param)
-
-
-def _system(blocks: _Placed) -> list[Message]:
-    content = Content()
-    for kind, block, param in blocks:
-        if kind == "text":
-            content.add(kind, block, param)
-        elif kind not in TOOL_CHANGES:
-            raise invalid(param, f"a system prompt cannot hold a block of type {kind[:40]!r}")
-    content.texts = [_BILLING_HEADER.sub("", text) for text in content.texts]
-    return [Message("system", content.text)] if content.text else []
-
-
-def _user(blocks: _Placed) -> list[Message]:
-    results, content = [], Content()
-    for kind, block, param in blocks:
-        if kind != "tool_result":
-            content.add(kind, block, param)
-            continue
-        result, output = convert(block, _ToolResult, param), Content()
-        output.add_all(result.content or "", f"{param}.content")
-        text = f"Error: {output.text}" if result.is_error else output.text
-        results.append(Message("tool", text, tool_call_id=result.tool_use_id, attachments=output.attachments))
-    if results and not (content.text or content.attachments):
-        return results
-    return [*results, Message("user", content.text, attachments=content.attachments)]
-
-
-def _assistant(blocks: _Placed) -> list[Message]:
-    content, thoughts, calls = Content(), [], []
-    for kind, block, param in blocks:
-        if kind == "text":
-            content.add(kind, block, param)
-        elif kind == "thinking":
-            thought = convert(block, _Thinking, param)
-            thoughts.append(thought.thinking or omitted_thinking(thought.signature or ""))
-        elif kind == "compaction":
-            summary = convert(block, _Compaction, param).content
-            content.texts.append(f"{summary}\n\n" if summary else "")
-        elif kind == "tool_use":
-            use = convert(block, _ToolUse, param)
-            calls.append(ToolCall(use.id, use.name, json.dumps(use.input, ensure_ascii=False)))
-        elif kind in _ANTHROPIC_ONLY or kind.endswith(("_tool_use", "_tool_result")):
-            report_dropped("block", kind)
-        else:
-            raise invalid(param, f"an assistant turn cannot hold a block of type {kind[:40]!r}")
+def _messages(builder: MessageBuilder) -> list[Message]:
+    if builder.role == "system":
+        builder.parts = [
+            Text(_BILLING_HEADER.sub("", part.text), part.extra) if isinstance(part, Text) else part
+            for part in builder.parts
+        ]
+    builder.parts = without_blanks(builder.parts)
     # An answer is cut into blocks at any point, such as around a citation, so nothing goes between them.
-    return [Message("assistant", "".join(content.texts), tool_calls=calls, reasoning="".join(thoughts) or None)]
+    messages = builder.build("" if builder.role == "assistant" else "\n\n", "")
+    return [message for message in messages if message.role != "system" or message.parts]

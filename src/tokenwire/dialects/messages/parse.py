@@ -1,7 +1,7 @@
 """A Messages request."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -10,12 +10,11 @@ from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Request
 from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import invalid, report_unknown, typed
-from tokenwire.dialects.messages.content import Blocks
-from tokenwire.dialects.messages.dropped import report_dropped
+from tokenwire.dialects.content import report_dropped
 from tokenwire.dialects.messages.encode import MessageEncoder, ThinkingDisplay
-from tokenwire.dialects.messages.history import Turn, read_history
-from tokenwire.dialects.messages.tools import Choice, GivenTool, read_tools
-from tokenwire.dialects.parameters import MAX_STOPS, SamplingParameters, Stop, stated_sampling
+from tokenwire.dialects.messages.history import read_history
+from tokenwire.dialects.messages.tools import GivenTool, ToolChoice, read_tools
+from tokenwire.dialects.parameters import MAX_STOPS, SamplingParameters, Stop, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
 
 _WITHOUT_EFFECT = {"metadata", "cache_control", "service_tier", "inference_geo", "speed", "betas", "anthropic_version"}
@@ -50,11 +49,11 @@ class _Thread(Struct):
 class _Prompt(Struct, kw_only=True):
     """All that counting tokens needs."""
 
-    messages: Annotated[list[Turn], Meta(min_length=1)]
+    messages: Annotated[list[Json], Meta(min_length=1)]
     model: str | None = None
-    system: Blocks = ""
+    system: str | list[Any] = ""
     tools: list[GivenTool] = field(default_factory=list)
-    tool_choice: Choice = field(default_factory=Choice)
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
     thinking: _Thinking | None = None
     output_config: _Output = field(default_factory=_Output)
     output_format: _Format | None = None
@@ -62,7 +61,7 @@ class _Prompt(Struct, kw_only=True):
 
 
 class _Body(_Prompt, kw_only=True):
-    max_tokens: Annotated[int, Meta(ge=0)]
+    max_tokens: int
     compaction: Json | None = None
     stream: bool = False
     stop_sequences: Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = field(default_factory=list)
@@ -78,7 +77,7 @@ def parse(body: Json, options: Options) -> Call:
         input=_conversation(given),
         sampling=typed(body, SamplingParameters).sampling,
         stated=stated_sampling(body),
-        max_tokens=given.max_tokens,
+        max_tokens=token_limit(given.max_tokens, "max_tokens", least=0),
         stop=tuple(filter(None, given.stop_sequences)),
     )
     return Call(request, given.stream, partial(MessageEncoder, _display(given.thinking)))
@@ -134,8 +133,9 @@ def _effort(given: _Prompt) -> str | None:
     thinking = given.thinking
     if thinking and thinking.off:
         return "none"
-    efforts = [turn.output_config.effort for turn in reversed(given.messages) if turn.output_config]
-    effort = next(filter(None, efforts), given.output_config.effort)
+    configs = (turn.get("output_config") for turn in reversed(given.messages))
+    efforts = (config.get("effort") for config in configs if isinstance(config, dict))
+    effort = next((level for level in efforts if level in get_args(Effort)), given.output_config.effort)
     if effort or not thinking or thinking.type == "adaptive":
         return effort
     budget = thinking.budget_tokens

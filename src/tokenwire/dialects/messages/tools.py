@@ -5,13 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tokenwire.core.errors import unsupported
+from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import Tool
 from tokenwire.dialects.body import convert, invalid
-from tokenwire.dialects.messages.content import each_block
-from tokenwire.dialects.messages.dropped import report_dropped
-from tokenwire.dialects.messages.history import TOOL_CHANGES, Turn
+from tokenwire.dialects.content import Place, each_block, report_dropped
+from tokenwire.dialects.history import TOOL_CHANGES
 
 
 class GivenTool(Struct):
@@ -23,7 +22,7 @@ class GivenTool(Struct):
     strict: bool | None = None
 
 
-class Choice(Struct):
+class ToolChoice(Struct):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
@@ -47,7 +46,7 @@ class _Change(Struct):
     tool: _Changed
 
 
-def read_tools(listed: list[GivenTool], turns: list[Turn], choice: Choice) -> list[Tool]:
+def read_tools(listed: list[GivenTool], turns: list[Json], choice: ToolChoice) -> list[Tool]:
     """The client's own tools. Those that Anthropic defines or runs come with no schema to show a model."""
     tools, offered = [], _offered(listed, turns)
     for param, tool in offered:
@@ -67,7 +66,7 @@ def read_tools(listed: list[GivenTool], turns: list[Turn], choice: Choice) -> li
     return tools
 
 
-def _offered(listed: list[GivenTool], turns: list[Turn]) -> list[tuple[str, GivenTool]]:
+def _offered(listed: list[GivenTool], turns: list[Json]) -> list[tuple[str, GivenTool]]:
     """The tools as they stand after the conversation's additions and removals, each with its place in the request."""
     defined: dict[str | None, tuple[str, GivenTool]] = {}
     removed: dict[str | None, bool] = {}
@@ -81,9 +80,13 @@ def _offered(listed: list[GivenTool], turns: list[Turn]) -> list[tuple[str, Give
     return [(param, tool) for param, tool in [*kept, *defined.values()] if not removed.get(tool.name)]
 
 
-def _changes(turns: list[Turn]) -> Iterator[tuple[str, _Changed, str]]:
+def _changes(turns: list[Json]) -> Iterator[tuple[str, _Changed, str]]:
     for index, turn in enumerate(turns):
-        if turn.role == "system":
-            for kind, block, param in each_block(turn.content or [], f"messages[{index}].content"):
-                if kind in TOOL_CHANGES:
-                    yield kind, convert(block, _Change, param).tool, param
+        if turn.get("role") != "system":
+            continue
+        for kind, block, place in each_block(turn.get("content"), Place(f"messages[{index}].content")):
+            if kind in TOOL_CHANGES:
+                try:
+                    yield kind, convert(block, _Change, place.param).tool, place.param
+                except ApiError:
+                    report_dropped("malformed block", kind)

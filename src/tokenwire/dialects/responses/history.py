@@ -2,75 +2,98 @@
 
 from itertools import groupby
 
+from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Message, Role, ToolCall
-from tokenwire.dialects.body import invalid
+from tokenwire.dialects.content import Place, joined, read_parts, report_dropped, string
+from tokenwire.dialects.history import MessageBuilder, question_index, read_role, tool_call
 from tokenwire.dialects.responses import custom
+from tokenwire.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS
 from tokenwire.dialects.responses.thoughts import reasoning_of
 from tokenwire.dialects.responses.toolbox import flat_name
 
-_CALLS = ("function_call", "custom_tool_call")
-_OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_TEXT_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
+_COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 
 
-def as_messages(items: list[Json]) -> list[Message]:
-    """A run of the assistant's items is one message, as it was one answer.
+def as_messages(earlier: list[Json], inputs: list[Json]) -> list[Message]:
+    """The messages of the stored items and the new ones. A run of the assistant's items is one, as it was one answer.
 
     Its calls' outputs come straight after it. This API lets messages stand between them, and chat does not.
     """
-    turns: list[list[Message]] = []
-    called: dict[str, list[Message]] = {}
-    readable = (item for item in items if item["type"] in ("message", "reasoning", *_CALLS, *_OUTPUTS))
-    for spoken, run in groupby(readable, _is_assistants):
-        if spoken:
-            message = _answer(list(run))
-            turns.append([message])
-            called.update((call.id, turns[-1]) for call in message.tool_calls)
-            continue
-        for item in run:
-            if item["type"] == "message":
-                turns.append([_message("user" if item["role"] == "user" else "system", item["content"])])
-            elif item["call_id"] in called:
-                called[item["call_id"]].append(_message("tool", item["output"], item["call_id"]))
+    items = earlier + inputs
+    roles = list(map(_role, items))
+    question = question_index(roles[len(earlier) :])
+    groups: list[list[Message]] = []
+    group_of_call: dict[str | None, list[Message]] = {}
+    readable = ((index, role) for index, role in enumerate(roles) if role)
+    for is_answer, run in groupby(readable, lambda pair: pair[1] == "assistant"):
+        messages = []
+        for index, role in run:
+            position = index - len(earlier)
+            messages += _read(items[index], role, index, Place(f"input[{position}]", position == question))
+        for message in _as_one_answer(messages) if is_answer else messages:
+            if message.role == "tool" and message.tool_call_id in group_of_call:
+                group_of_call[message.tool_call_id].append(message)
             else:
-                raise invalid("input", f"no tool call comes before the output with call_id {item['call_id'][:80]!r}")
-    return [message for turn in turns for message in turn]
+                groups.append([message])
+                group_of_call.update((call.id, groups[-1]) for call in message.tool_calls)
+    return [message for group in groups for message in group]
 
 
-def _is_assistants(item: Json) -> bool:
-    return bool(item["role"] == "assistant" if item["type"] == "message" else item["type"] not in _OUTPUTS)
+def _role(item: Json) -> Role | None:
+    """Whose the item is. None for one that holds nothing for a model to read."""
+    checkpoint()
+    kind = item["type"]
+    if kind == "message":
+        return read_role(item, "input", is_last=False)
+    if kind in ("reasoning", *CALLS):
+        return "assistant"
+    if kind in OUTPUTS:
+        return "tool"
+    if kind in TOOL_LISTS:
+        return None
+    is_built_in = kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_")
+    if kind in _COMPACTIONS or (not is_built_in and (item.get("content") or string(item, "text"))):
+        return "assistant" if item.get("role") == "assistant" else "user"
+    report_dropped("item", kind)
+    return None
 
 
-def _answer(items: list[Json]) -> Message:
-    said = [_message("assistant", item["content"]) for item in items if item["type"] == "message"]
-    thoughts = [reasoning_of(item) for item in items if item["type"] == "reasoning"]
-    return Message(
+def _read(item: Json, role: Role, index: int, place: Place) -> list[Message]:
+    checkpoint()
+    kind = item["type"]
+    if kind == "message":
+        builder = MessageBuilder(role, index)
+        builder.add(item, place)
+        return builder.build("\n", "\n\n")
+    if kind == "reasoning":
+        return [Message(role, "", reasoning=reasoning_of(item))]
+    if kind in CALLS:
+        return [Message(role, "", tool_calls=[_call(item)])]
+    # No user typed the rest, so nothing in it is refused.
+    if kind in OUTPUTS:
+        content = joined(read_parts(item["output"], Place(place.param)), "\n")
+        return [Message(role, content, _name(item) or None, tool_call_id=string(item, "call_id"))]
+    parts = read_parts(item.get("content") or item.get("text") or item.get("summary"), Place(place.param))
+    return [Message(role, joined(parts or [omitted(kind)], "\n"))]
+
+
+def _as_one_answer(messages: list[Message]) -> list[Message]:
+    said = [message for message in messages if message.role == "assistant"]
+    answer = Message(
         "assistant",
-        "\n\n".join(message.content for message in said if message.content),
-        tool_calls=[_call(item) for item in items if item["type"] in _CALLS],
-        reasoning="\n\n".join(filter(None, thoughts)) or None,
-        attachments=[attachment for message in said for attachment in message.attachments],
+        joined([part for message in said for part in message.parts], "\n\n"),
+        tool_calls=[call for message in said for call in message.tool_calls],
+        reasoning="\n\n".join(message.reasoning for message in said if message.reasoning) or None,
     )
+    return [answer, *(message for message in messages if message.role != "assistant")]
+
+
+def _name(item: Json) -> str:
+    return flat_name(string(item, "name") or "", string(item, "namespace"))
 
 
 def _call(item: Json) -> ToolCall:
     arguments = item["arguments"] if item["type"] == "function_call" else custom.as_arguments(item["input"])
-    return ToolCall(item["call_id"], flat_name(item["name"], item.get("namespace")), arguments)
-
-
-def _message(role: Role, content: str | list[Json], answers: str | None = None) -> Message:
-    if isinstance(content, str):
-        return Message(role, content, tool_call_id=answers)
-    text = "\n".join(part[_TEXT_FIELDS[part["type"]]] for part in content if part["type"] in _TEXT_FIELDS)
-    attachments = [_attachment(part) for part in content if part["type"] not in _TEXT_FIELDS]
-    return Message(role, text, tool_call_id=answers, attachments=attachments)
-
-
-def _attachment(part: Json) -> Json:
-    if part["type"] == "input_image":
-        detail = "high" if part["detail"] == "original" else part["detail"]  # The most that chat completions has.
-        return {"type": "image_url", "image_url": {"url": part["image_url"], "detail": detail}}
-    if part["type"] == "input_file":
-        return {"type": "file", "file": {key: part[key] for key in ("file_id", "file_data", "filename") if key in part}}
-    return {"type": "input_audio", "input_audio": part["input_audio"]}
+    return tool_call(item["call_id"], _name(item), arguments)

@@ -1,17 +1,17 @@
 """A request for a response."""
 
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Message, Request
 from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import invalid, typed
-from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling
-from tokenwire.dialects.responses.dropped import report_dropped
+from tokenwire.dialects.content import report_dropped, string
+from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.responses.encode import Asked, ResponseEncoder
 from tokenwire.dialects.responses.history import as_messages
 from tokenwire.dialects.responses.items import TOOL_LISTS, new_id, read_item, referred_id
@@ -80,7 +80,7 @@ class _Body(Parameters, kw_only=True):
     previous_response_id: str | None = None
     store: bool = True
     include: list[str] = field(default_factory=list)
-    max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_output_tokens: int | None = None
     max_tool_calls: int | None = None
     top_logprobs: TopLogprobs = 0
     tools: list[Json] = field(default_factory=list)
@@ -110,10 +110,11 @@ def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Cal
     inputs = _inputs(given.input, earlier, recalled)
     toolbox = Toolbox()
     tools = toolbox.add(given.tools, "tools")
-    toolbox.add_found([tool for item in earlier + inputs if item["type"] in TOOL_LISTS for tool in item["tools"]])
+    lists = (item.get("tools") for item in earlier + inputs if item["type"] in TOOL_LISTS)
+    toolbox.add_found([tool for listed in lists if isinstance(listed, list) for tool in listed])
     offer = toolbox.offer(given.tool_choice)
     messages = [Message("system", given.instructions)] if given.instructions else []
-    messages += as_messages(earlier + inputs)
+    messages += as_messages(earlier, inputs)
     if not messages:
         raise invalid("input", "it holds no message")
     conversation = Conversation(
@@ -147,13 +148,14 @@ def _read_body(body: Json) -> _Body:
     given = read_parameters({name: body[name] for name in body if name not in (*_REFUSED, *_WITHOUT_EFFECT)}, _Body)
     if given.input is None and not given.previous_response_id:
         raise ApiError("Missing required parameter: 'input'.", param="input", code="missing_required_parameter")
+    given.max_output_tokens = token_limit(given.max_output_tokens, "max_output_tokens")
     if given.n != 1:
         raise unsupported("n", "A response has one answer. Leave out 'n'.")
     # Clients send these two unasked, so a refusal would lock them out.
     if given.text.verbosity not in (None, "medium"):
-        report_dropped("the setting", "text.verbosity")
+        report_dropped("setting", "text.verbosity")
     if given.truncation == "auto":
-        report_dropped("the setting", "truncation")
+        report_dropped("setting", "truncation")
     return given
 
 
@@ -181,9 +183,9 @@ def _inputs(given: str | list[Json] | None, earlier: list[Json], recalled: Recal
     for index, (entry, reference) in enumerate(zip(listed, referred, strict=True)):
         if reference and reference not in found:
             raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, recalled)
-        item = read_item(found[reference] if reference else entry, f"input[{index}]")
+        item = read_item(found[reference] if reference else entry, f"input[{index}]", index == len(listed) - 1)
         # Ids are the cursors of `input_items`, so none may come twice.
-        if not item.get("id") or item["id"] in taken:
+        if not string(item, "id") or item["id"] in taken:
             item["id"] = new_id(item["type"])
         taken.add(item["id"])
         items.append(item)

@@ -5,13 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from tokenwire.core.errors import unsupported
+from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Tool
 from tokenwire.dialects.body import convert, invalid
+from tokenwire.dialects.content import report_dropped
 from tokenwire.dialects.responses import custom
-from tokenwire.dialects.responses.dropped import report_dropped
-from tokenwire.dialects.tools import check_tools
+from tokenwire.dialects.tools import MAX_TOOLS, TOOL_NAME, check_tools
 
 Mode = Literal["none", "auto", "required"]
 
@@ -83,6 +84,7 @@ class Toolbox:
         """Returns the tools that are kept, as a response lists them."""
         kept = []
         for index, given in enumerate(tools):
+            checkpoint()
             where = f"{param}[{index}]"
             given = {key: value for key, value in given.items() if value is not None}
             kind = convert(given, _Kind, where)
@@ -100,15 +102,25 @@ class Toolbox:
                 raise invalid(f"{where}.type", f"{kind.type[:40]!r} is not 'function' or 'custom'")
             else:
                 self._hosted.append(kind.type)
-                report_dropped("the built-in tool", kind.type)
+                report_dropped("built-in tool", kind.type)
         return kept
 
-    def add_found(self, tools: list[Json]) -> None:
-        """Tools that input items bring. They may repeat each other, or those of the request."""
+    def add_found(self, tools: list[Any]) -> None:
+        """Add the tools that input items bring. Repeats are skipped, and one that cannot be offered is logged."""
         known = len(self._tools)
         taken = set(self._callees)
-        self.add(tools, "input.tools")
-        self._tools[known:] = {tool.name: tool for tool in self._tools[known:] if tool.name not in taken}.values()
+        for given in tools:
+            try:
+                self.add([convert(given, Json, "input.tools")], "input.tools")
+            except ApiError as error:
+                report_dropped("tool from the history with a fault in", error.param or "")
+        found = {tool.name: tool for tool in self._tools[known:] if tool.name not in taken}
+        del self._tools[known:]
+        for name, tool in found.items():
+            if TOOL_NAME.fullmatch(name) and len(self._tools) < MAX_TOOLS:
+                self._tools.append(tool)
+            else:
+                report_dropped("tool from the history", name)
 
     def _add_callable(self, given: Json, kind: str, param: str, namespace: _Namespace | None) -> Json:
         tool = convert(given, _Tool, param)

@@ -3,12 +3,11 @@
 import hashlib
 import json
 import re
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
+from tokenwire.core.history import Step, pair_results
 from tokenwire.core.json import Json
 from tokenwire.core.request import Conversation, Message, Tool, ToolCall
 from tokenwire.local.chat import tool_prompt
@@ -44,32 +43,6 @@ def _arguments(text: str, escape: Callable[[str], str]) -> Json:
     return {"arguments": escape(text)}
 
 
-@dataclass
-class _Step:
-    message: Message
-    results: list[list[str]]
-    """For each of the message's calls, what came back."""
-
-
-def _steps(messages: list[Message]) -> list[_Step]:
-    """Results go with their calls, since most templates pair them by position. One with no call stays a step."""
-    steps = []
-    waiting: dict[str | None, deque[list[str]]] = {}
-    for message in messages:
-        if message.role == "tool" and (calls := waiting.get(message.tool_call_id)):
-            # Some clients give every call the same id.
-            (calls.popleft() if len(calls) > 1 else calls[0]).append(message.content)
-            continue
-        steps.append(step := _Step(message, [[] for _ in message.tool_calls]))
-        if message.role in ("user", "assistant") and not message.tool_calls:
-            waiting = {}
-        fresh: dict[str | None, deque[list[str]]] = {}
-        for call, results in zip(message.tool_calls, step.results, strict=True):
-            fresh.setdefault(call.id, deque()).append(results)
-        waiting |= fresh
-    return steps
-
-
 class History:
     def __init__(
         self,
@@ -101,9 +74,9 @@ class History:
     def messages(self) -> list[Json]:
         rules: list[str] = []
         turns: list[Json] = []
-        for step in _steps(self._conversation.messages):
+        for step in pair_results(self._conversation.messages):
             if step.message.role == "system" and not turns:
-                rules.append(self._escape(step.message.content))
+                rules.append(self._escape(step.message.text))
             else:
                 first, *others = self._turns(step)
                 # Some clients send an answer's text and its calls as two messages.
@@ -130,9 +103,9 @@ class History:
         joined = _merged([{"role": "user", "content": rules}, *turns[place : place + 1]])
         return [*turns[:place], *joined, *turns[place + 1 :]]
 
-    def _turns(self, step: _Step) -> list[Json]:
+    def _turns(self, step: Step) -> list[Json]:
         message, escape = step.message, self._escape
-        turn: Json = {"role": message.role, "content": escape(message.content)}
+        turn: Json = {"role": message.role, "content": escape(message.text)}
         if message.role == "tool":
             return [{"role": "user", "content": tool_prompt.result(escape(message.name or "tool"), turn["content"])}]
         if message.name:
@@ -141,7 +114,7 @@ class History:
             turn["role"] = "user"
         if message.role == "assistant" and message.reasoning:
             turn = with_reasoning(turn, escape(message.reasoning))
-        pairs = list(zip(message.tool_calls, step.results, strict=True))
+        pairs = [(call, step.results.get(position, [])) for position, call in enumerate(message.tool_calls)]
         # Where a message holds one call at most, each is followed by its own result.
         groups = [pairs] if self._family.again else [[pair] for pair in pairs]
         turns = []
@@ -150,12 +123,12 @@ class History:
             turn = {"role": "assistant", "content": ""}
         return turns or [turn]
 
-    def _exchange(self, turn: Json, pairs: list[tuple[ToolCall, list[str]]]) -> list[Json]:
+    def _exchange(self, turn: Json, pairs: list[tuple[ToolCall, list[Message]]]) -> list[Json]:
         calls, results = [], []
-        for position, (call, contents) in enumerate(pairs):
+        for position, (call, outputs) in enumerate(pairs):
             name, call_id = self._escape(call.name), self._id(call, position)
             calls.append((call_id, name, _arguments(call.arguments, self._escape)))
-            for content in map(self._escape, contents):
+            for content in (self._escape(output.text) for output in outputs):
                 if self._native_results:
                     results.append({"role": "tool", "content": content, "tool_call_id": call_id, "name": name})
                 else:

@@ -7,7 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from tokenwire.core.errors import ApiError, unsupported
-from tokenwire.core.request import Conversation, Message
+from tokenwire.core.history import omitted
+from tokenwire.core.offload import checkpoint
+from tokenwire.core.request import Conversation, Media, Message
 from tokenwire.local.chat.asides import put_back, set_aside
 from tokenwire.local.chat.capabilities import TemplateCapabilities, as_blocks
 from tokenwire.local.chat.definitions import whole_definition
@@ -34,8 +36,7 @@ class ChatRenderer:
         self._thinks = any(close in template.source for _, close in family.thinking) or any(family.answer)
 
     def render(self, conversation: Conversation) -> tuple[str, Turn]:
-        if any(message.attachments for message in conversation.messages):
-            raise unsupported("messages", "This model reads text only, and the request holds an image or a file.")
+        conversation = replace(conversation, messages=list(map(_text_only, conversation.messages)))
         if thought := self._unfinished_thought(conversation):
             return self._inside_thought(conversation, *thought)
         continued = _continues(conversation)
@@ -62,11 +63,11 @@ class ChatRenderer:
         last, pairs = conversation.messages[-1], self.family.thinking
         if last.role != "assistant" or last.tool_calls or conversation.continue_last is False:
             return None
-        if last.reasoning and not last.content:
+        if last.reasoning and not last.text:
             opening, close = next((pair for pair in pairs if pair[1] in self._template.source), pairs[0])
             # Markers in the form of a tag have a line of their own, and the parser took the break for markup.
             return opening, "\n" * (not opening.endswith(("|>", "]"))) + last.reasoning, close
-        begun = last.content.lstrip()
+        begun = last.text.lstrip()
         for opening, close in pairs:
             if begun.startswith(opening) and close not in begun:
                 return opening, begun.removeprefix(opening), close
@@ -139,11 +140,20 @@ class ChatRenderer:
         return "high" if level == "medium" and not self._template.attempt(question, reasoning_effort=level) else level
 
 
+def _text_only(message: Message) -> Message:
+    """The message with a note in place of each image, file or sound. One in the question itself is refused."""
+    checkpoint()
+    if not message.has_media:
+        return message
+    for part in message.parts:
+        if isinstance(part, Media) and part.param:
+            raise unsupported(part.param, f"This model reads text only, and '{part.param}' is of type {part.kind!r}.")
+    return replace(message, content=[omitted(part.kind) if isinstance(part, Media) else part for part in message.parts])
+
+
 def _continues(conversation: Conversation) -> bool:
     last = conversation.messages[-1]
-    possible = (
-        last.role == "assistant" and bool(last.content) and not last.tool_calls and not conversation.answer_format
-    )
+    possible = last.role == "assistant" and bool(last.text) and not last.tool_calls and not conversation.answer_format
     if conversation.continue_last and not possible:
         message = "Only a last assistant message with text and no calls can be continued, and not under a schema."
         raise ApiError(message, param="continue_final_message", code="invalid_value")

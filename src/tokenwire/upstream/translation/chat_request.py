@@ -1,15 +1,41 @@
 """A `Request` as the body of a streamed chat completion."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 
+import msgspec
+from msgspec.structs import replace
+
 from tokenwire.core.errors import unsupported
+from tokenwire.core.history import Step, pair_results
 from tokenwire.core.json import Json
-from tokenwire.core.request import AnswerFormat, Conversation, Message, Request, Tool, ToolCall
+from tokenwire.core.log import warn_once
+from tokenwire.core.offload import checkpoint
+from tokenwire.core.request import AnswerFormat, Audio, Conversation, File, Image, Message, Part, Request, Text, Tool
 from tokenwire.upstream.translation.cache import Recollection
 
+_NO_RESULT = "No result: the call was not completed."
+_NO_CONTENT = "(empty)"
+_NOT_IN_A_NAME = re.compile(r"[^\w.\-]", re.ASCII)
 
-def chat_body(request: Request, model: str, recalled: Recollection) -> Json:
+
+def _remembered(message: Message, recalled: Recollection) -> Message:
+    found = [recalled.opaque(call.id, call.name) for call in message.tool_calls]
+    calls = [replace(call, extra=kept.get("call", {})) for call, kept in zip(message.tool_calls, found, strict=True)]
+    extra = {name: value for kept in found for name, value in kept.get("message", {}).items()}
+    return replace(message, tool_calls=calls, extra=extra)
+
+
+def chat_body(request: Request, model: str, reasoning_field: str | Recollection) -> Json:
+    """The body to send. Earlier turns' reasoning goes under `reasoning_field`."""
+    if not isinstance(reasoning_field, str):
+        if isinstance(request.input, Conversation):
+            messages = [_remembered(message, reasoning_field) for message in request.input.messages]
+            request = replace(request, input=replace(request.input, messages=messages))
+        reasoning_field = reasoning_field.reasoning_field
     conversation = request.input
     if not isinstance(conversation, Conversation):
         raise unsupported("prompt", "A raw prompt cannot be translated to a chat completion.")
@@ -28,7 +54,7 @@ def chat_body(request: Request, model: str, recalled: Recollection) -> Json:
     }
     return {
         **{name: value for name, value in optional.items() if value is not None},
-        "messages": list(_messages(conversation.messages, recalled)),
+        "messages": list(_messages(conversation.messages, reasoning_field)),
         **_tool_fields(conversation),
         **({"continue_final_message": True, "add_generation_prompt": False} if _is_prefilled(conversation) else {}),
         "stream": True,
@@ -40,7 +66,7 @@ def _is_prefilled(conversation: Conversation) -> bool:
     if conversation.continue_last is False or not conversation.messages:
         return False
     last = conversation.messages[-1]
-    return last.role == "assistant" and bool(last.content) and not last.tool_calls
+    return last.role == "assistant" and bool(last.text) and not last.tool_calls
 
 
 def _response_format(answer: AnswerFormat) -> Json:
@@ -69,60 +95,103 @@ def _tool(tool: Tool) -> Json:
     return {"type": "function", "function": function | ({"strict": True} if tool.strict else {})}
 
 
-def _messages(messages: list[Message], recalled: Recollection) -> Iterator[Json]:
+def _messages(messages: list[Message], reasoning_field: str) -> Iterator[Json]:
+    """The messages in a form that strict upstreams take: each call has one result, and each result has a call."""
     # Many chat templates take one system message only.
-    opening = list(takewhile(lambda message: message.role == "system" and not message.attachments, messages))
+    opening = list(takewhile(lambda message: message.role == "system" and not message.has_media, messages))
     if opening:
-        yield {"role": "system", "content": "\n\n".join(message.content for message in opening)}
-    # Only a user message may hold attachments, and nothing may stand between a call and its result.
-    carried: list[Json] = []
-    for message in messages[len(opening) :]:
+        yield {"role": "system", "content": "\n\n".join(message.text for message in opening)}
+    # Only a user message may hold media, and nothing may stand between a call and its result.
+    carried: list[Part] = []
+    for step in pair_results(messages[len(opening) :]):
+        checkpoint()
+        message = _orphan_as_user(step.message) if step.message.role == "tool" else step.message
         if message.role == "user":
-            yield _user(message, carried)
+            yield _user([*carried, *message.parts], message.name) | message.extra
             carried = []
             continue
-        if carried and message.role != "tool":
-            yield {"role": "user", "content": carried}
-            carried = []
-        if message.attachments:
-            source = (
-                f"the result of {message.tool_call_id}" if message.role == "tool" else f"the {message.role} message"
-            )
-            carried += [_text(f"Attached to {source}:"), *message.attachments]
-        yield _not_a_user(message, recalled)
+        if carried:
+            yield _user(carried)
+        text, carried = _split_at_media(message, f"the {message.role} message")
+        fields: Json = {"role": message.role, "content": text or (None if message.tool_calls else _NO_CONTENT)}
+        fields |= _filled({"name": message.name, reasoning_field: message.reasoning})
+        calls = _calls(message)
+        yield fields | _filled({"tool_calls": calls}) | message.extra
+        for call_id, result in _results(step, calls):
+            text, rest = _split_at_media(result, f"the result of {call_id}")
+            carried += rest
+            content = text or ("The result is attached below." if rest else "")
+            yield {"role": "tool", "tool_call_id": call_id, "content": content}
     if carried:
-        yield {"role": "user", "content": carried}
+        yield _user(carried)
 
 
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _filled(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}
 
 
-def _user(message: Message, carried: list[Json]) -> Json:
-    content: str | list[Json] = message.content
-    if carried or message.attachments:
-        content = [*carried, *([_text(message.content)] if message.content else []), *message.attachments]
-    return {"role": "user", "content": content, **({"name": message.name} if message.name else {})}
+def _orphan_as_user(result: Message) -> Message:
+    warn_once("Sending a tool result that answers no call as a user message")
+    return Message("user", [Text(f"Result of {result.name or 'tool'}:"), *result.parts])
 
 
-def _not_a_user(message: Message, recalled: Recollection) -> Json:
-    if message.role == "tool":
-        content = message.content or ("The result is attached below." if message.attachments else "")
-        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": content}
-    fields: Json = {"role": message.role, "content": message.content}
-    if message.name:
-        fields["name"] = message.name
-    if message.reasoning:
-        fields[recalled.reasoning_field] = message.reasoning
-    if message.tool_calls:
-        fields |= {"content": message.content or None, "tool_calls": []}
-    for call in message.tool_calls:
-        opaque = recalled.opaque(call.id, call.name)
-        fields["tool_calls"].append(_call(call, opaque.get("call", {})))
-        fields |= opaque.get("message", {})
-    return fields
+def _split_at_media(message: Message, source: str) -> tuple[str, list[Part]]:
+    """The text that a message starts with, and the rest in its order, for a user message to carry."""
+    if not message.has_media:
+        return message.text, []
+    leading = list(takewhile(lambda part: isinstance(part, Text), message.parts))
+    return replace(message, content=leading).text, [Text(f"Attached to {source}:"), *message.parts[len(leading) :]]
 
 
-def _call(call: ToolCall, opaque: Json) -> Json:
-    function = {**opaque.get("function", {}), "name": call.name, "arguments": call.arguments or "{}"}
-    return {**opaque, "id": call.id, "type": "function", "function": function}
+def _user(parts: list[Part], name: str | None = None) -> Json:
+    message = Message("user", parts)
+    content = list(map(_part, parts)) if message.has_media else message.text or _NO_CONTENT
+    return _filled({"role": "user", "content": content, "name": name})
+
+
+def _part(part: Part) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Image():
+            detail = "high" if part.detail == "original" else part.detail  # The most that chat completions has.
+            return {"type": "image_url", "image_url": _filled({"url": part.url, "detail": detail})}
+        case File():
+            file = {"file_id": part.id, "file_data": part.data, "filename": part.name}
+            return {"type": "file", "file": _filled(file)}
+        case Audio():
+            return {"type": "input_audio", "input_audio": {"data": part.data, "format": part.format}}
+
+
+def _calls(message: Message) -> list[Json]:
+    calls, taken = [], set()
+    for position, call in enumerate(message.tool_calls):
+        checkpoint()
+        call_id = f"{call.id}_{position}" if call.id in taken else call.id
+        taken.add(call_id)
+        function = {"name": _NOT_IN_A_NAME.sub("_", call.name[:128]), "arguments": _as_object(call.arguments)}
+        function = call.extra.get("function", {}) | function
+        calls.append({**call.extra, "id": call_id, "type": "function", "function": function})
+    return calls
+
+
+def _as_object(arguments: str) -> str:
+    """Arguments that parse as an object. Servers parse past calls, and one that was cut short would be a 400."""
+    if arguments.strip() in ("", "null"):
+        return "{}"
+    with suppress(ValueError, RecursionError):
+        msgspec.json.decode(arguments, type=msgspec.Raw)  # Checks the text and builds nothing.
+        if arguments.lstrip().startswith("{"):
+            return arguments
+    warn_once("Wrapping a past call's arguments, which are not a JSON object")
+    return json.dumps({"arguments": arguments}, ensure_ascii=False)
+
+
+def _results(step: Step, calls: list[Json]) -> Iterator[tuple[str, Message]]:
+    """One result for each call, with the call's id."""
+    for position, results in step.results.items():
+        yield calls[position]["id"], Message("tool", [part for result in results for part in result.parts])
+    for position, call in enumerate(calls):
+        if position not in step.results:
+            warn_once("Adding a note as the result of a call that has none")
+            yield call["id"], Message("tool", _NO_RESULT)

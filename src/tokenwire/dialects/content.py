@@ -1,0 +1,166 @@
+"""The content of a message, in the spelling of any of the three APIs.
+
+Clients replay histories that other servers wrote, and a refusal of an old message would come back on every later
+turn. So only the question being asked is read strictly. Elsewhere text is kept, and a note stands for the rest.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tokenwire.core.errors import unsupported
+from tokenwire.core.history import omitted
+from tokenwire.core.json import Json
+from tokenwire.core.log import warn_once
+from tokenwire.core.offload import checkpoint
+from tokenwire.core.request import Audio, File, Image, Media, Part, Text
+from tokenwire.dialects.body import convert, invalid
+
+TEXT_TYPES = ("text", "input_text", "output_text")
+_VENDOR_FIELDS = ("cache_control",)
+_FERNET = "gAAAA"  # How OpenAI's encrypted text starts.
+
+
+class Place(NamedTuple):
+    """Where a request holds a value."""
+
+    param: str
+    strict: bool = False
+    """The value belongs to the question being asked, so a fault in it is refused."""
+
+    def at(self, path: str) -> "Place":
+        return Place(self.param + path, self.strict)
+
+
+class _TextBlock(Struct):
+    text: str
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, null as nothing, and any other value as JSON."""
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def string(fields: Json, name: str) -> str | None:
+    """The field, if it is a string with something in it."""
+    return value if isinstance(value := fields.get(name), str) and value else None
+
+
+def picked(fields: Json, names: tuple[str, ...]) -> Json:
+    return {name: fields[name] for name in names if fields.get(name) is not None}
+
+
+def each_block(content: Any, place: Place) -> Iterator[tuple[str, Json, Place]]:
+    """Each block's type, the block, and its place. A value that is no block, such as a tool's data, becomes text."""
+    if place.strict:
+        convert(content, str | list[str | Json], place.param)  # type: ignore[arg-type]
+    listed = isinstance(content, list)
+    for index, block in enumerate(content if listed else [content]):
+        checkpoint()
+        if block is None:
+            continue
+        inner = place.at(f"[{index}]") if listed else place
+        if isinstance(block, dict) and (kind := string(block, "type")) and (listed or kind in TEXT_TYPES):
+            yield kind, block, inner
+        elif isinstance(block, dict) and (place.strict or (listed and "text" in block)):
+            yield "text", block, inner
+        else:
+            yield "text", {"text": as_text(block)}, inner
+
+
+def read_parts(content: Any, place: Place) -> list[Part]:
+    return [part for block in each_block(content, place) for part in read_block(*block)]
+
+
+def read_block(kind: str, block: Json, place: Place) -> list[Part]:
+    extra = picked(block, _VENDOR_FIELDS)
+    if kind in TEXT_TYPES:
+        return [
+            Text(convert(block, _TextBlock, place.param).text if place.strict else as_text(block.get("text")), extra)
+        ]
+    if media := _media(block):
+        return [*_captions(block), replace(media, param=place.param if place.strict else None, extra=extra)]
+    match block:
+        case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            return [*_captions(block), Text(text, extra)]
+        case {"type": "document", "source": {"type": "content", "content": content}}:
+            return [*_captions(block), *read_parts(content, place.at(".source.content"))]
+        case {"type": "search_result", "title": str(title), "source": str(source), "content": content}:
+            _report_citations(block)
+            return [Text(f"{title}\n{source}"), *read_parts(content, place.at(".content"))]
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            return [Text(f"The tool {name} is available.")]
+        case {"type": "refusal", "refusal": str(text)} | {"text": str(text)}:
+            return [Text(text)]
+        # Codex puts a sub-agent's task here, in plain text unless the model that wrote it is OpenAI's.
+        case {"type": "encrypted_content", "encrypted_content": str(text)} if not text.startswith(_FERNET):
+            return [Text(text)]
+    if place.strict:
+        _refuse(kind, place.param)
+    if text := string(block, "content") or string(block, "output"):
+        return [Text(text)]
+    return [*_captions(block), omitted(kind)]
+
+
+def _refuse(kind: str, param: str) -> None:
+    if kind == "refusal":
+        raise invalid(param, "a refusal needs its text")
+    advice = "Send text, an image by its URL or in base64, or a file in base64. This server keeps and fetches no files."
+    raise unsupported(param, f"'{param}' is of type {kind[:40]!r}, and cannot be read as it is. {advice}")
+
+
+def _media(block: Json) -> Image | File | Audio | None:
+    match block:
+        case {"type": "image_url", "image_url": {"url": str(url)} as image} if url:
+            return Image(url, string(image, "detail"))
+        case {"type": "image_url" | "input_image", "image_url": str(url) | {"url": str(url)}} if url:
+            return Image(url, string(block, "detail"))
+        case {"type": "image", "source": {"type": "url", "url": str(url)}} if url:
+            return Image(url)
+        case {"type": "image" | "document", "source": {"media_type": str(media_type), "data": str(data)} as source} if (
+            data and source.get("type") == "base64"
+        ):
+            url = f"data:{media_type};base64,{data}"
+            return Image(url) if block["type"] == "image" else File(url, "document.pdf")
+        case {"type": "file", "file": dict(file)} | ({"type": "input_file"} as file):
+            found = File(string(file, "file_data"), string(file, "filename"), string(file, "file_id"))
+            return found if found.data or found.id else None
+        case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(encoding)}}:
+            return Audio(data, encoding)
+    return None
+
+
+def _captions(document: Json) -> list[Text]:
+    _report_citations(document)
+    return [Text(text) for name in ("title", "context") if (text := string(document, name))]
+
+
+def _report_citations(block: Json) -> None:
+    if isinstance(citations := block.get("citations"), dict) and citations.get("enabled"):
+        report_dropped("field", "citations")
+
+
+def report_dropped(what: str, name: str) -> None:
+    warn_once("Leaving out the %s %a, which has no equivalent here", what, name)
+
+
+def joined(parts: list[Part], separator: str) -> str | list[Part]:
+    """A message's content, with each run of texts as one."""
+    content: list[Part] = []
+    for is_media, run in groupby(parts, lambda part: isinstance(part, Media)):
+        if is_media:
+            content += run
+            continue
+        texts = [part for part in run if isinstance(part, Text)]
+        if text := separator.join(part.text for part in texts):
+            content.append(Text(text, {name: value for part in texts for name, value in part.extra.items()}))
+    match content:
+        case []:
+            return ""
+        case [Text() as only] if not only.extra:
+            return only.text
+    return content
