@@ -150,3 +150,10 @@ def test_a_missing_httpx2_is_explained():
     code = "import sys; sys.modules['httpx2'] = None; import tokenwire.transport"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "ImportError: tokenwire's HTTP clients need httpx2" in result.stderr
+
+
+@pytest.mark.parametrize(("make", "base"), [(http_client, httpx2.Client), (async_http_client, httpx2.AsyncClient)])
+def test_an_httpx2_without_our_hook_is_refused(monkeypatch, make, base):
+    monkeypatch.delattr(base, "_transport_for_url")
+    with pytest.raises(RuntimeError, match="RepairTransport"):
+        make()

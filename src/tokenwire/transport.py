@@ -72,12 +72,23 @@ class AsyncRepairTransport(httpx2.AsyncBaseTransport):
 
 def http_client(**options: Any) -> httpx2.Client:
     """For `openai.OpenAI(http_client=...)`. `options` are those of `httpx2.Client`, with the SDK's defaults."""
+    _require_hook(httpx2.Client)
     return _Client(**_SDK_DEFAULTS | options)
 
 
 def async_http_client(**options: Any) -> httpx2.AsyncClient:
     """For `openai.AsyncOpenAI(http_client=...)`. `options` are those of `httpx2.AsyncClient`, likewise."""
+    _require_hook(httpx2.AsyncClient)
     return _AsyncClient(**_SDK_DEFAULTS | options)
+
+
+def _require_hook(client: type) -> None:
+    """Refuse an httpx2 without the private method that is overridden below. Repair would silently be off."""
+    if not hasattr(client, "_transport_for_url"):
+        raise RuntimeError(
+            f"This tokenwire cannot add repair to a client of httpx2 {httpx2.__version__}. Upgrade tokenwire, or give "
+            "your own client transport=tokenwire.RepairTransport() or tokenwire.AsyncRepairTransport()."
+        )
 
 
 # Passing `transport=` would switch off the environment's proxies, so these wrap the transport that the client picks.

@@ -3,7 +3,7 @@
 from os.path import commonprefix
 
 from tokenwire.probe import rules
-from tokenwire.probe.subject import Answer, Refused, Skip, Subject, dig
+from tokenwire.probe.subject import ProbeAnswer, Refused, Skip, Subject, dig
 
 REPLACEMENT = "\ufffd"
 # Rare enough that most vocabularies spell each with several tokens.
@@ -112,7 +112,7 @@ async def stop_string(subject: Subject) -> None:
     _judge_stop(subject, answer, before, stop)
 
 
-def _judge_stop(subject: Subject, answer: Answer, before: str, stop: str) -> None:
+def _judge_stop(subject: Subject, answer: ProbeAnswer, before: str, stop: str) -> None:
     text = answer.text()
     if text.strip() == before.strip():
         if answer.finish != "stop":

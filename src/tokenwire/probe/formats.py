@@ -33,14 +33,18 @@ def _label(word: str) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _place(entry: Entry) -> str:
     finding, probes = entry
-    first = " of ".join([f"event {finding.event}"] * (finding.event is not None) + [f"probe {p}" for p in probes[:1]])
-    repeats = f"{finding.count} times" + f" in {len(probes)} probes" * (len(probes) > 1)
-    return ", ".join(filter(None, [first, repeats * (finding.count > 1)]))
+    first = [] if finding.event is None else [f"event {finding.event}"]
+    if probes:
+        first.append(f"probe {probes[0]}")
+    parts = [" of ".join(first)] if first else []
+    if finding.count > 1:
+        parts.append(f"{finding.count} times in {len(probes)} probes" if len(probes) > 1 else f"{finding.count} times")
+    return ", ".join(parts)
 
 
 def _details(entry: Entry) -> list[str]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from tokenwire.core.errors import SetupError
 from tokenwire.probe import answers, transport
-from tokenwire.probe.endpoint import Endpoint, Reply, connect
+from tokenwire.probe.endpoint import Endpoint, RecordedReply
 from tokenwire.probe.report import Outcome
 from tokenwire.probe.subject import Skip, Subject, dig
 from tokenwire.upstream.address import Address
+from tokenwire.upstream.client import Upstream
 from tokenwire.wire.values import excerpt
 
 
@@ -47,9 +48,11 @@ def probe(address: Address, model: str | None, timeout_s: float) -> Run:
 
 
 async def _probe(address: Address, model: str | None, timeout_s: float) -> Run:
-    async with connect(address, timeout_s) as endpoint:
+    # Some servers drop a reused connection after a stream.
+    async with Upstream(address, timeout_s, reuse_connections=False) as upstream:
+        endpoint = Endpoint(upstream, timeout_s)
         subject = Subject(endpoint, model or await first_model(endpoint))
-        no_chat = await _greet(subject)
+        no_chat = await _warm_up(subject)
         outcomes, stopped = [], None
         for row in PROBES:
             skipped = "not reached" if stopped else no_chat if row.needs_chat else None
@@ -79,7 +82,7 @@ async def first_model(endpoint: Endpoint) -> str:
     raise SetupError(f"{endpoint.address}/models {problem}. Check the URL, or give --model.")
 
 
-async def _greet(subject: Subject) -> str | None:
+async def _warm_up(subject: Subject) -> str | None:
     """Load the model and learn which spelling of a request it takes. Returns the reason, if it has no chat."""
     reply = await subject.send(subject.chat(stream=True))
     while _adapt(subject, reply):
@@ -94,7 +97,7 @@ async def _greet(subject: Subject) -> str | None:
     raise SetupError(f"{subject.endpoint.address} would not run {excerpt(subject.model)!r}: {reply.describe()}")
 
 
-def _adapt(subject: Subject, reply: Reply) -> bool:
+def _adapt(subject: Subject, reply: RecordedReply) -> bool:
     if reply.status not in (400, 422):
         return False
     if subject.limit_field == "max_tokens" and (b"max_tokens" in reply.body or b"max_completion_tokens" in reply.body):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.probe import rules
-from tokenwire.probe.endpoint import Endpoint, Reply, parsed
+from tokenwire.probe.endpoint import Endpoint, RecordedReply, parsed
 from tokenwire.wire.api import accumulate, check
 from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.errors import StreamError
@@ -37,8 +37,8 @@ def dig(value: Any, *path: str | int) -> Any:
 
 
 @dataclass(frozen=True)
-class Answer:
-    reply: Reply
+class ProbeAnswer:
+    reply: RecordedReply
     whole: Json
     """In the non-streamed shape, however it came."""
 
@@ -82,10 +82,10 @@ class Subject:
     def _request(self, fields: Json) -> Json:
         return {"model": self.model, **({"temperature": 0} if self.greedy else {}), **fields}
 
-    async def send(self, request: Json) -> Reply:
+    async def send(self, request: Json) -> RecordedReply:
         return await self.endpoint.send(LEGACY if "prompt" in request else CHAT, dumps(request))
 
-    async def _accepted(self, request: Json) -> Reply:
+    async def _accepted(self, request: Json) -> RecordedReply:
         reply = await self.send(request)
         if 400 <= reply.status < 500 or reply.status == 501:
             raise Refused(f"refused with {reply.describe()}")
@@ -97,18 +97,18 @@ class Subject:
             raise Skip("the connection was dropped")
         return reply
 
-    async def streamed(self, request: Json) -> Answer:
+    async def streamed(self, request: Json) -> ProbeAnswer:
         request = {**request, "stream": True}
         reply = await self._accepted(request)
         if reply.content_type != "text/event-stream":
             self.note(rules.CONTENT_TYPE, reply.content_type)
         self.found += check([reply.body], request, live=True)
         try:
-            return Answer(reply, accumulate([reply.body], request))
+            return ProbeAnswer(reply, accumulate([reply.body], request))
         except StreamError:
             raise Skip("the stream failed") from None
 
-    async def unstreamed(self, request: Json) -> Answer:
+    async def unstreamed(self, request: Json) -> ProbeAnswer:
         reply = await self._accepted(request)
         if not dig(reply.json(), "choices", 0):
             self.note(rules.NOT_AN_ANSWER, reply.body or "an empty body")
@@ -119,4 +119,4 @@ class Subject:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None
         self.found += findings
-        return Answer(reply, parsed(repaired))
+        return ProbeAnswer(reply, parsed(repaired))

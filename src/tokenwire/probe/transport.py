@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenwire.probe import rules
-from tokenwire.probe.endpoint import Reply, parsed
+from tokenwire.probe.endpoint import RecordedReply, parsed
 from tokenwire.probe.subject import CHAT, Skip, Subject, dig
 from tokenwire.sse import SSEDecoder
 from tokenwire.wire.chat.reading import read_texts
@@ -83,14 +83,14 @@ async def buffering(subject: Subject) -> None:
     )
 
 
-def _arrival(reply: Reply) -> Arrival:
+def _arrival(reply: RecordedReply) -> Arrival:
     pieces = list(_timed_text(reply))
     if sum(len(text) for _, text in pieces) < MIN_CHARACTERS:
         raise Skip("the model wrote too little to time")
     return Arrival(pieces[0][0], pieces[-1][0])
 
 
-def _timed_text(reply: Reply) -> Iterator[tuple[float, str]]:
+def _timed_text(reply: RecordedReply) -> Iterator[tuple[float, str]]:
     decoder, start = SSEDecoder(), 0
     for read in reply.reads:
         for event in decoder.feed(reply.body[start : read.end]):

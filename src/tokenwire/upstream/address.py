@@ -47,7 +47,7 @@ class Address:
         )
 
     def redact(self, text: bytes, others: Iterable[bytes] = ()) -> bytes:
-        """Some servers quote the key that they refuse, or repeat a query in a redirect."""
+        """Hide the secrets in `text`. Some servers quote a key that they refuse, or repeat a query in a redirect."""
         for secret in (*map(str.encode, self.secrets), *others):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, b"[redacted]")
@@ -55,7 +55,7 @@ class Address:
 
 
 def parse_address(typed: str, key: str | None = None) -> Address:
-    """`key` wins over credentials in the URL. No error quotes either."""
+    """Read a base URL as a person types it. `key` wins over credentials in the URL. No error quotes either."""
     url = _parse_url(typed.strip())
     path = url.raw_path.rstrip("/")
     base = url.origin().with_path(_PASTED_ROUTE.sub("", path) if path else "/v1", encoded=True)

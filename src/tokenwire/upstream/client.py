@@ -18,14 +18,26 @@ from tokenwire.upstream.headers import ACCOUNT, IDENTITY, Headers, for_caller, f
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
-UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+PIECE_BYTES = 16 * 1024
+IMMEDIATE_SECONDS = 0.5
+"""A kept connection that drops this soon after a request was already closing. A later drop may follow real work."""
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+# These compute an answer and change nothing. A response may be stored, or join a conversation.
+_REPEATABLE_POSTS = ("/chat/completions", "/completions", "/messages", "/messages/count_tokens", "/embeddings")
+_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _LINGER_SECONDS = 0.05
 _MAX_HEADER_BYTES = 64 * 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
+class _Dropped(aiohttp.ClientError):
+    """The connection closed before any answer."""
+
+
 class Interrupted(ApiError):
+    """The request was ended by `Upstream.interrupt`."""
+
     CODE = "server_shutting_down"
 
     def __init__(self) -> None:
@@ -34,6 +46,8 @@ class Interrupted(ApiError):
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A request to send."""
+
     method: str
     path: str
     """Under the base URL, percent-encoded."""
@@ -42,6 +56,11 @@ class Outgoing:
     body: bytes = b""
     anthropic: bool = False
     """It is a request in Anthropic's API."""
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it does no harm if the upstream gets it twice."""
+        return self.method in _SAFE_METHODS or (self.method == "POST" and self.path.rstrip("/") in _REPEATABLE_POSTS)
 
 
 class Reply:
@@ -54,24 +73,43 @@ class Reply:
         self._watch()
         self._upstream = upstream
         self._failure: ApiError | None = None
+        self._more_buffered = False
         self.status = response.status
         self.headers = [(name, upstream.address.redact(value)) for name, value in for_caller(response.raw_headers)]
         self.content_type = response.content_type
 
+    @property
+    def chunked(self) -> bool:
+        """Whether the body's HTTP chunks show how the upstream wrote it."""
+        headers = self._response.headers
+        return "chunked" in headers.get("Transfer-Encoding", "").lower() and "Content-Encoding" not in headers
+
     async def read(self) -> bytes:
-        """All that has arrived, waiting if nothing has. It is empty at the end."""
+        """What has arrived, up to `PIECE_BYTES`, waiting if nothing has. It is empty at the end."""
+        if self._more_buffered:
+            await asyncio.sleep(0)  # Reading a buffer never waits, so a flood would keep the loop to itself.
+        content, piece = self._response.content, b""
         if self._failure is None:
             self._waiting_since = monotonic()
             try:
-                return await self._response.content.readany()
+                piece = await content.read(PIECE_BYTES)
             except _FAILURES as error:
                 self._failure = self._upstream.explain(error)
             finally:
                 self._waiting_since = None
-            # Once the connection has failed, aiohttp has no public way to what arrived before it did.
-            if unread := b"".join(self._response.content._buffer):
-                return unread
-        raise self._failure
+        # Once the connection has failed, aiohttp has no public way to what arrived before it did.
+        if self._failure and not (piece := content._read_nowait(PIECE_BYTES)):
+            raise self._failure
+        self._more_buffered = len(piece) == PIECE_BYTES
+        return piece
+
+    async def http_chunks(self) -> AsyncIterator[tuple[bytes, bool]]:
+        """The body's pieces, each with whether it ends an HTTP chunk. The caller sets the time limit."""
+        try:
+            async for piece in self._response.content.iter_chunks():
+                yield piece
+        except _FAILURES as error:
+            raise self._upstream.explain(error) from None
 
     def _watch(self) -> None:
         # One timer for the answer, where aiohttp's read timeout would start one for each token.
@@ -86,13 +124,13 @@ class Reply:
         self._response.close()
 
     async def read_all(self) -> bytes:
-        body = bytearray()
+        body = BytesIO()
         while piece := await self.read():
-            body += piece
-            if len(body) > MAX_ANSWER_BYTES:
+            body.write(piece)
+            if body.tell() > MAX_ANSWER_BYTES:
                 message = f"The upstream's answer is larger than {MAX_ANSWER_BYTES // 2**20} MiB."
                 raise ApiError(message, status=502, code="upstream_error")
-        return bytes(body)
+        return body.getvalue()
 
     async def linger(self) -> None:
         """Give the body's end a moment to follow its last event, so that the connection can be used again."""
@@ -102,11 +140,17 @@ class Reply:
 
 
 class Upstream:
-    """An async context manager. `timeout` is the longest silence that a request sits through."""
+    """The HTTP client for one upstream, and an async context manager that closes its connections."""
 
-    def __init__(self, address: Address, timeout: float, *, forward_keys: bool = True) -> None:
-        """Where callers' keys are this server's own, they must not be forwarded."""
+    def __init__(
+        self, address: Address, timeout: float, *, forward_keys: bool = True, reuse_connections: bool = True
+    ) -> None:
+        """`timeout` is the longest silence that a request sits through.
+
+        Where callers' keys are this server's own, they must not be forwarded.
+        """
         self.address = address
+        self._reuse_connections = reuse_connections
         self._withheld = frozenset() if forward_keys else IDENTITY
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._timeout = timeout
@@ -140,6 +184,7 @@ class Upstream:
             skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
             max_field_size=_MAX_HEADER_BYTES,
             trace_configs=[reuse],
+            middlewares=[_without_retry],
         )
 
     @asynccontextmanager
@@ -166,7 +211,7 @@ class Upstream:
             self._reading.discard(response)
 
     async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
-        connection, headers = SimpleNamespace(reused=False), without(outgoing.headers, self._withheld)
+        connection, headers = SimpleNamespace(reused_at=None), without(outgoing.headers, self._withheld)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             return await session.request(
@@ -179,12 +224,13 @@ class Upstream:
                 trace_request_ctx=connection,
             )
 
-        try:
-            return await send(self._session(force_close=False))
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-            # Servers drop kept connections without notice. A new one that fails is a real failure.
-            if not connection.reused:
-                raise
+        # Servers drop kept connections without notice, so what cannot be sent again gets a new one.
+        if self._reuse_connections and outgoing.repeatable:
+            try:
+                return await send(self._session(force_close=False))
+            except _Dropped:
+                if connection.reused_at is None or monotonic() - connection.reused_at > IMMEDIATE_SECONDS:
+                    raise
         return await send(self._session(force_close=True))
 
     def interrupt(self) -> None:
@@ -197,11 +243,12 @@ class Upstream:
             response.close()
 
     def explain(self, error: Exception) -> ApiError:
-        """In our own words, because aiohttp's can quote the URL's query or the upstream's bytes."""
+        """Say what went wrong in our own words, because aiohttp's can quote the URL's query or the upstream's bytes."""
         if self._interrupted:
             return Interrupted()
-        if isinstance(error, UNREACHABLE):
-            message = f"Cannot reach the upstream at {self.address}{why_unreachable(self.address, error)}."
+        if isinstance(error, _UNREACHABLE):
+            route = f" through the proxy at {self.address.proxy.origin()}" if self.address.proxy else ""
+            message = f"Cannot reach the upstream at {self.address}{route}: {_cause(error)}."
             return ApiError(message, status=502, code="upstream_unreachable")
         if isinstance(error, TimeoutError):
             message = f"The upstream sent nothing for {self._timeout:g} seconds."
@@ -212,7 +259,7 @@ class Upstream:
 
 
 def _keep_private(reply: Reply) -> None:
-    """Where the upstream account is this server's, and not the caller's."""
+    """Keep redirects and account headers from a caller, where the upstream account is this server's."""
     if reply.status in _REDIRECTS:
         # An SDK would follow it, and take this server's key along.
         message = f"The upstream answered with a redirect ({reply.status}). Give tokenwire the URL that it leads to."
@@ -221,13 +268,17 @@ def _keep_private(reply: Reply) -> None:
 
 
 async def _note_reuse(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
-    context.trace_request_ctx.reused = True
+    context.trace_request_ctx.reused_at = monotonic()
 
 
-def why_unreachable(address: Address, error: OSError | aiohttp.ClientHttpProxyError) -> str:
-    """The rest of a sentence that ends in the address."""
-    route = f" through the proxy at {address.proxy.origin()}" if address.proxy else ""
-    return f"{route}: {_cause(error)}"
+async def _without_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Hide a drop from aiohttp, which would send a GET, PUT or DELETE again however late the drop came."""
+    try:
+        return await send(request)
+    except _UNREACHABLE:
+        raise
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
+        raise _Dropped from error
 
 
 def _cause(error: OSError | aiohttp.ClientHttpProxyError) -> str:

@@ -48,7 +48,7 @@ def chat(
     threads: int | None,
     context: int | None,
 ) -> None:
-    """Talk to a local model, or to a compatible server.
+    """ChatSession to a local model, or to a compatible server.
 
     MODEL is as for `serve`. URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Piped input
     is one prompt: the answer alone goes to standard output, and the exit status is 0 when it is whole, 1 when it
@@ -58,7 +58,7 @@ def chat(
 
     from tokenwire.cli.chat import keyboard, partner
     from tokenwire.cli.chat.screen import Screen
-    from tokenwire.cli.chat.talk import Talk
+    from tokenwire.cli.chat.talk import ChatSession
     from tokenwire.local.store.reference import is_hub_address
     from tokenwire.probe.report import printable
     from tokenwire.server.service import Lifespan
@@ -76,7 +76,7 @@ def chat(
                 other = runner.run(partner.remote(address, model, timeout, life))
             else:
                 other = partner.local(target, threads, context, life, runner)
-            talk = Talk(other, screen, system, temperature, max_tokens, interactive=prompt is None)
+            talk = ChatSession(other, screen, system, temperature, max_tokens, interactive=prompt is None)
             if prompt is not None:
                 raise SystemExit(runner.run(talk.say(prompt)))
             keyboard.converse(talk, screen, runner)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 
 from tokenwire.cli.chat.screen import Screen
-from tokenwire.cli.chat.talk import Talk
+from tokenwire.cli.chat.talk import ChatSession
 from tokenwire.core.errors import SetupError
 
 MAX_PROMPT_BYTES = 16 * 2**20
@@ -26,7 +26,7 @@ Ctrl-C   Stop an answer, or drop the line"""
 
 
 def piped_prompt() -> str | None:
-    """None where standard input is a terminal."""
+    """The text on standard input, or None if that is a terminal."""
     if sys.stdin.isatty():
         return None
     data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
@@ -41,8 +41,11 @@ def piped_prompt() -> str | None:
     return text.replace("\r\n", "\n").rstrip("\n")
 
 
-def converse(talk: Talk, screen: Screen, runner: asyncio.Runner) -> None:
-    """Until the user leaves. The loop runs only during an answer, where the runner turns Ctrl-C into a cancellation."""
+def converse(talk: ChatSession, screen: Screen, runner: asyncio.Runner) -> None:
+    """Read and answer lines until the user leaves.
+
+    The event loop runs only during an answer, where the runner turns Ctrl-C into a cancellation.
+    """
     _allow_editing()
     screen.note(f"Talking to {talk.name}. /help lists the commands, and Ctrl-D leaves.")
     while True:

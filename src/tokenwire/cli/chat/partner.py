@@ -7,7 +7,7 @@ from tokenwire.config.schema import LocalModel, Server
 from tokenwire.core.backend import Backend
 from tokenwire.core.errors import SetupError
 from tokenwire.factory.extras import require_engine
-from tokenwire.probe.endpoint import connect
+from tokenwire.probe.endpoint import Endpoint
 from tokenwire.probe.run import first_model
 from tokenwire.server.service import Lifespan
 from tokenwire.upstream.address import Address
@@ -15,7 +15,7 @@ from tokenwire.upstream.client import Upstream
 from tokenwire.upstream.translation.backend import UpstreamBackend
 
 
-class Partner(NamedTuple):
+class ChatModel(NamedTuple):
     backend: Backend
     context: int | None = None
     """Known for a local model alone."""
@@ -23,17 +23,15 @@ class Partner(NamedTuple):
     """It is a server, and gets no key."""
 
 
-async def remote(address: Address, model: str | None, timeout_s: float, life: Lifespan) -> Partner:
-    if not model:
-        async with connect(address, timeout_s) as endpoint:
-            model = await first_model(endpoint)
+async def remote(address: Address, model: str | None, timeout_s: float, life: Lifespan) -> ChatModel:
     upstream = Upstream(address, timeout_s)
     life.closes.append(upstream.close)
-    return Partner(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
+    model = model or await first_model(Endpoint(upstream, timeout_s))
+    return ChatModel(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
 
 
-def local(source: str, threads: int | None, context: int | None, life: Lifespan, runner: asyncio.Runner) -> Partner:
-    """Fetching stays outside the loop, where Ctrl-C stops it at once."""
+def local(source: str, threads: int | None, context: int | None, life: Lifespan, runner: asyncio.Runner) -> ChatModel:
+    """Fetch and load a local model. Fetching stays outside the loop, where Ctrl-C stops it at once."""
     require_engine()
     from tokenwire.factory.local import local_backends
     from tokenwire.local.store.obtain import obtain
@@ -45,4 +43,4 @@ def local(source: str, threads: int | None, context: int | None, life: Lifespan,
     assert backend.loaded
     if backend.loaded.dimensions:
         raise SetupError(f"{stored.name} is an embedding model, so it cannot chat.")
-    return Partner(backend, backend.loaded.context)
+    return ChatModel(backend, backend.loaded.context)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import click
 
 from tokenwire.core.events import PartKind
+from tokenwire.core.log import log
 from tokenwire.probe.report import printable
 from tokenwire.wire.values import excerpt
 
@@ -30,8 +31,8 @@ class Screen(logging.Handler):
             sys.stdout.reconfigure(errors="replace")
 
     def show_logged_errors(self) -> None:
-        """Why a model crashed is only in the log. Its warnings repeat what the chat says itself."""
-        logging.getLogger("tokenwire").addHandler(self)
+        """Show the log's errors, which alone say why a model crashed. Its warnings repeat what the chat says."""
+        log.addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.note(record.getMessage())
@@ -58,7 +59,7 @@ class Screen(logging.Handler):
         click.echo(click.style(shown, dim=True) if dim else shown, nl=False, err=aside)
 
     def note(self, message: str) -> None:
-        """A line of our own, which may quote a server."""
+        """Show a line of our own, which may quote a server."""
         self.end()
         click.echo(f"[{printable(message, self._secrets)}]", err=True)
 

@@ -3,7 +3,7 @@
 import asyncio
 from enum import IntEnum
 
-from tokenwire.cli.chat.partner import Partner
+from tokenwire.cli.chat.partner import ChatModel
 from tokenwire.cli.chat.screen import Screen
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
@@ -13,18 +13,18 @@ from tokenwire.upstream.translation.failures import CONTEXT_EXCEEDED
 from tokenwire.wire.values import whole_characters
 
 
-class Ending(IntEnum):
-    """The values are exit statuses."""
+class ExitStatus(IntEnum):
+    """How an answer ended, as the command's exit status."""
 
     WHOLE = 0
     FAILED = 1
     CUT = 3
 
 
-class Talk:
+class ChatSession:
     def __init__(
         self,
-        partner: Partner,
+        partner: ChatModel,
         screen: Screen,
         system: str | None,
         temperature: float | None,
@@ -44,8 +44,8 @@ class Talk:
     def clear(self) -> None:
         self._turns.clear()
 
-    async def say(self, text: str) -> Ending:
-        """Cancelling this cancels the generation. However it ends, what the model had said stays."""
+    async def say(self, text: str) -> ExitStatus:
+        """Send a message and show its answer. If that fails or is cancelled, what the model had said stays."""
         asked, answer = Message("user", text), Answer()
         try:
             async with self._partner.backend.generate(self._request(asked)) as generation:
@@ -55,7 +55,7 @@ class Talk:
                         self._show(event)
             ending, remark = self._judge(answer)
         except ApiError as error:
-            ending, remark = Ending.FAILED, self._explain(error, began=bool(answer.choices))
+            ending, remark = ExitStatus.FAILED, self._explain(error, began=bool(answer.choices))
         except asyncio.CancelledError:
             self._close(asked, answer, "Stopped.")
             raise
@@ -88,33 +88,35 @@ class Talk:
         if self._interactive and not said:
             self._screen.note("Your message is not kept in the conversation. The up arrow brings it back.")
 
-    def _judge(self, answer: Answer) -> tuple[Ending, str | None]:
+    def _judge(self, answer: Answer) -> tuple[ExitStatus, str | None]:
         choice = answer.choices[0]
         reason = choice.finish.reason if choice.finish else None
         if reason == "length":
-            return Ending.CUT, self._why_cut(answer.usage or events.Usage(0, 0))
+            return ExitStatus.CUT, self._why_cut(answer.usage or events.Usage(0, 0))
         if reason == "content_filter":
-            return Ending.FAILED, "The answer was cut by the server's content filter."
+            return ExitStatus.FAILED, "The answer was cut by the server's content filter."
         if choice.text("refusal") or reason == "tool_calls":
-            return Ending.FAILED, None
-        return (Ending.WHOLE, None) if choice.text() else (Ending.FAILED, "The model gave no answer.")
+            return ExitStatus.FAILED, None
+        return (ExitStatus.WHOLE, None) if choice.text() else (ExitStatus.FAILED, "The model gave no answer.")
 
     def _why_cut(self, usage: events.Usage) -> str:
         # A server may report no counts.
         if self._max_tokens and not 0 < usage.completion_tokens < self._max_tokens:
             return f"The answer was cut at --max-tokens {self._max_tokens}."
         if self._partner.context:
-            return f"The answer was cut: the context of {self._partner.context} tokens is full. {self._way_on(True)}"
-        return f"The answer was cut by the server's token limit, or by a full context. {self._way_on(True)}"
+            return f"The answer was cut: the context of {self._partner.context} tokens is full. {self._advice(True)}"
+        return f"The answer was cut by the server's token limit, or by a full context. {self._advice(True)}"
 
     def _explain(self, error: ApiError, *, began: bool) -> str:
         message = error.message.strip().rstrip(".")
         if error.code == CONTEXT_EXCEEDED:
             cause = f"it holds {self._partner.context} tokens" if self._partner.context else message[:500]
-            return f"The context is full: {cause}. {self._way_on(bool(self._turns))}"
-        hint = " Give --api-key, or set TOKENWIRE_UPSTREAM_KEY." * (error.status == 401 and self._partner.keyless)
+            return f"The context is full: {cause}. {self._advice(bool(self._turns))}"
+        hint = (
+            " Give --api-key, or set TOKENWIRE_UPSTREAM_KEY." if error.status == 401 and self._partner.keyless else ""
+        )
         return f"{'The answer was cut by an error' if began else 'Error'}: {message}.{hint}"
 
-    def _way_on(self, has_history: bool) -> str:
+    def _advice(self, has_history: bool) -> str:
         first = "Type /clear to start over" if has_history and self._interactive else "Send a shorter message"
         return f"{first}, or run with a larger --context." if self._partner.context else f"{first}."
