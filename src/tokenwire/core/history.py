@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Message, Text
+from tokenwire.core.request import Message, TextPart
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ def _call_of(result: Message, by_id: _Calls, by_name: _Calls) -> tuple[Step, int
     return calls[0] if calls else None
 
 
-def omitted(kind: str) -> Text:
+def omitted(kind: str) -> TextPart:
     """The note that a model reads in place of content that it cannot have. The drop is logged."""
     warn_once("Leaving out content of type %a, which the model cannot read", kind)
-    return Text(f"[{kind[:40]} omitted: the model cannot read it]")
+    return TextPart(f"[{kind[:40]} omitted: the model cannot read it]")

@@ -22,30 +22,30 @@ class Sampling(Struct, frozen=True):
     ignore_eos: bool = False
 
 
-class Text(Struct, frozen=True):
+class TextPart(Struct, frozen=True):
     text: str
     extra: Json = {}
     """A vendor's fields, such as `cache_control`. A chat upstream is not sent them, since strict ones refuse them."""
 
 
-class Media(Struct, frozen=True, kw_only=True):
+class MediaPart(Struct, frozen=True, kw_only=True):
     """A part that not every model can read."""
 
     kind: ClassVar[str]
     param: str | None = None
     """Where the request holds it, if it belongs to the question being asked. Only such a part is worth a refusal."""
     extra: Json = {}
-    """As on `Text`."""
+    """As on `TextPart`."""
 
 
-class Image(Media, frozen=True):
+class ImagePart(MediaPart, frozen=True):
     kind = "image"
     url: str
     """A `data:` URL, or an address that an upstream may fetch."""
     detail: str | None = None
 
 
-class File(Media, frozen=True):
+class FilePart(MediaPart, frozen=True):
     kind = "file"
     data: str | None = None
     name: str | None = None
@@ -53,14 +53,14 @@ class File(Media, frozen=True):
     """Of a file that an upstream holds, in place of `data`."""
 
 
-class Audio(Media, frozen=True):
+class AudioPart(MediaPart, frozen=True):
     kind = "audio"
     data: str
     """In base64."""
     format: str
 
 
-Part = Text | Image | File | Audio
+ContentPart = TextPart | ImagePart | FilePart | AudioPart
 
 
 class ToolCall(Struct, frozen=True):
@@ -73,7 +73,7 @@ class ToolCall(Struct, frozen=True):
 
 class Message(Struct, frozen=True):
     role: Role
-    content: str | list[Part]
+    content: str | list[ContentPart]
     """The parts in their order. A string is short for one plain text, so read it through `parts` or `text`."""
     name: str | None = None
     tool_calls: list[ToolCall] = []
@@ -83,9 +83,9 @@ class Message(Struct, frozen=True):
     """A vendor's fields, as chat completions spell them on a message."""
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[ContentPart]:
         if isinstance(self.content, str):
-            return [Text(self.content)] if self.content else []
+            return [TextPart(self.content)] if self.content else []
         return self.content
 
     @property
@@ -93,11 +93,11 @@ class Message(Struct, frozen=True):
         """The text parts alone, a blank line apart."""
         if isinstance(self.content, str):
             return self.content
-        return "\n\n".join(part.text for part in self.content if isinstance(part, Text))
+        return "\n\n".join(part.text for part in self.content if isinstance(part, TextPart))
 
     @property
     def has_media(self) -> bool:
-        return not isinstance(self.content, str) and any(isinstance(part, Media) for part in self.content)
+        return not isinstance(self.content, str) and any(isinstance(part, MediaPart) for part in self.content)
 
 
 class Tool(Struct, frozen=True):

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -83,5 +84,5 @@ def invalid(param: str, problem: str) -> ApiError:
 
 def report_unknown(names: set[str]) -> None:
     """Log, once each, the fields that are accepted and have no effect."""
-    for name in names:
+    for name in islice(names, 100):
         warn_once("Ignoring the unknown request field %a", name)

@@ -5,6 +5,7 @@ turn. So only the question being asked is read strictly. Elsewhere text is kept,
 """
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -17,23 +18,26 @@ from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Audio, File, Image, Media, Part, Text
-from tokenwire.dialects.body import convert, invalid
+from tokenwire.core.request import AudioPart, ContentPart, FilePart, ImagePart, MediaPart, TextPart
+from tokenwire.dialects.body import convert
 
 TEXT_TYPES = ("text", "input_text", "output_text")
 _VENDOR_FIELDS = ("cache_control",)
+_ENCODED_TYPES = re.compile("image|audio|video|encrypted")
+_FILE_FIELDS = {"source", "file", "file_id", "file_url", "file_data"}
+_LONGEST_UNKNOWN_BLOCK = 4096
 _FERNET = "gAAAA"  # How OpenAI's encrypted text starts.
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where a request holds a value."""
 
     param: str
     strict: bool = False
     """The value belongs to the question being asked, so a fault in it is refused."""
 
-    def at(self, path: str) -> "Place":
-        return Place(self.param + path, self.strict)
+    def at(self, path: str) -> "Location":
+        return Location(self.param + path, self.strict)
 
 
 class _TextBlock(Struct):
@@ -54,7 +58,7 @@ def picked(fields: Json, names: tuple[str, ...]) -> Json:
     return {name: fields[name] for name in names if fields.get(name) is not None}
 
 
-def each_block(content: Any, place: Place) -> Iterator[tuple[str, Json, Place]]:
+def each_block(content: Any, place: Location) -> Iterator[tuple[str, Json, Location]]:
     """Each block's type, the block, and its place. A value that is no block, such as a tool's data, becomes text."""
     if place.strict:
         convert(content, str | list[str | Json], place.param)  # type: ignore[arg-type]
@@ -72,71 +76,77 @@ def each_block(content: Any, place: Place) -> Iterator[tuple[str, Json, Place]]:
             yield "text", {"text": as_text(block)}, inner
 
 
-def read_parts(content: Any, place: Place) -> list[Part]:
+def read_parts(content: Any, place: Location) -> list[ContentPart]:
     return [part for block in each_block(content, place) for part in read_block(*block)]
 
 
-def read_block(kind: str, block: Json, place: Place) -> list[Part]:
+def read_block(kind: str, block: Json, place: Location) -> list[ContentPart]:
+    """The parts that one block stands for."""
     extra = picked(block, _VENDOR_FIELDS)
     if kind in TEXT_TYPES:
-        return [
-            Text(convert(block, _TextBlock, place.param).text if place.strict else as_text(block.get("text")), extra)
-        ]
+        text = convert(block, _TextBlock, place.param).text if place.strict else as_text(block.get("text"))
+        return [TextPart(text, extra)]
     if media := _media(block):
         return [*_captions(block), replace(media, param=place.param if place.strict else None, extra=extra)]
     match block:
         case {"type": "document", "source": {"type": "text", "data": str(text)}}:
-            return [*_captions(block), Text(text, extra)]
+            return [*_captions(block), TextPart(text, extra)]
         case {"type": "document", "source": {"type": "content", "content": content}}:
             return [*_captions(block), *read_parts(content, place.at(".source.content"))]
         case {"type": "search_result", "title": str(title), "source": str(source), "content": content}:
             _report_citations(block)
-            return [Text(f"{title}\n{source}"), *read_parts(content, place.at(".content"))]
+            return [TextPart(f"{title}\n{source}"), *read_parts(content, place.at(".content"))]
         case {"type": "tool_reference", "tool_name": str(name)}:
-            return [Text(f"The tool {name} is available.")]
+            return [TextPart(f"The tool {name} is available.")]
         case {"type": "refusal", "refusal": str(text)} | {"text": str(text)}:
-            return [Text(text)]
+            return [TextPart(text)]
         # Codex puts a sub-agent's task here, in plain text unless the model that wrote it is OpenAI's.
         case {"type": "encrypted_content", "encrypted_content": str(text)} if not text.startswith(_FERNET):
-            return [Text(text)]
+            return [TextPart(text)]
     if place.strict:
-        _refuse(kind, place.param)
+        problem = f"'{place.param}' is of type {kind[:40]!r}, and cannot be read as it is."
+        raise unsupported(place.param, f"{problem} Send text, an image by URL or in base64, or a file in base64.")
+    return [TextPart(text)] if (text := _unknown_as_text(kind, block)) else [*_captions(block), omitted(kind)]
+
+
+def _unknown_as_text(kind: str, block: Json) -> str:
+    """The text in a block of an unknown type, or nothing."""
     if text := string(block, "content") or string(block, "output"):
-        return [Text(text)]
-    return [*_captions(block), omitted(kind)]
+        return text
+    if len(block) == 1 or _ENCODED_TYPES.search(kind) or block.keys() & _FILE_FIELDS:
+        return ""
+    # A tool's rows of data may have a `type` too. Anything large is more likely an encoding than text.
+    if len(text := as_text(block)) > _LONGEST_UNKNOWN_BLOCK:
+        return ""
+    warn_once("Passing content of the unknown type %a to the model as JSON", kind)
+    return text
 
 
-def _refuse(kind: str, param: str) -> None:
-    if kind == "refusal":
-        raise invalid(param, "a refusal needs its text")
-    advice = "Send text, an image by its URL or in base64, or a file in base64. This server keeps and fetches no files."
-    raise unsupported(param, f"'{param}' is of type {kind[:40]!r}, and cannot be read as it is. {advice}")
-
-
-def _media(block: Json) -> Image | File | Audio | None:
+def _media(block: Json) -> ImagePart | FilePart | AudioPart | None:
     match block:
         case {"type": "image_url", "image_url": {"url": str(url)} as image} if url:
-            return Image(url, string(image, "detail"))
+            return ImagePart(url, string(image, "detail"))
         case {"type": "image_url" | "input_image", "image_url": str(url) | {"url": str(url)}} if url:
-            return Image(url, string(block, "detail"))
+            return ImagePart(url, string(block, "detail"))
         case {"type": "image", "source": {"type": "url", "url": str(url)}} if url:
-            return Image(url)
+            return ImagePart(url)
         case {"type": "image" | "document", "source": {"media_type": str(media_type), "data": str(data)} as source} if (
             data and source.get("type") == "base64"
         ):
             url = f"data:{media_type};base64,{data}"
-            return Image(url) if block["type"] == "image" else File(url, "document.pdf")
+            return ImagePart(url) if block["type"] == "image" else FilePart(url, "document.pdf")
         case {"type": "file", "file": dict(file)} | ({"type": "input_file"} as file):
-            found = File(string(file, "file_data"), string(file, "filename"), string(file, "file_id"))
+            found = FilePart(string(file, "file_data"), string(file, "filename"), string(file, "file_id"))
             return found if found.data or found.id else None
         case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(encoding)}}:
-            return Audio(data, encoding)
+            return AudioPart(data, encoding)
     return None
 
 
-def _captions(document: Json) -> list[Text]:
+def _captions(document: Json) -> list[TextPart]:
+    """The text that goes before a document."""
     _report_citations(document)
-    return [Text(text) for name in ("title", "context") if (text := string(document, name))]
+    return [TextPart(text) for name in ("title", "context") if (text := string(document, name))]
 
 
 def _report_citations(block: Json) -> None:
@@ -148,19 +158,19 @@ def report_dropped(what: str, name: str) -> None:
     warn_once("Leaving out the %s %a, which has no equivalent here", what, name)
 
 
-def joined(parts: list[Part], separator: str) -> str | list[Part]:
+def joined(parts: list[ContentPart], separator: str) -> str | list[ContentPart]:
     """A message's content, with each run of texts as one."""
-    content: list[Part] = []
-    for is_media, run in groupby(parts, lambda part: isinstance(part, Media)):
+    content: list[ContentPart] = []
+    for is_media, run in groupby(parts, lambda part: isinstance(part, MediaPart)):
         if is_media:
             content += run
             continue
-        texts = [part for part in run if isinstance(part, Text)]
+        texts = [part for part in run if isinstance(part, TextPart)]
         if text := separator.join(part.text for part in texts):
-            content.append(Text(text, {name: value for part in texts for name, value in part.extra.items()}))
+            content.append(TextPart(text, {name: value for part in texts for name, value in part.extra.items()}))
     match content:
         case []:
             return ""
-        case [Text() as only] if not only.extra:
+        case [TextPart() as only] if not only.extra:
             return only.text
     return content

@@ -59,7 +59,7 @@ class EmbeddingCall:
 
 
 def _numbers(vector: bytes) -> Raw:
-    """Encoded at once, so that a large batch never exists as millions of Python floats."""
+    """One vector as JSON. Encoding it here keeps a large batch from becoming millions of Python floats."""
     return Raw(encode(struct.unpack(f"<{len(vector) // 4}f", vector)))
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Message, Part, Role, Text, ToolCall
+from tokenwire.core.request import ContentPart, Message, Role, TextPart, ToolCall
 from tokenwire.dialects.body import invalid
 from tokenwire.dialects.content import (
-    Place,
+    Location,
     as_text,
     each_block,
     joined,
@@ -21,6 +21,7 @@ from tokenwire.dialects.content import (
     string,
 )
 from tokenwire.dialects.messages.signature import omitted_thinking
+from tokenwire.dialects.tools import LONGEST_TOOL_NAME
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 _ROLES: dict[str, Role] = {
@@ -63,7 +64,9 @@ def question_index(roles: Sequence[Role | None]) -> int | None:
 
 def tool_call(call_id: str, name: Any, arguments: Any, extra: Json | None = None) -> ToolCall:
     """A past call, whatever became of its name and arguments."""
-    return ToolCall(call_id, as_text(name) or "unknown", "{}" if arguments is None else as_text(arguments), extra or {})
+    # A prompt repeats the name in each of the call's results.
+    name = as_text(name)[:LONGEST_TOOL_NAME] or "unknown"
+    return ToolCall(call_id, name, "{}" if arguments is None else as_text(arguments), extra or {})
 
 
 @dataclass(slots=True)
@@ -73,13 +76,13 @@ class MessageBuilder:
     role: Role
     index: int
     """Its place in the request, from which missing call ids are made."""
-    parts: list[Part] = field(default_factory=list)
+    parts: list[ContentPart] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
     fields: Json = field(default_factory=dict)
 
-    def add(self, message: Json, place: Place) -> None:
+    def add(self, message: Json, place: Location) -> None:
         checkpoint()
         self.fields |= message
         content = message.get("content")
@@ -91,21 +94,21 @@ class MessageBuilder:
             if isinstance(call, dict):
                 self._add_call(call)
 
-    def add_content(self, content: Any, place: Place) -> None:
+    def add_content(self, content: Any, place: Location) -> None:
         for block in each_block(content, place):
             self._add_block(*block)
 
-    def _add_block(self, kind: str, block: Json, place: Place) -> None:
+    def _add_block(self, kind: str, block: Json, place: Location) -> None:
         if kind == "tool_result":
             self.results.append(_result(block, place))
         elif kind in ("tool_use", "tool_call", "function_call"):
             self._add_call(block)
         elif kind in ("thinking", "reasoning") and self.role == "assistant":
             parts = read_parts(block.get("thinking") or block.get("reasoning") or block.get("text"), place)
-            texts = [part.text for part in parts if isinstance(part, Text)]
+            texts = [part.text for part in parts if isinstance(part, TextPart)]
             self.thoughts += filter(None, texts or [omitted_thinking(as_text(block.get("signature")))])
         elif kind == "compaction":
-            self.parts += [Text(f"{summary}\n\n")] if (summary := string(block, "content")) else []
+            self.parts += [TextPart(f"{summary}\n\n")] if (summary := string(block, "content")) else []
         elif kind in _ANTHROPIC_ONLY or kind.endswith(("_tool_use", "_tool_result")):
             report_dropped("block", kind)
         elif kind not in TOOL_CHANGES:
@@ -141,18 +144,18 @@ class MessageBuilder:
         return [*self.results, message] if content else self.results
 
 
-def _result(block: Json, place: Place) -> Message:
+def _result(block: Json, place: Location) -> Message:
     # The user did not choose what a tool gave back, so it is never refused.
-    parts = without_blanks(read_parts(block.get("content"), Place(f"{place.param}.content")))
+    parts = without_blanks(read_parts(block.get("content"), Location(f"{place.param}.content")))
     if block.get("is_error") is True:
         match parts:
-            case [Text() as first, *rest]:
-                parts = [Text(f"Error: {first.text}", first.extra), *rest]
+            case [TextPart() as first, *rest]:
+                parts = [TextPart(f"Error: {first.text}", first.extra), *rest]
             case _:
-                parts = [Text("Error: "), *parts]
+                parts = [TextPart("Error: "), *parts]
     call_id = as_text(block.get("tool_use_id")) or None
     return Message("tool", joined(parts, "\n\n"), tool_call_id=call_id)
 
 
-def without_blanks(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if not isinstance(part, Text) or part.text]
+def without_blanks(parts: list[ContentPart]) -> list[ContentPart]:
+    return [part for part in parts if not isinstance(part, TextPart) or part.text]

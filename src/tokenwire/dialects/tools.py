@@ -7,19 +7,21 @@ from tokenwire.core.request import Tool
 from tokenwire.dialects.body import invalid
 
 MAX_TOOLS = 512
+LONGEST_TOOL_NAME = 128
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-TOOL_NAME = re.compile(r"[\w.\-]{1,128}", re.ASCII)
+TOOL_NAME = re.compile(rf"[\w.\-]{{1,{LONGEST_TOOL_NAME}}}", re.ASCII)
 
 
 def check_tools(tools: list[Tool], choice: str, named: str | None, choice_param: str = "tool_choice") -> None:
+    """Refuse tools that cannot be offered, or a choice that they cannot meet."""
     if len(tools) > MAX_TOOLS:
         raise invalid("tools", f"there may be {MAX_TOOLS} at most")
     names = set()
     for tool in tools:
         param = tool.param.rpartition(".")[0] + ".name"
         if not TOOL_NAME.fullmatch(tool.name):
-            raise invalid(param, "a name is 1 to 128 letters, digits, underscores, dots or dashes")
+            raise invalid(param, f"a name is 1 to {LONGEST_TOOL_NAME} letters, digits, underscores, dots or dashes")
         if tool.name in names:
             raise invalid(param, f"two tools are named {tool.name!r}")
         names.add(tool.name)

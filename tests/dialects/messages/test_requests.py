@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.dialects.messages.scripted import ASK
 from tests.support.strategies import json_values
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import File, Image, Message, Text, ToolCall
+from tokenwire.core.request import FilePart, ImagePart, Message, TextPart, ToolCall
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.body import read_object
 from tokenwire.dialects.messages.parse import parse
@@ -25,7 +25,7 @@ def text(words):
 
 
 def cached(words):
-    return Text(words, {"cache_control": {"type": "ephemeral"}})
+    return TextPart(words, {"cache_control": {"type": "ephemeral"}})
 
 
 def said(role, *blocks, **fields):
@@ -72,7 +72,7 @@ def test_an_agents_request():
         Message("system", [cached("It is late.")]),
         Message("assistant", [cached("Looking.")], tool_calls=calls, reasoning="Hm."),
         Message("tool", "Error: Dark", tool_call_id="a"),
-        Message("tool", [cached("A cat"), Image("data:image/png;base64,AA==")], tool_call_id="b"),
+        Message("tool", [cached("A cat"), ImagePart("data:image/png;base64,AA==")], tool_call_id="b"),
         Message("user", [cached("Go on.")]),
     ]
     assert [tool.name for tool in conversation.tools] == ["look"]
@@ -116,8 +116,8 @@ def test_documents():
     plain = {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Milk."}}
     pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA=="}}
     (message,) = request(messages=[said("user", plain, pdf)]).input.messages
-    file = File("data:application/pdf;base64,AA==", "document.pdf", param="messages[0].content[1]")
-    assert message.parts == [Text("Notes\n\nMilk."), file]
+    file = FilePart("data:application/pdf;base64,AA==", "document.pdf", param="messages[0].content[1]")
+    assert message.parts == [TextPart("Notes\n\nMilk."), file]
 
 
 def test_a_system_turn_can_expire():

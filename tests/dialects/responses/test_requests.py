@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.dialects.responses.scripted import PATCH, WEATHER, answer, part
 from tests.support.api import refusal
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import File, Image, Message, ToolCall
+from tokenwire.core.request import FilePart, ImagePart, Message, ToolCall
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.responses.parse import parse
 
@@ -51,8 +51,8 @@ def test_images_and_files_become_parts(api):
     file = {"type": "input_file", "filename": "a.pdf", "file_data": "AA==", "file_id": None}
     (message,) = api.conversation(input=[{"role": "user", "content": [image, file]}]).messages
     assert message.parts == [
-        Image(image["image_url"], "auto", param="input[0].content[0]"),
-        File("AA==", "a.pdf", param="input[0].content[1]"),
+        ImagePart(image["image_url"], "auto", param="input[0].content[0]"),
+        FilePart("AA==", "a.pdf", param="input[0].content[1]"),
     ]
 
 

@@ -11,7 +11,7 @@ from tokenwire.core.request import AnswerFormat, Conversation, Message, Request,
 from tokenwire.dialects.base import Call, Options
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
-from tokenwire.dialects.content import Place
+from tokenwire.dialects.content import Location
 from tokenwire.dialects.history import MessageBuilder, question_index, read_roles
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
@@ -125,7 +125,7 @@ def _messages(given: list[Json]) -> list[Message]:
     messages = []
     for index, (message, role) in enumerate(zip(given, roles, strict=True)):
         builder = MessageBuilder(role, index)
-        builder.add(message, Place(f"messages[{index}]", index == question))
+        builder.add(message, Location(f"messages[{index}]", index == question))
         messages += builder.build("\n", "\n")
     return messages
 

@@ -4,9 +4,9 @@ import re
 from itertools import groupby
 
 from tokenwire.core.json import Json
-from tokenwire.core.request import Message, Text
+from tokenwire.core.request import Message, TextPart
 from tokenwire.dialects.body import invalid
-from tokenwire.dialects.content import Place
+from tokenwire.dialects.content import Location
 from tokenwire.dialects.history import MessageBuilder, question_index, read_roles, without_blanks
 
 # Claude Code puts this first, with a value that changes on each request. No prefix cache would survive it.
@@ -15,7 +15,7 @@ _BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IG
 
 def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
     prompt = MessageBuilder("system", 0)
-    prompt.add_content(system, Place("system", strict=True))
+    prompt.add_content(system, Location("system", strict=True))
     messages = _messages(prompt)
     roles = read_roles(turns)
     question = question_index(roles)
@@ -30,9 +30,9 @@ def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
         indexes = list(run)
         builder = MessageBuilder(role, indexes[0])
         for index in indexes:
-            builder.add(turns[index], Place(f"messages[{index}]", index == question))
+            builder.add(turns[index], Location(f"messages[{index}]", index == question))
         messages += _messages(builder)
-    if messages and messages[-1].role == "assistant" and not (messages[-1].parts or messages[-1].tool_calls):
+    while messages and messages[-1].role == "assistant" and not (messages[-1].parts or messages[-1].tool_calls):
         messages.pop()  # An empty prefill.
     if not messages:
         raise invalid("messages", "they hold no content")
@@ -42,7 +42,7 @@ def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
 def _messages(builder: MessageBuilder) -> list[Message]:
     if builder.role == "system":
         builder.parts = [
-            Text(_BILLING_HEADER.sub("", part.text), part.extra) if isinstance(part, Text) else part
+            TextPart(_BILLING_HEADER.sub("", part.text), part.extra) if isinstance(part, TextPart) else part
             for part in builder.parts
         ]
     builder.parts = without_blanks(builder.parts)

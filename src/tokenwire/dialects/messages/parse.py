@@ -1,5 +1,6 @@
 """A Messages request."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
@@ -133,13 +134,21 @@ def _effort(given: _Prompt) -> str | None:
     thinking = given.thinking
     if thinking and thinking.off:
         return "none"
-    configs = (turn.get("output_config") for turn in reversed(given.messages))
-    efforts = (config.get("effort") for config in configs if isinstance(config, dict))
-    effort = next((level for level in efforts if level in get_args(Effort)), given.output_config.effort)
+    effort = next(_turn_efforts(given.messages), given.output_config.effort)
     if effort or not thinking or thinking.type == "adaptive":
         return effort
     budget = thinking.budget_tokens
     return "medium" if budget is None else "low" if budget < 4096 else "medium" if budget < 16384 else "high"
+
+
+def _turn_efforts(turns: list[Json]) -> Iterator[Effort]:
+    """The efforts that turns set, newest first."""
+    for turn in reversed(turns):
+        match turn.get("output_config"):
+            case {"effort": effort} if effort in get_args(Effort):
+                yield effort
+            case {"effort": str(unknown)}:
+                report_dropped("effort", unknown)
 
 
 def _display(thinking: _Thinking | None) -> ThinkingDisplay:

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Tool
 from tokenwire.dialects.body import convert, invalid
-from tokenwire.dialects.content import Place, each_block, report_dropped
+from tokenwire.dialects.content import Location, each_block, report_dropped
 from tokenwire.dialects.history import TOOL_CHANGES
+from tokenwire.dialects.tools import TOOL_NAME
 
 
 class GivenTool(Struct):
@@ -50,6 +52,7 @@ def read_tools(listed: list[GivenTool], turns: list[Json], choice: ToolChoice) -
     """The client's own tools. Those that Anthropic defines or runs come with no schema to show a model."""
     tools, offered = [], _offered(listed, turns)
     for param, tool in offered:
+        checkpoint()
         if tool.type is not None and tool.type != "custom":
             if choice.type == "tool" and choice.named == tool.name:
                 raise unsupported(param, f"'tool_choice' asks for {tool.type[:40]!r}, a tool that only Anthropic has.")
@@ -71,9 +74,13 @@ def _offered(listed: list[GivenTool], turns: list[Json]) -> list[tuple[str, Give
     defined: dict[str | None, tuple[str, GivenTool]] = {}
     removed: dict[str | None, bool] = {}
     for kind, changed, param in _changes(turns):
-        if changed.definition:
-            defined[changed.definition.name] = (f"{param}.tool.definition", changed.definition)
-            removed[changed.definition.name] = False
+        if (tool := changed.definition) and not (
+            tool.input_schema is not None and TOOL_NAME.fullmatch(tool.name or "")
+        ):
+            report_dropped("tool from the history", tool.name or "")
+        elif tool:
+            defined[tool.name] = (f"{param}.tool.definition", tool)
+            removed[tool.name] = False
         elif changed.type == "tool_reference":
             removed[changed.name] = kind == "tool_removal"
     kept = [(f"tools[{index}]", tool) for index, tool in enumerate(listed) if tool.name not in defined]
@@ -84,7 +91,7 @@ def _changes(turns: list[Json]) -> Iterator[tuple[str, _Changed, str]]:
     for index, turn in enumerate(turns):
         if turn.get("role") != "system":
             continue
-        for kind, block, place in each_block(turn.get("content"), Place(f"messages[{index}].content")):
+        for kind, block, place in each_block(turn.get("content"), Location(f"messages[{index}].content")):
             if kind in TOOL_CHANGES:
                 try:
                     yield kind, convert(block, _Change, place.param).tool, place.param

@@ -6,7 +6,7 @@ from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Message, Role, ToolCall
-from tokenwire.dialects.content import Place, joined, read_parts, report_dropped, string
+from tokenwire.dialects.content import Location, joined, read_parts, report_dropped, string
 from tokenwire.dialects.history import MessageBuilder, question_index, read_role, tool_call
 from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS
@@ -31,7 +31,7 @@ def as_messages(earlier: list[Json], inputs: list[Json]) -> list[Message]:
         messages = []
         for index, role in run:
             position = index - len(earlier)
-            messages += _read(items[index], role, index, Place(f"input[{position}]", position == question))
+            messages += _read(items[index], role, index, Location(f"input[{position}]", position == question))
         for message in _as_one_answer(messages) if is_answer else messages:
             if message.role == "tool" and message.tool_call_id in group_of_call:
                 group_of_call[message.tool_call_id].append(message)
@@ -60,7 +60,7 @@ def _role(item: Json) -> Role | None:
     return None
 
 
-def _read(item: Json, role: Role, index: int, place: Place) -> list[Message]:
+def _read(item: Json, role: Role, index: int, place: Location) -> list[Message]:
     checkpoint()
     kind = item["type"]
     if kind == "message":
@@ -73,9 +73,9 @@ def _read(item: Json, role: Role, index: int, place: Place) -> list[Message]:
         return [Message(role, "", tool_calls=[_call(item)])]
     # No user typed the rest, so nothing in it is refused.
     if kind in OUTPUTS:
-        content = joined(read_parts(item["output"], Place(place.param)), "\n")
+        content = joined(read_parts(item["output"], Location(place.param)), "\n")
         return [Message(role, content, _name(item) or None, tool_call_id=string(item, "call_id"))]
-    parts = read_parts(item.get("content") or item.get("text") or item.get("summary"), Place(place.param))
+    parts = read_parts(item.get("content") or item.get("text") or item.get("summary"), Location(place.param))
     return [Message(role, joined(parts or [omitted(kind)], "\n"))]
 
 

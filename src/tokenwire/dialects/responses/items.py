@@ -9,7 +9,7 @@ from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.dialects.body import invalid
-from tokenwire.dialects.content import TEXT_TYPES, Place, as_text, each_block, string
+from tokenwire.dialects.content import TEXT_TYPES, Location, as_text, each_block, string
 from tokenwire.dialects.history import read_role
 
 _ID_PREFIXES = {
@@ -47,7 +47,7 @@ def read_item(given: Json, param: str, is_last: bool) -> Json:
     match item["type"]:
         case "message":
             role = read_role(item, param, is_last)
-            place = Place(f"{param}.content", strict=is_last and role == "user")
+            place = Location(f"{param}.content", strict=is_last and role == "user")
             if place.strict and "content" not in item:
                 raise invalid(place.param, "a user message needs content")
             item["content"] = _parts(item.get("content", ""), role == "assistant", place)
@@ -60,7 +60,7 @@ def read_item(given: Json, param: str, is_last: bool) -> Json:
             item["input"] = as_text(item.get("input"))
         case kind if kind in OUTPUTS:
             output = item.get("output")
-            item["output"] = _parts(output, False, Place(param)) if isinstance(output, list) else as_text(output)
+            item["output"] = _parts(output, False, Location(param)) if isinstance(output, list) else as_text(output)
         case "compaction_trigger" if is_last:
             raise unsupported(f"{param}.type", "This server does not compact conversations.")
     if item["type"] in CALLS:
@@ -70,7 +70,7 @@ def read_item(given: Json, param: str, is_last: bool) -> Json:
     return {"status": "completed", **item}
 
 
-def _parts(content: Any, is_answer: bool, place: Place) -> list[Json]:
+def _parts(content: Any, is_answer: bool, place: Location) -> list[Json]:
     return [_part(kind, block, is_answer) for kind, block, _ in each_block(content, place)]
 
 

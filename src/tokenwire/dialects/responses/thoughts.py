@@ -4,8 +4,8 @@ import base64
 from contextlib import suppress
 
 from tokenwire.core.json import Json
-from tokenwire.core.request import Text
-from tokenwire.dialects.content import Place, read_parts, report_dropped, string
+from tokenwire.core.request import TextPart
+from tokenwire.dialects.content import Location, read_parts, report_dropped, string
 
 _VERSION = "tokenwire1."
 
@@ -23,5 +23,5 @@ def reasoning_of(item: Json) -> str:
             return base64.b64decode(opaque.removeprefix(_VERSION), validate=True).decode()
     if opaque:
         report_dropped("foreign", "encrypted_content")
-    parts = read_parts(item.get("content") or item["summary"], Place("input"))
-    return "\n\n".join(part.text for part in parts if isinstance(part, Text))
+    parts = read_parts(item.get("content") or item["summary"], Location("input"))
+    return "\n\n".join(part.text for part in parts if isinstance(part, TextPart))

@@ -58,13 +58,14 @@ class Callee(NamedTuple):
     custom: bool = False
 
 
-class Offer(NamedTuple):
+class ToolSelection(NamedTuple):
     tools: list[Tool]
     mode: Mode
     named: str | None = None
 
 
 def flat_name(name: str, namespace: str | None) -> str:
+    """The name under which a model sees a tool."""
     if not namespace:
         return name
     flat = f"{namespace.removesuffix('__')}__{name}"
@@ -74,6 +75,8 @@ def flat_name(name: str, namespace: str | None) -> str:
 
 
 class Toolbox:
+    """Gathers the tools of a request, and maps the names that a model sees back to the client's."""
+
     def __init__(self) -> None:
         self._tools: list[Tool] = []
         self._callees: dict[str, Callee] = {}
@@ -81,7 +84,7 @@ class Toolbox:
         self._hosted: list[str] = []
 
     def add(self, tools: list[Json], param: str, namespace: _Namespace | None = None) -> list[Json]:
-        """Returns the tools that are kept, as a response lists them."""
+        """Add tools, and return those that are kept, as a response lists them."""
         kept = []
         for index, given in enumerate(tools):
             checkpoint()
@@ -146,22 +149,23 @@ class Toolbox:
         alike = self._by_own_name.get(name, ())
         return self._callees.get(name) or (next(iter(alike)) if len(alike) == 1 else Callee(name))
 
-    def offer(self, choice: Mode | dict[str, Any]) -> Offer:
+    def offer(self, choice: Mode | dict[str, Any]) -> ToolSelection:
+        """The tools that `tool_choice` leaves to the model."""
         check_tools(self._tools, "auto", None)
         hosted = self._hosted
         if isinstance(choice, str):
-            offer = Offer(self._tools, choice)
+            offer = ToolSelection(self._tools, choice)
         elif (kind := convert(choice, _Kind, "tool_choice")).type in _CALLABLE:
-            offer = Offer(self._tools, "required", self._chosen(kind))
+            offer = ToolSelection(self._tools, "required", self._chosen(kind))
         elif kind.type == "allowed_tools":
             allowed = convert(choice, _Allowed, "tool_choice")
             names = {self._chosen(tool) for tool in allowed.tools if tool.type in _CALLABLE}
             groups = {tool.name for tool in allowed.tools if tool.type == "namespace" and tool.name}
             hosted = [tool.type for tool in allowed.tools if tool.type not in (*_CALLABLE, "namespace")]
             tools = [tool for tool in self._tools if tool.name in names or self._callees[tool.name].namespace in groups]
-            offer = Offer(tools, allowed.mode)
+            offer = ToolSelection(tools, allowed.mode)
         else:
-            offer, hosted = Offer([], "required"), [kind.type]
+            offer, hosted = ToolSelection([], "required"), [kind.type]
         if offer.mode == "required" and hosted and not offer.tools:
             message = f"The built-in tool {hosted[0][:40]!r} cannot run here, and 'tool_choice' demands it."
             raise unsupported("tool_choice", f"{message} Only function and custom tools work.")

@@ -16,7 +16,7 @@ _TOOLS = [{"type": "function", "function": {"name": "zqtool", "description": "zq
 
 
 def with_reasoning(turn: Json, reasoning: str) -> Json:
-    """Templates differ on the name."""
+    """The message with its reasoning under every name that templates use."""
     return turn | dict.fromkeys(("reasoning_content", "reasoning", "thinking"), reasoning)
 
 
@@ -88,7 +88,7 @@ class TemplateCapabilities:
         forms = [(as_text, null) for null in (False, True) for as_text in (False, True)]
         as_text, null = next((form for form in forms if written(*form)), forms[0])
         call = written(as_text, null)
-        spoken = _between("zqaskqz", "zqvalueqz", rounds(as_text, "zqasideqz"))
+        spoken = _between("zqaskqz", "zqvalueqz", rounds(as_text, "zqremarkqz"))
         asked, greeted = render([_USER], tools=_TOOLS), render([_ANSWER, _USER], tools=_TOOLS)
         late = render([_USER, _ANSWER, _SYSTEM, _USER])
         thought = render([_USER, with_reasoning(_calling(as_text, ""), "zqthoughtqz"), _RESULT], tools=_TOOLS)
@@ -104,7 +104,7 @@ class TemplateCapabilities:
             results="zqresultqz" in render([_USER, _ANSWER, _RESULT, _ANSWER, _USER], tools=_TOOLS),
             arguments_as_text=as_text,
             null_content=null,
-            text_before_calls=bool(spoken) and all("zqasideqz" in stretch for stretch in spoken),
+            text_before_calls=bool(spoken) and all("zqremarkqz" in stretch for stretch in spoken),
             numbers_each_turn=rounds(as_text, None if null else "").count("zqtool:0") == 2,
             needs_reasoning=needs_reasoning,
             reasoning_blocks="zqthoughtqz" not in thought and bool(re.search("zqthoughtqz[^'\"]", blocks)),

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tokenwire.core.errors import ApiError, unsupported
+from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.history import omitted
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Conversation, Media, Message
-from tokenwire.local.chat.asides import put_back, set_aside
+from tokenwire.core.request import Conversation, MediaPart, Message
+from tokenwire.local.chat.call_text import remove_call_text, restore_call_text
 from tokenwire.local.chat.capabilities import TemplateCapabilities, as_blocks
 from tokenwire.local.chat.definitions import whole_definition
 from tokenwire.local.chat.history import History, alternating, escaped
@@ -18,6 +18,8 @@ from tokenwire.local.chat.template import ChatTemplate, TemplateRefusal
 from tokenwire.local.grammar.turn import Turn, plan_turn
 from tokenwire.markup.families import Family
 from tokenwire.markup.parser import open_thinking
+
+MAX_MESSAGES = 50_000
 
 # Marks where a continued message ends. A lone surrogate, so no request can hold it.
 _CUT_HERE = "\udffe"
@@ -28,6 +30,8 @@ _KIMI_EFFORTS = {"none": "low", "minimal": "low", "medium": "high", "xhigh": "ma
 
 
 class ChatRenderer:
+    """Writes conversations as prompts, with one model's template."""
+
     def __init__(self, template: ChatTemplate, family: Family, escape: Callable[[str], str]) -> None:
         self.capabilities = TemplateCapabilities.of(template)
         self.family = family
@@ -36,6 +40,8 @@ class ChatRenderer:
         self._thinks = any(close in template.source for _, close in family.thinking) or any(family.answer)
 
     def render(self, conversation: Conversation) -> tuple[str, Turn]:
+        """The prompt, and the rules for the answer that follows it."""
+        _check_length(conversation.messages)
         conversation = replace(conversation, messages=list(map(_text_only, conversation.messages)))
         if thought := self._unfinished_thought(conversation):
             return self._inside_thought(conversation, *thought)
@@ -74,7 +80,7 @@ class ChatRenderer:
         return None
 
     def _inside_thought(self, conversation: Conversation, opening: str, thought: str, close: str) -> tuple[str, Turn]:
-        """Templates close or drop the thinking of a past message, so this one is written as the start of a new turn."""
+        """The prompt that goes on with a thought. It starts a new turn, as templates close or drop a past one's."""
         earlier = replace(conversation, messages=conversation.messages[:-1] or [Message("user", "")])
         text = self._text(earlier, self._variables(conversation) | dict.fromkeys(_SWITCHES, True), False)
         # A template with no switch may have closed the thinking, with or without opening it.
@@ -106,9 +112,11 @@ class ChatRenderer:
             raise ApiError(message, param="messages", code="invalid_value") from None
 
     def _fill(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
-        messages, asides = (messages, {}) if self.capabilities.text_before_calls else set_aside(messages, self.family)
+        removed: dict[str, str] = {}
+        if not self.capabilities.text_before_calls:
+            messages, removed = remove_call_text(messages, self.family)
         text = self._template.render([turn | {"content": self._content(turn)} for turn in messages], **variables)
-        return put_back(text, asides, self.family) if asides else text
+        return restore_call_text(text, removed, self.family) if removed else text
 
     def _content(self, turn: dict[str, Any]) -> Any:
         if self.capabilities.reasoning_blocks and turn.get("reasoning"):
@@ -140,18 +148,27 @@ class ChatRenderer:
         return "high" if level == "medium" and not self._template.attempt(question, reasoning_effort=level) else level
 
 
+def _check_length(messages: list[Message]) -> None:
+    if (count := sum(1 + len(message.tool_calls) for message in messages)) > MAX_MESSAGES:
+        problem = f"The conversation has {count} messages and tool calls, and a local model takes {MAX_MESSAGES}."
+        raise ContextOverflow(f"{problem} Shorten it.", limit=0, prompt_tokens=0, param="messages")
+
+
 def _text_only(message: Message) -> Message:
     """The message with a note in place of each image, file or sound. One in the question itself is refused."""
     checkpoint()
     if not message.has_media:
         return message
     for part in message.parts:
-        if isinstance(part, Media) and part.param:
+        if isinstance(part, MediaPart) and part.param:
             raise unsupported(part.param, f"This model reads text only, and '{part.param}' is of type {part.kind!r}.")
-    return replace(message, content=[omitted(part.kind) if isinstance(part, Media) else part for part in message.parts])
+    return replace(
+        message, content=[omitted(part.kind) if isinstance(part, MediaPart) else part for part in message.parts]
+    )
 
 
 def _continues(conversation: Conversation) -> bool:
+    """Whether the answer goes on from the last message."""
     last = conversation.messages[-1]
     possible = last.role == "assistant" and bool(last.text) and not last.tool_calls and not conversation.answer_format
     if conversation.continue_last and not possible:

@@ -2,7 +2,10 @@
 
 import json
 import re
+import time
+from contextvars import ContextVar
 from datetime import datetime
+from itertools import count
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
@@ -10,9 +13,16 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tokenwire.core.errors import SetupError
+from tokenwire.core.errors import ContextOverflow, SetupError
+from tokenwire.core.offload import checkpoint
 from tokenwire.local.markers import GUARD
 
+MAX_RENDER_SECONDS = 20.0
+"""Of processor time. Some templates search the whole conversation again for each message."""
+
+_STEPS_PER_CHECK = 256
+_deadline: ContextVar[float] = ContextVar("render_deadline", default=float("inf"))
+_steps = count()
 _MAX_PROMPT_CHARACTERS = 64 * 2**20
 # Lone surrogates are our own marks, and must come through a filter as they are.
 _BEYOND_ASCII = re.compile("[^\x00-\x7e\ud800-\udfff]+")
@@ -32,6 +42,16 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+def _step() -> None:
+    """Count a step of a render, and stop it once its caller has left or its time is spent."""
+    if next(_steps) % _STEPS_PER_CHECK:
+        return
+    checkpoint()
+    if time.thread_time() > _deadline.get():
+        problem = f"The model's chat template needs over {MAX_RENDER_SECONDS:g} seconds for this conversation."
+        raise ContextOverflow(f"{problem} Shorten it.", limit=0, prompt_tokens=0, param="messages")
+
+
 def _refuse(message: str) -> NoReturn:
     raise TemplateRefusal(message)
 
@@ -48,13 +68,13 @@ class _GivenList(list[Any]):
 
 class _GuardedText(str):
     def __repr__(self) -> str:
-        """Some templates print a value as Python does, which would spell the guard out."""
+        """Keep the guard whole. Some templates print a value as Python does, which would spell it out."""
         return re.sub(r"\\(\\|udfff)", lambda escape: GUARD if escape[1] == "udfff" else escape[0], super().__repr__())
 
 
 class _Message(dict[str, Any]):
     def __eq__(self, other: object) -> bool:
-        """Templates find the last question by comparing, and a user may well ask the same thing twice."""
+        """Compare by identity. Templates find the last question this way, and a user may ask the same thing twice."""
         return self is other
 
     def __ne__(self, other: object) -> bool:
@@ -62,6 +82,8 @@ class _Message(dict[str, Any]):
 
 
 def _given(value: Any) -> Any:
+    """A copy of a value for a template to read."""
+    _step()
     if isinstance(value, dict):
         return {_given(key): _given(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -70,6 +92,20 @@ def _given(value: Any) -> Any:
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    """Counts each lookup and call as a step, since a template's loops may run long and write nothing."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        _step()
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _step()
+        return super().getitem(obj, argument)
+
+    def call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        _step()
+        return super().call(*arguments, **keywords)
+
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         # Kimi's templates keep a queue of call ids.
         return (type(obj) is list and attr in ("append", "pop")) or super().is_safe_attribute(obj, attr, value)
@@ -100,14 +136,20 @@ class ChatTemplate:
 
     def render(self, messages: list[dict[str, Any]], /, **variables: Any) -> str:
         pieces, size = [], 0
+        deadline = _deadline.set(time.thread_time() + MAX_RENDER_SECONDS)
         try:
             turns = _GivenList(_Message(_given(message)) for message in messages)
             for piece in self._template.generate(_given(variables), messages=turns):
+                _step()
                 pieces.append(piece)
                 if (size := size + len(piece)) > _MAX_PROMPT_CHARACTERS:
                     _refuse("the prompt grows without end")
+        except ContextOverflow:
+            raise
         except Exception as error:  # A template can raise anything.
             raise TemplateRefusal(str(error)[:500].encode(errors="ignore").decode()) from None
+        finally:
+            _deadline.reset(deadline)
         return "".join(pieces)
 
     def attempt(self, messages: list[dict[str, Any]], **variables: Any) -> str:

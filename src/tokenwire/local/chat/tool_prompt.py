@@ -1,4 +1,4 @@
-"""Teaching tools to a model whose template does not."""
+"""The prompt that describes tools to a model whose template does not."""
 
 import json
 

@@ -14,7 +14,18 @@ from tokenwire.core.history import Step, pair_results
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import AnswerFormat, Audio, Conversation, File, Image, Message, Part, Request, Text, Tool
+from tokenwire.core.request import (
+    AnswerFormat,
+    AudioPart,
+    ContentPart,
+    Conversation,
+    FilePart,
+    ImagePart,
+    Message,
+    Request,
+    TextPart,
+    Tool,
+)
 from tokenwire.upstream.translation.cache import Recollection
 
 _NO_RESULT = "No result: the call was not completed."
@@ -102,7 +113,7 @@ def _messages(messages: list[Message], reasoning_field: str) -> Iterator[Json]:
     if opening:
         yield {"role": "system", "content": "\n\n".join(message.text for message in opening)}
     # Only a user message may hold media, and nothing may stand between a call and its result.
-    carried: list[Part] = []
+    carried: list[ContentPart] = []
     for step in pair_results(messages[len(opening) :]):
         checkpoint()
         message = _orphan_as_user(step.message) if step.message.role == "tool" else step.message
@@ -132,34 +143,34 @@ def _filled(fields: Json) -> Json:
 
 def _orphan_as_user(result: Message) -> Message:
     warn_once("Sending a tool result that answers no call as a user message")
-    return Message("user", [Text(f"Result of {result.name or 'tool'}:"), *result.parts])
+    return Message("user", [TextPart(f"Result of {result.name or 'tool'}:"), *result.parts])
 
 
-def _split_at_media(message: Message, source: str) -> tuple[str, list[Part]]:
+def _split_at_media(message: Message, source: str) -> tuple[str, list[ContentPart]]:
     """The text that a message starts with, and the rest in its order, for a user message to carry."""
     if not message.has_media:
         return message.text, []
-    leading = list(takewhile(lambda part: isinstance(part, Text), message.parts))
-    return replace(message, content=leading).text, [Text(f"Attached to {source}:"), *message.parts[len(leading) :]]
+    leading = list(takewhile(lambda part: isinstance(part, TextPart), message.parts))
+    return replace(message, content=leading).text, [TextPart(f"Attached to {source}:"), *message.parts[len(leading) :]]
 
 
-def _user(parts: list[Part], name: str | None = None) -> Json:
+def _user(parts: list[ContentPart], name: str | None = None) -> Json:
     message = Message("user", parts)
     content = list(map(_part, parts)) if message.has_media else message.text or _NO_CONTENT
     return _filled({"role": "user", "content": content, "name": name})
 
 
-def _part(part: Part) -> Json:
+def _part(part: ContentPart) -> Json:
     match part:
-        case Text():
+        case TextPart():
             return {"type": "text", "text": part.text}
-        case Image():
+        case ImagePart():
             detail = "high" if part.detail == "original" else part.detail  # The most that chat completions has.
             return {"type": "image_url", "image_url": _filled({"url": part.url, "detail": detail})}
-        case File():
+        case FilePart():
             file = {"file_id": part.id, "file_data": part.data, "filename": part.name}
             return {"type": "file", "file": _filled(file)}
-        case Audio():
+        case AudioPart():
             return {"type": "input_audio", "input_audio": {"data": part.data, "format": part.format}}
 
 
@@ -169,7 +180,7 @@ def _calls(message: Message) -> list[Json]:
         checkpoint()
         call_id = f"{call.id}_{position}" if call.id in taken else call.id
         taken.add(call_id)
-        function = {"name": _NOT_IN_A_NAME.sub("_", call.name[:128]), "arguments": _as_object(call.arguments)}
+        function = {"name": _NOT_IN_A_NAME.sub("_", call.name), "arguments": _as_object(call.arguments)}
         function = call.extra.get("function", {}) | function
         calls.append({**call.extra, "id": call_id, "type": "function", "function": function})
     return calls

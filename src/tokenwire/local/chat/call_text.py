@@ -3,6 +3,7 @@
 import re
 
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.markup.families import Family
 
 # A lone surrogate, so no request can hold it. It stands around a number, ahead of the first call's name.
@@ -10,11 +11,12 @@ _MARK = "\udffd"
 _MARKED = re.compile(f"{_MARK}(\\d+){_MARK}")
 
 
-def set_aside(turns: list[Json], family: Family) -> tuple[list[Json], dict[str, str]]:
-    """The turns with no text beside their calls, and the texts that `put_back` must restore."""
+def remove_call_text(turns: list[Json], family: Family) -> tuple[list[Json], dict[str, str]]:
+    """The turns with no text beside their calls, and the texts that `restore_call_text` must restore."""
     kept: list[Json] = []
-    asides: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for turn in turns:
+        checkpoint()
         if not (turn["content"] and "tool_calls" in turn):
             kept.append(turn)
         elif family.bare and not family.header:
@@ -22,18 +24,19 @@ def set_aside(turns: list[Json], family: Family) -> tuple[list[Json], dict[str, 
             kept += [{"role": "assistant", "content": turn["content"]}, turn | {"content": ""}]
         else:
             first, *others = turn["tool_calls"]
-            function = first["function"] | {"name": f"{_MARK}{len(asides)}{_MARK}{first['function']['name']}"}
-            asides[str(len(asides))] = turn["content"]
+            function = first["function"] | {"name": f"{_MARK}{len(texts)}{_MARK}{first['function']['name']}"}
+            texts[str(len(texts))] = turn["content"]
             kept.append(turn | {"content": "", "tool_calls": [first | {"function": function}, *others]})
-    return kept, asides
+    return kept, texts
 
 
-def put_back(prompt: str, asides: dict[str, str], family: Family) -> str:
+def restore_call_text(prompt: str, texts: dict[str, str], family: Family) -> str:
+    """The prompt with each removed text ahead of its calls."""
     *pieces, rest = _MARKED.split(prompt)
     restored = []
     for before, number in zip(pieces[::2], pieces[1::2], strict=True):
         # A template may repeat the name in the result, and only its first use is the call.
-        if (text := asides.pop(number, None)) is not None:
+        if (text := texts.pop(number, None)) is not None:
             if family.header:
                 text = "commentary".join(family.header) + text + family.thinking[0][1] + family.next_message
             place = _start_of_call(before, family)
