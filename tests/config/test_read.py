@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tokenwire
 from tokenwire.config import values
-from tokenwire.config.read import read_config
+from tokenwire.config.read import read_config, with_flags
 from tokenwire.config.schema import LocalModel, Server, UpstreamModel
 from tokenwire.core.errors import SetupError
 from tokenwire.dialects.defaults import Defaults
@@ -68,6 +68,15 @@ def test_a_config_as_people_save_it_is_the_same(read, typed):
     assert read(typed) == read(CLEAN)
 
 
+def test_values_are_seconds_bytes_and_lists_once_they_are_read(read):
+    config = read(f'[server]\nmemory = "2GiB"\nidle = "15m"\ncors = "HTTP://A.test"\n{UPSTREAM}native = "messages"')
+    assert config.server == Server(memory=2**31, idle=900.0, cors=["http://a.test"])
+    assert config.models["a"].native == ["messages"]
+    assert with_flags(config.server, {"drain": "2m", "threads": 1}).drain == 120
+    with pytest.raises(SetupError, match="--drain: 'soon' is no duration"):
+        with_flags(config.server, {"drain": "soon"})
+
+
 def test_paths_start_from_the_configs_folder(tmp_path):
     (tmp_path / "m.gguf").touch()
     (tmp_path / "c.toml").write_text('[models.m]\nsource = "m.gguf"\nchat_template = "t.jinja"')
@@ -100,6 +109,9 @@ def test_paths_start_from_the_configs_folder(tmp_path):
         ('[models.a]\nsource = "x"\ntool_format = "hermis"', "models.a.tool_format: there is no 'hermis'. Did you"),
         ('[models.a]\nsource = "nowhere.gguf"', "models.a.source: No such file"),
         ('[server]\nmemory = 12\n[models.a]\nsource = "x"', "memory: 12 is no size"),
+        (UPSTREAM + 'native = "respones"', "models.a.native: Invalid enum value 'respones'. Did you mean 'responses'?"),
+        (UPSTREAM + "timeout = 0", "models.a.timeout must be more than 0"),
+        ('[server]\ncors = "app.example"\n' + UPSTREAM, "server.cors: 'app.example' is no origin"),
         ('[server]\nidle = "soon"\n' + UPSTREAM, "idle: 'soon'"),
         ('[server]\nhost = "0.0.0.0"\n' + UPSTREAM, "--no-auth"),
         ('[models.a]\nsource = "C:\\models\\a.gguf"', "single quotes"),

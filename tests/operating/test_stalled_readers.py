@@ -20,13 +20,13 @@ NARROW = """
 import socket
 from tokenwire.server.http import exchange
 exchange.STALL_SECONDS, exchange.KEEP_ALIVE_SECONDS = {stall}, {tick}
-from tokenwire.server.http import listener as listen
-bind = listen.bind
+from tokenwire.server.http import listener as module
+bind = module.bind
 def narrow(host, port):
     listener = bind(host, port)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     return listener
-listen.bind = narrow
+module.bind = narrow
 from tokenwire.cli.main import main
 main()
 """

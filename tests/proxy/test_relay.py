@@ -38,7 +38,7 @@ def test_the_request_and_an_exact_stream_pass_byte_for_byte(proxy, upstream):
     assert len(response.headers.get_list("date")) == len(response.headers.get_list("content-type")) == 1
 
 
-def test_a_whole_answer_is_mended_and_the_rules_are_logged(proxy, upstream):
+def test_a_whole_answer_is_repaired_and_the_rules_are_logged(proxy, upstream):
     choice = {"index": 0, "message": {"content": "Hi"}, "finish_reason": "eos\nforged line"}
     upstream.answer(json_reply({"id": "a", "created": 1, "model": "m", "choices": [choice], "vendor": 7}))
     answer = proxy.client.chat.completions.create(**ask())

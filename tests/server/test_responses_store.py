@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 import subprocess
 import sys
@@ -151,14 +152,15 @@ def test_a_response_that_cannot_be_stored_fails(api, path):
 
 
 WRITER = """
-import itertools, pathlib, sys
+import asyncio, itertools, pathlib, sys
 from tokenwire.server.response_store import ResponseStore
 store, previous = ResponseStore(pathlib.Path(sys.argv[1]), 1, ""), None
 print(flush=True)
 sys.stdin.readline()
 for number in itertools.count():
     name = f"{sys.argv[2]}-{number}"
-    store.save({"id": name, "previous_response_id": previous, "output": [{"id": name}]}, [], [{"id": "x" * 9000}])
+    response = {"id": name, "previous_response_id": previous, "output": [{"id": name}]}
+    asyncio.run(store.save(response, [], [{"id": "x" * 9000}]))
     print(previous := name, flush=True)
 """
 
@@ -183,7 +185,8 @@ def test_processes_share_a_new_store_and_a_kill_loses_nothing_that_was_acknowled
             writer.communicate()
     assert sql(path, "PRAGMA integrity_check") == [("ok",)]
     for names in saved:
-        assert [item["id"] for item in ResponseStore(path, 1, "").conversation(names[-1])[1::2]] == names
+        items = asyncio.run(ResponseStore(path, 1, "").conversation(names[-1]))
+        assert [item["id"] for item in items[1::2]] == names
     assert sql(path, "SELECT count(*) FROM items") == sql(path, "SELECT 2 * count(*) FROM responses")
 
 

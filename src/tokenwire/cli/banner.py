@@ -9,6 +9,7 @@ from tokenwire.config.schema import Config, UpstreamModel
 from tokenwire.config.values import KEY_VARIABLE
 from tokenwire.factory.build import Built
 from tokenwire.local.engine.messages import Loaded
+from tokenwire.server.targets import ANY_MODEL
 
 
 def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
@@ -57,7 +58,8 @@ def _listing(config: Config, built: Built) -> list[tuple[str, str]]:
     rows = []
     for name, model in config.models.items():
         if isinstance(model, UpstreamModel):
-            rows.append((name, f" {model.model or name}, from {built.upstreams[name].address}"))
+            asked = model.model or ("any other model" if name == ANY_MODEL else name)
+            rows.append((name, f" {asked}, from {built.upstreams[name].address}"))
         else:
             rows.append((name, " local, loaded" if built.local[name].status().memory else " local, loads on first use"))
     return rows + [(alias, f" alias of {', then '.join(names)}") for alias, names in config.aliases.items()]

@@ -35,24 +35,26 @@ def proxy(url: str, keys: tuple[str, ...], native: tuple[str, ...], timeout: flo
     unless TOKENWIRE_UPSTREAM_KEY holds one to use in its place, or the proxy has an API key of its own. Responses
     and Messages requests are translated to chat completions.
     """
-    from tokenwire.config import values
-    from tokenwire.config.schema import Server
+    from tokenwire.config.read import with_flags
+    from tokenwire.config.schema import Config, Server, UpstreamModel
     from tokenwire.factory.access import access
-    from tokenwire.factory.build import build_proxy
-    from tokenwire.server.http import listener as listen
+    from tokenwire.factory.build import build
+    from tokenwire.server.http import listener
+    from tokenwire.server.targets import ANY_MODEL
     from tokenwire.upstream.address import parse_address
     from tokenwire.upstream.client import Upstream
 
     if math.isnan(timeout):
         raise click.BadParameter("it is not a number.", param_hint="--timeout")
-    server = Server(**options.typed(flags))
+    server = with_flags(Server(), options.typed(flags))
     address, allowed = parse_address(url, os.environ.get(_KEY_VARIABLE)), access(server, keys)
-    drain, listener = values.seconds(server.drain, "--drain"), listen.bind(server.host, server.port)
-    listen.refuse_loop(address, listener)
+    socket = listener.bind(server.host, server.port)
+    listener.refuse_loop(address, socket)
 
     key = "its own" if address.authorization else "none" if allowed.keys else "forwarded from each caller"
-    banner = f"Proxying {address} at {listen.base_url(listener)}\n  key  {key}"
+    banner = f"Proxying {address} at {listener.base_url(socket)}\n  key  {key}"
     if address.authorization and allowed.open_to_all:
         banner += ", which anyone who can reach this port can spend"
-    service = build_proxy(Upstream(address, timeout, forward_keys=not allowed.keys), server, allowed, native)
-    listen.run(listen.serve(service, listener, on_ready=lambda: click.echo(banner), drain=drain))
+    config = Config(server=server, models={ANY_MODEL: UpstreamModel(url=url, native=list(native))})
+    service = build(config, allowed, {ANY_MODEL: Upstream(address, timeout, forward_keys=not allowed.keys)}).service
+    listener.run(listener.serve(service, socket, on_ready=lambda: click.echo(banner), drain=server.drain))

@@ -69,39 +69,36 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
     from msgspec.structs import replace
 
     from tokenwire.cli.banner import banner
-    from tokenwire.config import values
-    from tokenwire.config.read import read_config
-    from tokenwire.config.schema import Config, Server
+    from tokenwire.config.read import read_config, with_flags
+    from tokenwire.config.schema import Config
     from tokenwire.factory.access import access
     from tokenwire.factory.build import build
-    from tokenwire.server.http import listener as listen
+    from tokenwire.server.http import listener
 
     typed = options.typed(flags)
     config = read_config(path) if path else Config()
-    server = replace(config.server, **{name: typed.pop(name) for name in Server.__struct_fields__ if name in typed})
-    allowed, drain = access(server, keys), values.seconds(server.drain, "drain")
-    listener = listen.bind(server.host, server.port)  # Before a long download, not after it.
-    config = _with_models(replace(config, server=server), models, typed, idle=flags["idle"])
+    server = with_flags(config.server, typed)
+    allowed = access(server, keys)
+    socket = listener.bind(server.host, server.port)  # Before a long download, not after it.
+    config = _with_models(replace(config, server=server), models, typed)
     built = build(config, allowed)
     for upstream in built.upstreams.values():
-        listen.refuse_loop(upstream.address, listener)
+        listener.refuse_loop(upstream.address, socket)
 
     def announce() -> None:
-        click.echo(banner(config, built, listen.base_url(listener), allowed.keys))
+        click.echo(banner(config, built, listener.base_url(socket), allowed.keys))
 
-    listen.run(listen.serve(built.service, listener, on_ready=announce, drain=drain))
+    listener.run(listener.serve(built.service, socket, on_ready=announce, drain=server.drain))
 
 
-def _with_models(config: Config, sources: tuple[str, ...], settings: dict[str, Any], idle: str | None) -> Config:
-    """The config with the command line's models, and its settings on every local model."""
+def _with_models(config: Config, sources: tuple[str, ...], flags: dict[str, Any]) -> Config:
+    """The config with the command line's models, and its flags on every local model."""
     from msgspec.structs import replace
 
-    from tokenwire.config import values
+    from tokenwire.config.read import with_flags
     from tokenwire.config.schema import LocalModel
 
     models, alone = dict(config.models), len(sources) == 1 and not config.models
-    if idle is not None:
-        settings = {**settings, "idle": values.seconds(idle, "--idle")}
     for source in dict.fromkeys(sources):
         from tokenwire.local.store.obtain import obtain
 
@@ -109,8 +106,7 @@ def _with_models(config: Config, sources: tuple[str, ...], settings: dict[str, A
         if stored.name in models or stored.name in config.aliases:
             raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
-    local = {name: replace(model, **settings) for name, model in models.items() if isinstance(model, LocalModel)}
-    if settings and not local:
-        flag = next(iter(settings)).replace("_", "-")
-        raise SetupError(f"--{flag} applies to local models, and this server has none.")
+    local = {name: with_flags(model, flags) for name, model in models.items() if isinstance(model, LocalModel)}
+    if not local and (unused := [name for name in flags if name in LocalModel.__struct_fields__]):
+        raise SetupError(f"--{unused[0].replace('_', '-')} applies to local models, and this server has none.")
     return replace(config, models=models | local)

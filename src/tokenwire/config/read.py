@@ -6,12 +6,12 @@ import tomllib
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import fields, replace
 
-from tokenwire.config.schema import VERSION, Config, LocalModel, Server, UpstreamModel
+from tokenwire.config.schema import VERSION, Config, LocalModel, Server, UpstreamModel, Written
 from tokenwire.config.values import listed, nearest
 from tokenwire.core.errors import SetupError
 from tokenwire.dialects.defaults import Defaults
@@ -37,15 +37,22 @@ _ADVICE = {
 
 
 def read_config(path: Path) -> Config:
-    """Relative paths in it start from its folder."""
+    """Read a config file. Relative paths in it start from its folder."""
     try:
         return _config(_load(path), path.absolute().parent)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
 
 
+def with_flags(settings: S, flags: Table) -> S:
+    """Override settings with those flags that are keys of theirs. Each is parsed as its key would be."""
+    given = (field for field in fields(settings) if field.name in flags)
+    parsed = {each.name: _value(flags[each.name], each.type, "--" + each.name.replace("_", "-")) for each in given}
+    return replace(settings, **parsed)
+
+
 def dotted(*keys: str) -> str:
-    """As the file would spell it."""
+    """Spell a nested key as the file would."""
     return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key) for key in keys)
 
 
@@ -176,11 +183,13 @@ def _typed(table: Table, shape: type[S], *where: str) -> S:
 
 
 def _value(value: Any, kind: Any, where: str) -> Any:
+    for mark in get_args(kind):
+        if isinstance(mark, Written):
+            return mark.parse(_value(value, mark.form, where), where)
     try:
         # Not strict, so that port = "8080" is the number that it plainly means.
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        choices = getattr(kind, "__args__", ())
-        words = [word for each in choices for word in getattr(each, "__args__", [each]) if isinstance(word, str)]
+        words = [word for each in get_args(kind) for word in get_args(each) or [each] if isinstance(word, str)]
         hint = f" {nearest(value, words)}" if words and isinstance(value, str) else ""
         raise SetupError(f"{where}: {str(error).replace(' | null', '')}.{hint}") from None

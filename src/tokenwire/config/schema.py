@@ -1,27 +1,41 @@
 """The keys of tokenwire.toml. Flags fill the same structures."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from tokenwire.config import values
 from tokenwire.dialects.defaults import Defaults
 
 VERSION = 1
 
+
+@dataclass(frozen=True)
+class Written:
+    """Marks a key whose value people write in another form than the one that the code uses."""
+
+    form: Any
+    parse: Callable[[Any, str], Any]
+    """Takes the written value, and the key or flag to blame."""
+
+
 Text = Annotated[str, Meta(min_length=1)]
-Amount = int | float | str
-"""A number of seconds or bytes, or text with a unit."""
+NativeApi = Literal["responses", "messages"]
+SECONDS = Written(values.Amount, values.seconds)
+BYTES = Written(values.Amount, values.size)
 
 
 class Server(Struct, frozen=True, kw_only=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
-    api_key_env: Text | list[Text] = []
+    api_key_env: Annotated[list[str], Written(Text | list[Text], values.listed)] = []
     no_auth: bool = False
-    cors: Text | list[Text] = []
-    memory: Amount | None = None
-    idle: Amount = 900
-    drain: Amount = 30
+    cors: Annotated[list[str], Written(Text | list[Text], values.origins)] = []
+    memory: Annotated[int | None, BYTES] = None
+    idle: Annotated[float, SECONDS] = 900
+    drain: Annotated[float, SECONDS] = 30
     log_prompts: bool = False
     usage_on_finish: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning"] = "reasoning_content"
@@ -37,7 +51,7 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     queue: Annotated[int, Meta(ge=0)] = 64
     chat_template: Text | None = None
     tool_format: Text | None = None
-    idle: Amount | None = None
+    idle: Annotated[float | None, SECONDS] = None
     preload: bool = False
     defaults: Defaults = Defaults()
 
@@ -46,7 +60,8 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
     url: Text
     model: Text | None = None
     api_key_env: Text | None = None
-    timeout: Amount = 600
+    timeout: Annotated[float, Written(values.Amount, values.timeout)] = 600
+    native: Annotated[list[str], Written(NativeApi | list[NativeApi], values.listed)] = []
     defaults: Defaults = Defaults()
 
 

@@ -7,10 +7,12 @@ from difflib import get_close_matches
 
 from yarl import URL
 
-from tokenwire.config.schema import Amount
 from tokenwire.core.errors import SetupError
 
 KEY_VARIABLE = "TOKENWIRE_API_KEY"
+
+Amount = int | float | str
+"""A number of seconds or bytes, or text with a unit."""
 
 _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)", re.ASCII)
 _BYTES = {
@@ -41,12 +43,22 @@ def seconds(value: Amount, where: str) -> float:
     return min(found, _LONGEST_SECONDS)
 
 
-def listed(value: str | list[str]) -> list[str]:
+def timeout(value: Amount, where: str) -> float:
+    if not (found := seconds(value, where)):
+        raise SetupError(f"{where} must be more than 0.")
+    return found
+
+
+def listed(value: str | list[str], where: str = "") -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
+def origins(value: str | list[str], where: str) -> list[str]:
+    return [origin(each, where) for each in listed(value)]
+
+
 def origin(typed: str, where: str) -> str:
-    """As a browser sends it."""
+    """Spell an origin as a browser sends it."""
     if (typed := typed.strip()) == "*":
         return typed
     try:
@@ -59,7 +71,7 @@ def origin(typed: str, where: str) -> str:
 
 
 def key(value: str, where: str) -> str:
-    """No error quotes it."""
+    """Check that a key fits in a header. No error quotes it."""
     if not (value := value.strip()):
         raise SetupError(f"{where} is empty.")
     if not (value.isascii() and value.isprintable()):

@@ -29,9 +29,13 @@ async def offload(work: Callable[[], T], size: int) -> T:
 
 async def in_thread(work: Callable[[], T], size: int) -> T:
     """Run `work` on a thread of its size class, however small it is."""
+    return await in_pool(work, _POOLS[bisect_left(_CLASS_LIMITS, size)])
+
+
+async def in_pool(work: Callable[[], T], pool: ThreadPoolExecutor) -> T:
+    """Run `work` on a pool of the caller's own. This is for work that waits for a disk."""
     context, abandoned = copy_context(), threading.Event()
     context.run(_abandoned.set, abandoned)
-    pool = _POOLS[bisect_left(_CLASS_LIMITS, size)]
     try:
         return await asyncio.get_running_loop().run_in_executor(pool, context.run, work)
     finally:

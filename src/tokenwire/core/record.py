@@ -1,21 +1,30 @@
 """What happened to one request, for its log line and the metrics."""
 
-import logging
+import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from time import monotonic
 
+from tokenwire.core.errors import ApiError
 from tokenwire.core.events import Usage
+from tokenwire.core.json import Json
+from tokenwire.core.log import log
 
-log = logging.getLogger("tokenwire")
+_PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
+_LOGGED_PROMPT = 4096
 
 GapMeter = Callable[[float], None]
 
 
 class Record:
-    def __init__(self, on_first_token: Callable[["Record"], GapMeter] | None = None) -> None:
+    def __init__(
+        self, on_first_token: Callable[["Record"], GapMeter] | None = None, *, keeps_prompt: bool = False
+    ) -> None:
         self.started = monotonic()
+        self.keeps_prompt = keeps_prompt
+        self.prompt: str | None = None
         self.rules: Counter[tuple[str, bool]] = Counter()
         """By name, and whether the fault was repaired."""
         self.warnings: list[str] = []
@@ -25,6 +34,7 @@ class Record:
         self.restart("")
 
     def restart(self, model: str) -> None:
+        """Begin an attempt on `model`, and forget what an earlier attempt left."""
         self.model = model
         self.first_token: float | None = None
         self.usage: Usage | None = None
@@ -32,6 +42,16 @@ class Record:
         """A code, and never a message: that may quote the caller's prompt."""
         self._last_token = 0.0
         self._gap: GapMeter | None = None
+
+    def keep_prompt(self, request: Json) -> None:
+        """Keep the end of a request's prompt, where a conversation's news is."""
+        if said := {name: request[name] for name in _PROMPT_FIELDS if name in request}:
+            self.prompt = json.dumps(said, ensure_ascii=False)[-_LOGGED_PROMPT:]
+
+    def fail(self, error: ApiError) -> None:
+        """Note the error's code, if it is a plain one. An upstream's own might hold anything."""
+        plain = isinstance(error.code, str) and re.fullmatch(r"[a-z_]{1,40}", error.code)
+        self.error = plain[0] if plain else "server_error" if error.status >= 500 else "invalid_request"
 
     def token(self) -> None:
         """One or more tokens are ready for the client."""
@@ -48,12 +68,12 @@ CURRENT: ContextVar[Record | None] = ContextVar("record", default=None)
 
 
 def current() -> Record:
-    """Outside a served request, one that nobody reads."""
+    """The running request's record. Outside a request it is one that nobody reads."""
     return CURRENT.get() or Record()
 
 
 def warn(message: str) -> None:
-    """For the request's log line, if there is a request. The message must hold nothing of the caller's."""
+    """Add a warning to the request's log line, if there is a request. The message must hold nothing of the caller's."""
     if record := CURRENT.get():
         record.warnings.append(message)
     else:

@@ -11,7 +11,7 @@ from tokenwire.server.http.guard import Access, is_loopback
 
 def access(server: Server, given_keys: Sequence[str] = ()) -> Access:
     keys = [values.key(key, "--api-key") for key in given_keys]
-    keys += [values.key_from_environment(name, "server.api_key_env") for name in values.listed(server.api_key_env)]
+    keys += [values.key_from_environment(name, "server.api_key_env") for name in server.api_key_env]
     if not given_keys and os.environ.get(values.KEY_VARIABLE, "").strip():
         keys.append(values.key(os.environ[values.KEY_VARIABLE], values.KEY_VARIABLE))
     if keys and server.no_auth:
@@ -22,4 +22,4 @@ def access(server: Server, given_keys: Sequence[str] = ()) -> Access:
             f"Anyone who can reach {server.host!r} could use this server. Give it a key with --api-key or "
             f"{values.KEY_VARIABLE}, or confirm with --no-auth."
         )
-    return Access(keys, [values.origin(each, "cors") for each in values.listed(server.cors)], wide and not keys)
+    return Access(keys, server.cors, wide and not keys)

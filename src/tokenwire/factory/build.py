@@ -1,27 +1,25 @@
-"""The servers behind `tokenwire serve`, `tokenwire proxy` and `tokenwire.create_app`."""
+"""The server behind `tokenwire serve`, `tokenwire proxy` and `tokenwire.create_app`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from tokenwire.config import values
 from tokenwire.config.read import dotted, read_config
-from tokenwire.config.schema import Config, LocalModel, Server, UpstreamModel
+from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.core.errors import SetupError
 from tokenwire.dialects.base import Options
 from tokenwire.factory.access import access
 from tokenwire.factory.extras import require_engine
-from tokenwire.server import app, proxy
-from tokenwire.server.catalog import Catalog, Served
+from tokenwire.server.catalog import Catalog
 from tokenwire.server.http.guard import Access
 from tokenwire.server.service import Lifespan, Service
+from tokenwire.server.targets import ANY_MODEL, LocalTarget, Target, UpstreamTarget
 from tokenwire.upstream.address import parse_address
 from tokenwire.upstream.client import Upstream
 
@@ -55,53 +53,38 @@ def hosted_config(given: str | os.PathLike[str] | None) -> Config:
 
 
 def build_hosted(config: Config) -> Service:
-    """For a listener that is not ours. `host` says nothing about that one, so `no_auth` counts without it."""
+    """Build for a listener that is not ours. `host` says nothing about that one, so `no_auth` counts without it."""
     return build(config, replace(access(config.server), open_to_all=config.server.no_auth)).service
 
 
-def build(config: Config, allowed: Access) -> Built:
-    life, options, models = Lifespan(), _options(config.server), config.models
-    upstreams = {name: _upstream(name, model) for name, model in models.items() if isinstance(model, UpstreamModel)}
-    life.interrupts += [upstream.interrupt for upstream in upstreams.values()]
-    life.closes += [upstream.close for upstream in upstreams.values()]
-    # Mistakes in these are named even where no local model would read them.
-    values.seconds(config.server.idle, "idle")
-    if config.server.memory is not None:
-        values.size(config.server.memory, "memory")
+def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None = None) -> Built:
+    """Build the server of a config. `upstreams` are clients to use in place of those that it describes."""
+    lifespan, server, models = Lifespan(), config.server, config.models
+    if upstreams is None:
+        upstreams = {name: _upstream(name, each) for name, each in models.items() if isinstance(each, UpstreamModel)}
+    lifespan.interrupts += [upstream.interrupt for upstream in upstreams.values()]
+    lifespan.closes += [upstream.close for upstream in upstreams.values()]
     local = {}
     if wanted := {name: model for name, model in models.items() if isinstance(model, LocalModel)}:
         require_engine()
         from tokenwire.factory.local import local_backends
 
-        local = local_backends(wanted, config.server, life)
+        local = local_backends(wanted, server, lifespan)
 
-    served = [
-        Served(name, Router(proxy.routes(upstreams[name], options)), model.defaults, upstream_name=model.model or name)
-        if isinstance(model, UpstreamModel)
-        else Served(name, app.backend_app(local[name], options), model.defaults, status=local[name].status)
-        for name, model in models.items()
-    ]
-    routes, statuses = app.routes(Catalog(served, config.aliases), options), {each.name: each.status for each in served}
-    return Built(
-        Service(routes, life, allowed, models=statuses, log_prompts=config.server.log_prompts), local, upstreams
-    )
+    def target(name: str, model: LocalModel | UpstreamModel) -> Target:
+        if isinstance(model, LocalModel):
+            return LocalTarget(name, local[name], local[name].status, model.defaults)
+        renamed = model.model or (None if name == ANY_MODEL else name)
+        return UpstreamTarget(name, upstreams[name], renamed, model.native, model.defaults, server.usage_on_finish)
 
-
-def build_proxy(upstream: Upstream, server: Server, allowed: Access, native: Collection[str]) -> Service:
-    life = Lifespan(interrupts=[upstream.interrupt], closes=[upstream.close])
-    routes = proxy.routes(upstream, _options(server), native)
-    return Service(routes, life, allowed, models={}, log_prompts=server.log_prompts)
-
-
-def _options(server: Server) -> Options:
-    return Options(server.usage_on_finish, server.reasoning_field, server.keep_responses)
+    catalog = Catalog(map(target, models, models.values()), config.aliases)
+    options = Options(server.usage_on_finish, server.reasoning_field, server.keep_responses)
+    return Built(Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts), local, upstreams)
 
 
 def _upstream(name: str, model: UpstreamModel) -> Upstream:
     key = model.api_key_env and values.key_from_environment(model.api_key_env, dotted("models", name, "api_key_env"))
-    if not (timeout := values.seconds(model.timeout, dotted("models", name, "timeout"))):
-        raise SetupError(f"{dotted('models', name, 'timeout')} must be more than 0.")
     try:
-        return Upstream(parse_address(model.url, key), timeout, forward_keys=False)
+        return Upstream(parse_address(model.url, key), model.timeout, forward_keys=False)
     except SetupError as error:
         raise SetupError(f"{dotted('models', name, 'url')}: {error}") from None

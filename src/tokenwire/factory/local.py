@@ -17,33 +17,26 @@ from tokenwire.markup.families import FAMILIES
 from tokenwire.server.service import Lifespan
 
 
-def local_backends(models: dict[str, LocalModel], server: Server, life: Lifespan) -> dict[str, LocalBackend]:
-    """All fetching happens here, so that no request ever causes any."""
-    budget = None if server.memory is None else values.size(server.memory, "memory")
+def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Lifespan) -> dict[str, LocalBackend]:
+    """Make a backend of each model. All fetching happens here, so that no request ever causes any."""
     # Every cheap check comes before the first download.
-    checked = {name: (_chat_settings(name, model), _idle(name, model, server)) for name, model in models.items()}
-    pool, backends = Pool(len(models), budget), {}
+    chat = {name: _chat_settings(name, model) for name, model in models.items()}
+    pool, backends = Pool(len(models), server.memory), {}
     for name, model in models.items():
-        path, (chat, idle) = _path(name, model, budget), checked[name]
+        path = _path(name, model, server.memory)
         settings = Settings(str(path), model.threads, model.context, model.parallel, model.gpu_layers)
-        backends[name] = LocalBackend(name, settings, chat, pool, queue=model.queue, idle_seconds=idle)
+        idle = (0 if model.preload else server.idle) if model.idle is None else model.idle
+        backends[name] = LocalBackend(name, settings, chat[name], pool, queue=model.queue, idle_seconds=idle)
 
     async def preload() -> None:
         for name in (name for name, model in models.items() if model.preload):
             async with pool.hold(backends[name]):
                 pass
 
-    life.starts.append(preload)
-    life.interrupts += [pool.interrupt, *(backend.interrupt for backend in backends.values())]
-    life.closes.append(pool.close)
+    lifespan.starts.append(preload)
+    lifespan.interrupts += [pool.interrupt, *(backend.interrupt for backend in backends.values())]
+    lifespan.closes.append(pool.close)
     return backends
-
-
-def _idle(name: str, model: LocalModel, server: Server) -> float:
-    if model.idle is not None:
-        return values.seconds(model.idle, dotted("models", name, "idle"))
-    idle = values.seconds(server.idle, "idle")
-    return 0 if model.preload else idle
 
 
 def _path(name: str, model: LocalModel, budget: int | None) -> Path:

@@ -34,7 +34,7 @@ def ray_app(arguments: Mapping[str, Any]) -> Any:
     try:
         given = _read(arguments)
         config = hosted_config(given.config)
-        drain, cpus = values.seconds(config.server.drain, "drain"), _cpus(config, given)
+        cpus = _cpus(config, given)
     except SetupError as error:
         raise ValueError(str(error)) from None
 
@@ -47,7 +47,7 @@ def ray_app(arguments: Mapping[str, Any]) -> Any:
 
     common: dict[str, Any] = {
         "max_ongoing_requests": _MAX_ONGOING_REQUESTS,
-        "graceful_shutdown_timeout_s": drain,
+        "graceful_shutdown_timeout_s": config.server.drain,
         # Each request has its line in our own log.
         "logging_config": {"enable_access_log": False},
     }

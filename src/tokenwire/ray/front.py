@@ -16,14 +16,16 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import BackPressureError, RayServeException
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenwire.core.budget import MemoryBudget, Reservation
 from tokenwire.core.errors import ApiError
+from tokenwire.core.offload import in_thread, offload
+from tokenwire.core.response import Whole
 from tokenwire.ray.affinity import Affinity, Prefix, read_prompt
-from tokenwire.server.http.exchange import INLINE_BODY_BYTES, read_body, while_connected
+from tokenwire.server.http.exchange import MAX_BODY_BYTES, read_body, send_whole, while_connected
 from tokenwire.server.http.failures import error_response
-from tokenwire.server.http.guard import route_of
+from tokenwire.server.http.router import route_of
 
 # "server" is the address that the request reached Ray's proxy on, so a replica's guard knows if that was loopback.
 _FORWARDED = ("type", "http_version", "method", "scheme", "path", "raw_path", "root_path", "query_string", "headers",
@@ -38,12 +40,13 @@ class Front:
     def __init__(self, replicas: Any) -> None:
         self._answer = replicas.options(method_name="answer", stream=True)
         self._affinity = Affinity()
+        self._budget = MemoryBudget()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] == "http":
-                with suppress(ClientDisconnect):
-                    await self._respond(scope, receive, send)
+                with suppress(ClientDisconnect), Reservation(self._budget) as memory:
+                    await self._respond(scope, receive, send, memory)
             elif scope["type"] == "lifespan":
                 for _ in ("startup", "shutdown"):
                     await send({"type": (await receive())["type"] + ".complete"})
@@ -52,20 +55,19 @@ class Front:
 
         return app
 
-    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _respond(self, scope: Scope, receive: Receive, send: Send, memory: Reservation) -> None:
         try:
-            body = await read_body(Request(scope, receive))
+            body = await read_body(Request(scope, receive), MAX_BODY_BYTES, memory)
             async with while_connected(receive):
                 if route_of(scope) == "/metrics" and scope["method"] == "GET":
-                    await self._metrics(scope, receive, send)
+                    await self._metrics(scope, send)
                     return
-                large = len(body) > INLINE_BODY_BYTES
-                prefixes, previous = await asyncio.to_thread(read_prompt, body) if large else read_prompt(body)
+                prefixes, previous = await offload(lambda: read_prompt(body), len(body))
                 named = _RESPONSE_IN_PATH.match(route_of(scope))
                 pinned = self._affinity.holder(previous or (named and named[1]))
                 await self._relay(scope, body, send, prefixes, pinned)
         except ApiError as error:
-            await error_response(error, scope)(scope, receive, send)
+            await send_whole(send, error_response(error, scope))
 
     async def _relay(self, scope: Scope, body: bytes, send: Send, prefixes: list[Prefix], pinned: str | None) -> str:
         """Returns the replica's name. Raises `ApiError` only before anything is sent."""
@@ -102,8 +104,8 @@ class Front:
             self._affinity.close(ticket)
         return ticket.replica or ""
 
-    async def _metrics(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Every replica's, under a label. Those of whichever one answered would jump about from scrape to scrape."""
+    async def _metrics(self, scope: Scope, send: Send) -> None:
+        """Send every replica's metrics, under a label. Those of just one would jump about from scrape to scrape."""
 
         async def scrape(pinned: str | None) -> tuple[str, list[Message]]:
             messages: list[Message] = []
@@ -122,8 +124,8 @@ class Front:
         answers = [each for each in await asyncio.gather(*others, return_exceptions=True) if isinstance(each, tuple)]
         registry = CollectorRegistry()
         registry.register(_Merged(dict([(first, messages), *answers])))
-        text = await asyncio.to_thread(generate_latest, registry)
-        await Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)(scope, receive, send)
+        text = await in_thread(lambda: generate_latest(registry), 0)
+        await send_whole(send, Whole(text, [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())]))
 
 
 def _refusal(error: Exception) -> ApiError:

@@ -12,10 +12,9 @@ from starlette.types import Message, Scope
 from tokenwire.config.schema import Config, LocalModel
 from tokenwire.config.values import KEY_VARIABLE
 from tokenwire.core.errors import SetupError
+from tokenwire.core.log import log
 from tokenwire.factory.build import build_hosted
 from tokenwire.server.http.listener import allow_many_connections
-
-log = logging.getLogger("tokenwire")
 
 
 def within(config: Config, cpus: float, gpus: float) -> Config:
@@ -41,12 +40,12 @@ class Replica:
         given = ray.get_runtime_context().get_assigned_resources()  # type: ignore[no-untyped-call]
         config = within(config, given.get("CPU", 0), given.get("GPU", 0))
         self._service = await asyncio.to_thread(build_hosted, config)
-        await self._service.life.start()
+        await self._service.lifespan.start()
 
     async def __del__(self) -> None:
         """Ray awaits this once the replica has drained."""
         if hasattr(self, "_service"):
-            await self._service.life.close()
+            await self._service.lifespan.close()
 
     async def answer(self, _ticket: None, scope: Scope, body: bytes) -> AsyncIterator[list[Message]]:
         unread, gone = [{"type": "http.request", "body": body}], asyncio.Event()

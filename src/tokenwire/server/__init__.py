@@ -1,1 +1,1 @@
-"""The HTTP side: routes, limits and the life of a response."""
+"""The server: HTTP, the routes, and the models that a request can reach."""

@@ -1,72 +1,53 @@
 """The models that a server answers for, under their names and aliases."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
 
-from starlette.types import ASGIApp, Scope
-
-from tokenwire.core.backend import Backend, Status
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.dialects.defaults import Defaults
-
-
-class Models(Protocol):
-    def find(self, name: str | None, scope: Scope) -> Backend:
-        """What answers as `name` for the request in `scope`, or an `ApiError`."""
-        ...
-
-
-@dataclass(frozen=True)
-class Only:
-    """For routes that a request reaches once its model is chosen."""
-
-    backend: Backend
-
-    def find(self, name: str | None, scope: Scope) -> Backend:
-        return self.backend
-
-
-@dataclass(frozen=True)
-class Served:
-    name: str
-    app: ASGIApp
-    """Answers each route that names a model."""
-    defaults: Defaults
-    upstream_name: str | None = None
-    status: Callable[[], Status] | None = None
-    """A local model has one."""
+from tokenwire.server.targets import ANY_MODEL, Api, LocalTarget, Target, UpstreamTarget
 
 
 class Catalog:
-    def __init__(self, models: Iterable[Served], aliases: Mapping[str, Sequence[str]]) -> None:
-        self.models = {model.name: model for model in models}
-        self._choices = {name: [model] for name, model in self.models.items()}
-        self._choices |= {alias: [self.models[name] for name in names] for alias, names in aliases.items()}
+    def __init__(self, targets: Iterable[Target], aliases: Mapping[str, Sequence[str]]) -> None:
+        self.targets = {target.name: target for target in targets}
+        self.upstreams = [target for target in self.targets.values() if isinstance(target, UpstreamTarget)]
+        self.wildcard = next((target for target in self.upstreams if target.name == ANY_MODEL), None)
+        self.names = {name: [target] for name, target in self.targets.items() if target is not self.wildcard}
+        """Each name that a client can be told of, with the targets to try in turn."""
+        self.names |= {alias: [self.targets[name] for name in names] for alias, names in aliases.items()}
         self._created = int(time.time())
 
-    def resolve(self, name: str | None) -> list[Served]:
-        """The models to try in turn. A request that names none gets the first."""
+    @property
+    def is_plain_proxy(self) -> bool:
+        """Every request goes to one upstream unchanged, so that a body need not be readable."""
+        return bool(self.wildcard and not (self.names or self.wildcard.model) and self.wildcard.defaults == Defaults())
+
+    def resolve(self, name: str | None) -> list[Target]:
+        """The targets to try in turn. A request that names no model gets the first."""
         if not name:
-            return next(iter(self._choices.values()))
-        if name not in self._choices:
-            raise ApiError(
-                f"The model {name[:200]!r} does not exist. This server has: {', '.join(self._choices)}.",
-                status=404,
-                param="model",
-                code="model_not_found",
-            )
-        return self._choices[name]
+            return [next(iter(self.targets.values()))]
+        if name in self.names:
+            return self.names[name]
+        if self.wildcard:
+            return [self.wildcard]
+        message = f"The model {name[:200]!r} does not exist. This server has: {', '.join(self.names)}."
+        raise ApiError(message, status=404, param="model", code="model_not_found")
+
+    def upstreams_for(self, name: object, api: Api) -> list[Target]:
+        """Where a request goes that only an upstream can answer. There may be no such place."""
+        if isinstance(name, str) and name in self.names:
+            return [target for target in self.names[name] if isinstance(target, UpstreamTarget)]
+        return [target for target in self.upstreams if target is self.wildcard or api in target.native]
 
     def describe(self, name: str) -> Json:
-        model = self.resolve(name)[0]
+        target = self.resolve(name)[0]
         described: Json = {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
-        if model.status and (length := model.status().context_length):
+        if isinstance(target, LocalTarget) and (length := target.status().context_length):
             # Clients look for the length under either name.
             described |= {"context_length": length, "max_model_len": length}
         return described
 
     def listing(self) -> Json:
-        return {"object": "list", "data": [self.describe(name) for name in self._choices]}
+        return {"object": "list", "data": [self.describe(name) for name in self.names]}

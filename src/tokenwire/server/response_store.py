@@ -1,30 +1,39 @@
-"""Stored responses, in SQLite. Every call blocks, so make it in a thread.
+"""Stored responses, in SQLite.
 
 A response holds its own items and points at the one before it, so a chain takes linear space. One that is deleted or
 expired is out of reach at once, and its items stay for as long as a later response continues from them.
 """
 
+import asyncio
 import hashlib
-import logging
 import os
 import sqlite3
+import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.json import decode, encode
 
+from tokenwire.core.budget import parsed_size
 from tokenwire.core.errors import ApiError
-from tokenwire.core.json import Json
+from tokenwire.core.json import Json, count_values
+from tokenwire.core.log import log
+from tokenwire.core.offload import checkpoint, in_pool
 
 VERSION = 1
 MAX_RECALLED_BYTES = 64 * 2**20
+MAX_RECALLED_VALUES = 8_000_000
+LOCK_SECONDS = 30
 
-log = logging.getLogger("tokenwire")
-_LOCK_SECONDS = 30
+T = TypeVar("T")
+# Threads of its own, so that a slow disk holds up no request that stores nothing.
+_POOL = ThreadPoolExecutor(3, "tokenwire-store")
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA user_version = {VERSION};
@@ -44,13 +53,13 @@ PRAGMA journal_mode = WAL;
 """
 _CHAIN = """
 WITH RECURSIVE chain (id, previous, depth) AS (
-    SELECT id, previous, 0 FROM responses WHERE id = :id
+    SELECT id, previous, 0 FROM responses WHERE id = ?
     UNION ALL
     SELECT responses.id, responses.previous, depth + 1 FROM responses JOIN chain ON responses.id = chain.previous
 )
-SELECT body FROM chain JOIN items ON response = chain.id
-WHERE depth OR :with_output OR NOT is_output ORDER BY depth DESC, position
+SELECT id FROM chain ORDER BY depth DESC
 """
+_ITEMS = "SELECT body FROM items WHERE response = ? AND (? OR NOT is_output) ORDER BY position"
 _ITEM = """
 SELECT items.body FROM items JOIN responses ON response = responses.id
 WHERE items.id = ? AND owner = ? AND expires > ? ORDER BY items.rowid LIMIT 1
@@ -73,92 +82,115 @@ def _unusable(problem: str) -> ApiError:
 class ResponseStore:
     """The responses of one key. Each call has its own connection, so threads and processes can share the file."""
 
-    def __init__(self, path: Path, days: int, key: str) -> None:
+    def __init__(self, path: Path, days: int, key: str, reserve: Callable[[int], None] = lambda _: None) -> None:
+        """`reserve` is told of the memory that each item will take, before it is read."""
         self._path = path
         self._seconds = days * 86400
         self._owner = hashlib.sha256(b"tokenwire responses\0" + key.encode()).digest()
+        self._reserve = reserve
 
-    def check(self) -> None:
+    async def check(self) -> None:
         """Raise now what would otherwise be raised after the answer was paid for."""
-        with self._transaction():
-            pass
+        await self._run(lambda _: None)
 
-    def save(self, response: Json, earlier: list[Json], inputs: list[Json]) -> None:
-        with self._transaction("IMMEDIATE") as database:
-            previous = response["previous_response_id"]
+    async def save(self, response: Json, earlier: list[Json], inputs: list[Json]) -> None:
+        def write(database: sqlite3.Connection) -> None:
+            previous, own = response["previous_response_id"], inputs
             if not database.execute("SELECT 1 FROM responses WHERE id = ?", [previous]).fetchone():
-                previous, inputs = None, earlier + inputs  # It may have been deleted while this one was written.
+                previous, own = None, earlier + inputs  # It may have been deleted while this one was written.
             body = encode({**response, "output": []})
             row = (response["id"], self._owner, previous, time.time() + self._seconds, body)
             database.execute("INSERT INTO responses VALUES (?, ?, ?, ?, ?)", row)
-            rows = (
-                (response["id"], position, item["id"], position >= len(inputs), encode(item))
-                for position, item in enumerate(inputs + response["output"])
-            )
-            database.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?)", rows)
+            for position, item in enumerate(own + response["output"]):
+                checkpoint()
+                item_row = (response["id"], position, item["id"], position >= len(own), encode(item))
+                database.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?)", item_row)
             database.execute(_SWEEP, {"now": time.time()})
 
-    def response(self, response_id: str) -> Json | None:
-        with self._transaction() as database:
+        await self._run(write, "IMMEDIATE")
+
+    async def response(self, response_id: str) -> Json | None:
+        def read(database: sqlite3.Connection) -> Json | None:
             if (body := self._body(database, response_id)) is None:
                 return None
             query = "SELECT body FROM items WHERE response = ? AND is_output ORDER BY position"
-            return {**decode(body), "output": [decode(item) for (item,) in database.execute(query, [response_id])]}
+            recall = _Recall(self._reserve)
+            output = [recall.decode(item) for (item,) in database.execute(query, [response_id])]
+            return {**recall.decode(body), "output": output}
 
-    def conversation(self, response_id: str, with_output: bool = True) -> list[Json] | None:
-        with self._transaction() as database:
+        return await self._run(read)
+
+    async def conversation(self, response_id: str, with_output: bool = True) -> list[Json] | None:
+        """Every item up to the end of that response, or up to the start of its output."""
+
+        def read(database: sqlite3.Connection) -> list[Json] | None:
             if self._body(database, response_id) is None:
                 return None
-            items, size = [], 0
-            for (body,) in database.execute(_CHAIN, {"id": response_id, "with_output": with_output}):
-                size += len(body)
-                if with_output:
-                    _check_size(size, "previous_response_id")
-                items.append(decode(body))
+            recall, items = _Recall(self._reserve, "previous_response_id" if with_output else None), []
+            for (link,) in database.execute(_CHAIN, [response_id]).fetchall():
+                rows = database.execute(_ITEMS, [link, with_output or link != response_id])
+                items += [recall.decode(body) for (body,) in rows]
             return items
 
-    def items(self, ids: list[str]) -> dict[str, Json]:
-        found, size = {}, 0
-        with self._transaction() as database:
-            for item_id, count in Counter(ids).items():
-                if row := database.execute(_ITEM, [item_id, self._owner, time.time()]).fetchone():
-                    _check_size(size := size + count * len(row[0]), "input")
-                    found[item_id] = decode(row[0])
-        return found
+        return await self._run(read)
 
-    def delete(self, response_id: str) -> bool:
-        with self._transaction("IMMEDIATE") as database:
+    async def items(self, ids: list[str]) -> dict[str, Json]:
+        """Those of the items that exist."""
+
+        def read(database: sqlite3.Connection) -> dict[str, Json]:
+            recall, found = _Recall(self._reserve, "input"), {}
+            for item_id, count in Counter(ids).items():
+                checkpoint()
+                if row := database.execute(_ITEM, [item_id, self._owner, time.time()]).fetchone():
+                    found[item_id] = recall.decode(row[0], count)
+            return found
+
+        return await self._run(read) if ids else {}
+
+    async def delete(self, response_id: str) -> bool:
+        def write(database: sqlite3.Connection) -> bool:
             if self._body(database, response_id) is None:
                 return False
             database.execute("UPDATE responses SET expires = 0, body = NULL WHERE id = ?", [response_id])
             database.execute(_SWEEP, {"now": time.time()})
             return True
 
+        return await self._run(write, "IMMEDIATE")
+
     def _body(self, database: sqlite3.Connection, response_id: str) -> bytes | None:
         query = "SELECT body FROM responses WHERE id = ? AND owner = ? AND expires > ?"
         row = database.execute(query, [response_id, self._owner, time.time()]).fetchone()
         return row[0] if row else None
 
-    @contextmanager
-    def _transaction(self, mode: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
-        try:
-            if not self._path.exists():
-                self._create()
-            with closing(sqlite3.connect(self._path, _LOCK_SECONDS, isolation_level=None)) as database:
-                database.executescript(f"PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; BEGIN {mode}")
-                (version,) = database.execute("PRAGMA user_version").fetchone()
-                if version > VERSION:
-                    raise _unusable(f"has format {version}, from a newer tokenwire, and this one reads {VERSION}")
-                if version != VERSION:
-                    raise sqlite3.DatabaseError("the file is not a response store")
-                yield database
-                database.execute("COMMIT")
-        except (sqlite3.Error, OSError) as error:
-            log.error("Cannot use %s: %s", self._path, error)
-            raise _unusable("cannot be used, and the server's log says why") from None
+    async def _run(self, work: Callable[[sqlite3.Connection], T], mode: str = "DEFERRED") -> T:
+        """Run one transaction. A lock is waited for here and not in SQLite, so the wait takes no thread."""
+        pause, deadline = 0.002, time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                return await in_pool(lambda: self._transaction(work, mode), _POOL)
+            except (sqlite3.Error, OSError) as error:
+                locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not locked or time.monotonic() > deadline:
+                    log.error("Cannot use %s: %s", self._path, error)
+                    raise _unusable("cannot be used, and the server's log says why") from None
+            await asyncio.sleep(pause := min(2 * pause, 0.2))
+
+    def _transaction(self, work: Callable[[sqlite3.Connection], T], mode: str) -> T:
+        if not self._path.exists():
+            self._create()
+        with closing(sqlite3.connect(self._path, timeout=0, isolation_level=None)) as database:
+            database.executescript(f"PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; BEGIN {mode}")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise _unusable(f"has format {version}, from a newer tokenwire, and this one reads {VERSION}")
+            if version != VERSION:
+                raise sqlite3.DatabaseError("the file is not a response store")
+            result = work(database)
+            database.execute("COMMIT")
+            return result
 
     def _create(self) -> None:
-        """Built aside and linked in, so that no process meets it half made or open to other users."""
+        """Make the file aside and link it in, so that no process meets it half made or open to other users."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".responses-", dir=self._path.parent) as folder:
             draft = Path(folder, self._path.name)
@@ -169,7 +201,24 @@ class ResponseStore:
                 os.link(draft, self._path)
 
 
-def _check_size(size: int, param: str) -> None:
-    if size > MAX_RECALLED_BYTES:
-        message = f"The stored items that '{param}' names are larger than {MAX_RECALLED_BYTES // 2**20} MiB."
-        raise ApiError(message, status=413, param=param, code="request_too_large")
+class _Recall:
+    """Decodes stored JSON within the request's memory, and within the limits if `param` names it."""
+
+    def __init__(self, reserve: Callable[[int], None], param: str | None = None) -> None:
+        self._reserve = reserve
+        self._param = param
+        self._bytes = self._values = 0
+
+    def decode(self, body: bytes, uses: int = 1) -> Json:
+        checkpoint()
+        text = body.decode()
+        # Commas in prose are not worth telling from values, unless they are dense.
+        values = count_values(text, len(text) // 16)
+        self._bytes += uses * len(body)
+        self._values += uses * values
+        if self._param and (self._bytes > MAX_RECALLED_BYTES or self._values > MAX_RECALLED_VALUES):
+            limits = f"{MAX_RECALLED_BYTES // 2**20} MiB, or {MAX_RECALLED_VALUES:,} JSON values"
+            message = f"The stored items that '{self._param}' names are larger than {limits}."
+            raise ApiError(message, status=413, param=self._param, code="request_too_large")
+        self._reserve(uses * parsed_size(sys.getsizeof(text), values))
+        return decode(body, type=Json)

@@ -1,23 +1,29 @@
-"""A whole server as one ASGI app: its routes behind the log and the guard, and the life of what answers them."""
+"""A whole server as one ASGI app: its routes behind the log and the guard, and the lifespan of what answers them."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tokenwire.core.backend import Status
 from tokenwire.core.errors import SetupError
+from tokenwire.core.response import Whole, json_response
+from tokenwire.dialects.base import Options
 from tokenwire.server import page
-from tokenwire.server.app import app_with
+from tokenwire.server.catalog import Catalog
 from tokenwire.server.http.guard import Access, Guard
 from tokenwire.server.http.metrics import Metrics
 from tokenwire.server.http.observer import Observer
+from tokenwire.server.http.router import Call, Route, Router, whole
+from tokenwire.server.routes.table import api_routes
+from tokenwire.server.targets import LocalTarget
 
 
 @dataclass
 class Lifespan:
+    """What to run when the server starts, when it ends its open requests, and when it closes."""
+
     starts: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     interrupts: list[Callable[[], None]] = field(default_factory=list)
     closes: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
@@ -38,49 +44,49 @@ class Lifespan:
 
 
 class Service:
-    """It also works where no lifespan events come, as in a mounted app. Models then load on first use."""
+    """The ASGI app. Where no lifespan events come, as in a mounted app, models load on first use."""
 
     def __init__(
-        self,
-        routes: Sequence[Route],
-        life: Lifespan,
-        access: Access,
-        *,
-        models: Mapping[str, Callable[[], Status] | None],
-        log_prompts: bool,
+        self, catalog: Catalog, options: Options, lifespan: Lifespan, access: Access, *, log_prompts: bool = False
     ) -> None:
-        self.life = life
-        metrics = Metrics(models)
-        app: ASGIApp = app_with([*routes, Route("/metrics", metrics.respond), *page.routes()])
-        app = Guard(app, access, {"/health", *page.PUBLIC_PATHS})
+        self.lifespan = lifespan
+        local = {name: each.status for name, each in catalog.targets.items() if isinstance(each, LocalTarget)}
+        metrics, api = Metrics(catalog.targets, local), api_routes(catalog, options)
+        own = [Route("GET", "/health", whole(_health)), Route("GET", "/metrics", whole(metrics.respond))]
+        app: ASGIApp = Guard(Router([*api, *own, *page.routes()]), access, {"/health", *page.PUBLIC_PATHS})
         if access.origins:
             app = _with_cors(app, access.origins)
-        self._app = Observer(app, metrics, log_prompts=log_prompts)
+        model_routes = {route.path for route in api if route.method == "POST"}
+        self._app = Observer(app, metrics, model_routes, log_prompts=log_prompts)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._app(scope, receive, send)
         elif scope["type"] == "lifespan":
-            await self._lifespan(receive, send)
+            await self._run_lifespan(receive, send)
         else:
             await send({"type": "websocket.close"})
 
-    async def _lifespan(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         try:
-            await self.life.start()
+            await self.lifespan.start()
         except SetupError as error:
-            await self.life.close()
+            await self.lifespan.close()
             await send({"type": "lifespan.startup.failed", "message": str(error)})
             return
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        await self.life.close()
+        await self.lifespan.close()
         await send({"type": "lifespan.shutdown.complete"})
 
 
+async def _health(_: Call) -> Whole:
+    return json_response({"status": "ok"})
+
+
 def _with_cors(guarded: ASGIApp, origins: Sequence[str]) -> ASGIApp:
-    """Outside the guard, because a preflight carries no key. Any other origin is the guard's to refuse."""
+    """Answer preflights outside the guard, because they carry no key. Any other origin is the guard's to refuse."""
     cors = CORSMiddleware(
         guarded,
         allow_origins=origins,
@@ -91,7 +97,7 @@ def _with_cors(guarded: ASGIApp, origins: Sequence[str]) -> ASGIApp:
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        origin = dict(scope["headers"]).get(b"origin", b"").decode("latin-1")
-        await (cors if cors.is_allowed_origin(origin) else guarded)(scope, receive, send)
+        allowed = "*" in origins or Headers(scope=scope).get("origin") in origins
+        await (cors if allowed else guarded)(scope, receive, send)
 
     return app

@@ -1,9 +1,6 @@
 """Which headers cross the proxy."""
 
-from collections.abc import Sequence
-
-Headers = Sequence[tuple[bytes, bytes]]
-"""Names are in lower case."""
+from tokenwire.core.response import Headers as Headers
 
 _HOP_BY_HOP = frozenset(
     {

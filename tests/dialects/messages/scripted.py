@@ -6,11 +6,8 @@ from contextlib import asynccontextmanager
 import anthropic
 from starlette.testclient import TestClient
 
+from tests.support.app import app_over
 from tokenwire.core import events
-from tokenwire.dialects.base import Options
-from tokenwire.server.app import app_with
-from tokenwire.server.catalog import Only
-from tokenwire.server.messages import routes
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
 USAGE = events.Usage(10, 4, cached_tokens=7, reasoning_tokens=2)
@@ -51,7 +48,7 @@ class Scripted:
 
     def __init__(self, script):
         self._script = script
-        self.http = TestClient(app_with(routes(Only(self), Options())))
+        self.http = TestClient(app_over(self))
         self.messages = sdk(self.http).messages
 
     @asynccontextmanager

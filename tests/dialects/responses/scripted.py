@@ -1,5 +1,6 @@
 """The Responses routes over a backend that plays scripted events, and a strict reader of their streams."""
 
+import asyncio
 import json
 import re
 import socket
@@ -11,12 +12,9 @@ import httpx2
 import openai
 import uvicorn
 
+from tests.support.app import app_over
 from tests.support.shared import HAS_SPEC, SHARED, validate
 from tokenwire.core import events
-from tokenwire.dialects.base import Options
-from tokenwire.server import responses
-from tokenwire.server.app import app_with
-from tokenwire.server.catalog import Only
 
 WEATHER = {
     "type": "function",
@@ -55,7 +53,7 @@ class Scripted:
     def __init__(self):
         self.script = answer(part("text", "Hel", "lo"))
         self.requests = []
-        self.meanwhile = lambda: None
+        self.meanwhile = lambda: asyncio.sleep(0)
 
     @asynccontextmanager
     async def generate(self, request):
@@ -65,7 +63,7 @@ class Scripted:
     async def _batches(self):
         for event in self.script[:-4]:
             yield [event]
-        self.meanwhile()
+        await self.meanwhile()
         yield self.script[-4:]
 
     async def count_tokens(self, request):
@@ -101,7 +99,7 @@ class Served:
 @contextmanager
 def serving(**options):
     backend = Scripted()
-    app = app_with(responses.routes(Only(backend), Options(**options)))
+    app = app_over(backend, **options)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"

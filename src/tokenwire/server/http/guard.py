@@ -11,7 +11,9 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
+from tokenwire.server.http.exchange import send_whole
 from tokenwire.server.http.failures import error_response
+from tokenwire.server.http.router import route_of
 from tokenwire.upstream.headers import credentials
 
 
@@ -36,12 +38,6 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key.strip()).digest()
 
 
-def route_of(scope: Scope) -> str:
-    """The path, without the prefix that a host application may have mounted us under."""
-    path: str = scope["path"]
-    return path.removeprefix(root) if path.startswith((root := scope.get("root_path", "")) + "/") else path
-
-
 class Guard:
     def __init__(self, app: ASGIApp, access: Access, public_paths: Collection[str]) -> None:
         self._app = app
@@ -55,8 +51,8 @@ class Guard:
         if error is None:
             await self._app(scope, receive, send)
         else:
-            challenge = {"www-authenticate": "Bearer"} if error.status == 401 else {}
-            await error_response(error, scope, challenge)(scope, receive, send)
+            challenge = [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
+            await send_whole(send, error_response(error, scope, challenge))
 
     def _foreign_origin(self, headers: Headers) -> ApiError | None:
         host, origin, allowed = headers.get("host", "").lower(), headers.get("origin"), self._access.origins

@@ -16,6 +16,7 @@ from typing import Any
 import uvicorn
 
 from tokenwire.core.errors import SetupError
+from tokenwire.core.log import log
 from tokenwire.server.http.allocator import return_large_blocks
 from tokenwire.server.http.connection import IDLE_SECONDS, LimitedConnection
 from tokenwire.server.service import Lifespan, Service
@@ -23,8 +24,6 @@ from tokenwire.upstream.address import Address
 
 # How long streams get to deliver their last error event.
 _FLUSH_SECONDS = 2
-
-log = logging.getLogger("tokenwire")
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -65,9 +64,9 @@ def base_url(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, life: Lifespan, on_ready: Callable[[], None], drain: float) -> None:
+    def __init__(self, config: uvicorn.Config, lifespan: Lifespan, on_ready: Callable[[], None], drain: float) -> None:
         super().__init__(config)
-        self._life = life
+        self._service_lifespan = lifespan
         self._on_ready = on_ready
         self._drain_seconds = drain
 
@@ -91,7 +90,7 @@ class _Server(uvicorn.Server):
             log.info("Stopping: %d open requests have %g seconds to finish", len(requests), self._drain_seconds)
         while requests and time.monotonic() - started < self._drain_seconds:
             await asyncio.wait(requests, timeout=0.1)
-        self._life.interrupt()
+        self._service_lifespan.interrupt()
         for connection in list(self.server_state.connections):
             if isinstance(connection, LimitedConnection):
                 connection.refuse_unfinished_body()
@@ -113,10 +112,10 @@ async def serve(service: Service, listener: socket.socket, *, on_ready: Callable
         timeout_graceful_shutdown=_FLUSH_SECONDS,
     )
     try:
-        await service.life.start()
-        await _Server(config, service.life, on_ready, drain).serve([listener])
+        await service.lifespan.start()
+        await _Server(config, service.lifespan, on_ready, drain).serve([listener])
     finally:
-        await service.life.close()
+        await service.lifespan.close()
 
 
 def _is_news(record: logging.LogRecord) -> bool:

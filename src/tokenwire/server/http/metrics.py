@@ -1,18 +1,18 @@
 """What Prometheus reads at /metrics."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
-from starlette.requests import Request
-from starlette.responses import Response
 
 from tokenwire.core.backend import Status
 from tokenwire.core.record import GapMeter, Record
+from tokenwire.core.response import Whole
+from tokenwire.server.http.router import Call
 
 # Through the proxy, callers choose the names, and each name costs a hundred series.
 MAX_MODELS = 200
@@ -65,11 +65,11 @@ class _Gaps(Collector):
 
 
 class Metrics:
-    def __init__(self, models: Mapping[str, Callable[[], Status] | None]) -> None:
-        """`models` are the configured ones. The local ones have a status."""
+    def __init__(self, models: Iterable[str], local: Mapping[str, Callable[[], Status]]) -> None:
+        """`models` are the configured names, and `local` gives the status of the local ones."""
         self._models = {"", *models}
         self._registry = registry = CollectorRegistry()
-        registry.register(_LocalModels({name: status for name, status in models.items() if status}))
+        registry.register(_LocalModels(local))
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -115,5 +115,5 @@ class Metrics:
             self._models.add(model)
         return model if model in self._models else "other"
 
-    async def respond(self, _: Request) -> Response:
-        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def respond(self, _: Call) -> Whole:
+        return Whole(generate_latest(self._registry), [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())])

@@ -4,26 +4,22 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from time import monotonic
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, Record
-from tokenwire.server.app import MODEL_ROUTES
-from tokenwire.server.http.guard import route_of
 from tokenwire.server.http.metrics import Metrics
-from tokenwire.upstream.completion import read_request, rules_in_words
+from tokenwire.server.http.router import route_of
+from tokenwire.upstream.completion import rules_in_words
 
 # nginx's status for a client that left before the answer began.
 _GONE = 499
 _ID = re.compile(rb"[\w.:-]{1,128}")
 _ID_HEADER = b"x-request-id"
-_PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
-_LOGGED_PROMPT = 4096
 _PLAIN = re.compile(r"[\w./:@+-]+", re.ASCII)
-
-log = logging.getLogger("tokenwire")
 
 
 def _request_id(headers: list[tuple[bytes, bytes]]) -> bytes | None:
@@ -31,20 +27,14 @@ def _request_id(headers: list[tuple[bytes, bytes]]) -> bytes | None:
 
 
 class _Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send, *, keep_body: bool) -> None:
+    """Watches what is sent, and puts the request's id on it."""
+
+    def __init__(self, scope: Scope, send: Send) -> None:
         self.id = _request_id(scope["headers"]) or b"req_" + secrets.token_hex(12).encode()
         self.status = _GONE
         self.complete = False
-        self.body = bytearray()
         self._anthropic = "/v1/messages" in scope["path"]
-        self._receive = receive
         self._send = send
-        self.receive = self._receive_and_keep if keep_body else receive
-
-    async def _receive_and_keep(self) -> Message:
-        message = await self._receive()
-        self.body += message.get("body", b"")
-        return message
 
     def send(self, message: Message) -> Awaitable[None]:
         # No coroutine of its own: every token passes through here.
@@ -66,28 +56,28 @@ class _Exchange:
 
 
 class Observer:
-    def __init__(self, app: ASGIApp, metrics: Metrics, *, log_prompts: bool) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, model_routes: Collection[str], *, log_prompts: bool) -> None:
+        self._model_routes = model_routes
         self._app = app
         self._metrics = metrics
         self._log_prompts = log_prompts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, record = (
-            _Exchange(scope, receive, send, keep_body=self._log_prompts),
-            Record(self._metrics.first_token),
-        )
+        exchange, record = _Exchange(scope, send), Record(self._metrics.first_token, keeps_prompt=self._log_prompts)
         route = route_of(scope)
         is_api = route.startswith("/v1/")
         self._metrics.open.inc(is_api)
         token = CURRENT.set(record)
         try:
-            await self._app(scope, exchange.receive, exchange.send)
+            await self._app(scope, receive, exchange.send)
         finally:
             CURRENT.reset(token)
             self._metrics.open.dec(is_api)
             outcome, seconds = _outcome(exchange, record), monotonic() - record.started
             if is_api:
-                self._metrics.finished(record, _route_label(route), exchange.status, outcome, seconds)
+                self._metrics.finished(
+                    record, _route_label(route, self._model_routes), exchange.status, outcome, seconds
+                )
             # Health checks and scrapes would drown the rest.
             routine = scope["method"] in ("GET", "HEAD") and not is_api and exchange.status < 400
             level = logging.WARNING if record.warnings else logging.DEBUG if routine else logging.INFO
@@ -101,14 +91,14 @@ def _outcome(exchange: _Exchange, record: Record) -> str:
     return "ok" if exchange.complete and exchange.status != _GONE else "disconnected"
 
 
-def _route_label(route: str) -> str:
-    if route in MODEL_ROUTES:
+def _route_label(route: str, model_routes: Collection[str]) -> str:
+    if route in model_routes:
         return route
     return next((f"{start}/*" for start in ("/v1/models", "/v1/responses") if route.startswith(start)), "other")
 
 
 def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, seconds: float) -> str:
-    """logfmt. The query stays out, because some clients put a key there."""
+    """The request's line, in logfmt. The query stays out, because some clients put a key there."""
     usage = record.usage
     fields = {
         "id": exchange.id.decode(),
@@ -127,7 +117,7 @@ def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, secon
         "passed_over": ", ".join(record.passed_over) or None,
         "rules": rules_in_words(record.rules) or None,
         "warning": " ".join(record.warnings) or None,
-        "prompt": _prompt(bytes(exchange.body)),
+        "prompt": record.prompt,
     }
     shown = {name: str(value) for name, value in fields.items() if value is not None}
     return " ".join(f"{name}={text if _PLAIN.fullmatch(text) else _quoted(text)}" for name, text in shown.items())
@@ -135,10 +125,3 @@ def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, secon
 
 def _quoted(text: str) -> str:
     return json.dumps(text).replace("\x7f", "\\u007f")
-
-
-def _prompt(body: bytes) -> str | None:
-    """The end of it, where a conversation's news is."""
-    request = read_request(body) if body else None
-    said = {name: request[name] for name in _PROMPT_FIELDS if name in request} if request else None
-    return json.dumps(said, ensure_ascii=False)[-_LOGGED_PROMPT:] if said else None

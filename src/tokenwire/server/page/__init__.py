@@ -3,11 +3,10 @@
 from hashlib import sha256
 from pathlib import Path
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-
-from tokenwire.server.page.inspection import Inspector
+from tokenwire.core.response import Whole
+from tokenwire.server.http.exchange import MAX_BODY_BYTES
+from tokenwire.server.http.router import Call, Route, whole
+from tokenwire.server.page.inspection import inspect
 
 # Not `mimetypes`: a machine's own table may call a script plain text, and a browser then refuses it.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -31,17 +30,18 @@ PUBLIC_PATHS = frozenset(_FILES)
 
 
 def _file_route(path: str, file: Path) -> Route:
-    content = file.read_bytes()
-    headers = {**_HEADERS, "etag": f'"{sha256(content).hexdigest()[:20]}"'}
+    content, media_type = file.read_bytes(), _TYPES[file.suffix]
+    etag = f'"{sha256(content).hexdigest()[:20]}"'
+    named = {**_HEADERS, "etag": etag, "content-type": f"{media_type}; charset=utf-8"}
+    headers = [(name.encode(), value.encode()) for name, value in named.items()]
 
-    async def respond(request: Request) -> Response:
-        if headers["etag"] in request.headers.get("if-none-match", ""):
-            return Response(None, 304, headers)
-        return Response(content, 200, headers, _TYPES[file.suffix])
+    async def respond(call: Call) -> Whole:
+        unchanged = etag in call.http.headers.get("if-none-match", "")
+        return Whole(b"", headers, 304) if unchanged else Whole(content, headers)
 
-    return Route(path, respond)
+    return Route("GET", path, whole(respond))
 
 
 def routes() -> list[Route]:
     files = [_file_route(path, file) for path, file in _FILES.items()]
-    return [*files, Route("/inspect", Inspector().respond, methods=["POST"])]
+    return [*files, Route("POST", "/inspect", whole(inspect), MAX_BODY_BYTES)]

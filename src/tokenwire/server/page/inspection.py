@@ -3,17 +3,17 @@
 The body is a line of JSON, `_Options`, and then the stream's bytes as they came or were saved.
 """
 
-import asyncio
 import io
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
-from starlette.requests import Request
-from starlette.responses import Response
 
 from tokenwire.core.errors import ApiError
-from tokenwire.core.json import Json
-from tokenwire.server.http.exchange import read_body, while_connected
+from tokenwire.core.json import Json, count_values
+from tokenwire.core.offload import checkpoint, in_pool
+from tokenwire.core.response import Whole
+from tokenwire.server.http.body import MAX_VALUES
+from tokenwire.server.http.router import Call
 from tokenwire.wire import api, rules
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.values import dumps
@@ -21,6 +21,8 @@ from tokenwire.wire.values import dumps
 # Repair gives every chunk its envelope, so a small capture can have a huge repair. Small reads notice in time.
 MAX_REPAIRED_BYTES = 64 * 2**20
 _PIECE_BYTES = 1024
+# A report can take many seconds, so it has a thread that no model's request waits for.
+_POOL = ThreadPoolExecutor(1, "tokenwire-inspect")
 # A reader that leaves causes one of these failures, or else it misses what follows the finish.
 _CUT_SHORT = {rule.name for rule in (rules.TRUNCATED, rules.UNREADABLE)}
 _END_UNSEEN = {rule.name for rule in (rules.DONE_MISSING, rules.USAGE_MISSING)}
@@ -37,42 +39,30 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
 class _Capture(io.BytesIO):
     """A file, so that it is read as `tokenwire check` reads one. It ends early once nobody waits for the report."""
 
-    def __init__(self, content: bytes, abandoned: threading.Event) -> None:
-        super().__init__(content)
-        self._abandoned = abandoned
-
     def read1(self, size: int | None = -1, /) -> bytes:
-        return b"" if self._abandoned.is_set() else super().read1(_PIECE_BYTES)
+        checkpoint()
+        return super().read1(_PIECE_BYTES)
 
 
-class Inspector:
-    def __init__(self) -> None:
-        # One at a time: more threads would only take more turns from the running streams.
-        self._turn = asyncio.Lock()
-
-    async def respond(self, request: Request) -> Response:
-        body, abandoned = await read_body(request), threading.Event()
-        try:
-            async with while_connected(request.receive), self._turn:
-                report = await asyncio.to_thread(_inspect, body, abandoned)
-        finally:
-            abandoned.set()
-        return Response(report, media_type="application/json")
+async def inspect(call: Call) -> Whole:
+    return Whole(await in_pool(lambda: _report(call.body.data), _POOL))
 
 
-def _inspect(body: bytes, abandoned: threading.Event) -> bytes:
+def _report(body: bytes) -> bytes:
     head, _, capture = body.partition(b"\n")
     try:
+        if count_values(head.decode(), MAX_VALUES) > MAX_VALUES:
+            raise ValueError(f"it holds more than {MAX_VALUES:,} JSON values")
         options = msgspec.json.decode(head, type=_Options)
     except (ValueError, RecursionError) as error:
         raise ApiError(f"The body must start with a line of options, as the page sends it: {error}") from None
 
     if options.stopped:
         capture = b"".join(capture.rpartition(b"\n\n")[:2])
-    repaired = None if options.live else _repaired(_Capture(capture, abandoned), options.request)
-    findings = api.check(_Capture(capture, abandoned), options.request, live=options.live)
+    repaired = None if options.live else _repaired(_Capture(capture), options.request)
+    findings = api.check(_Capture(capture), options.request, live=options.live)
     try:
-        answer, failure = api.accumulate(_Capture(capture, abandoned), options.request), None
+        answer, failure = api.accumulate(_Capture(capture), options.request), None
     except StreamError as failed:
         answer, failure = failed.partial, failed.error
     if options.stopped:

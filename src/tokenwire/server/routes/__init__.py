@@ -1,0 +1,1 @@
+"""The routes that tokenwire answers itself, and the one table that lists them."""

@@ -1,0 +1,115 @@
+"""The API's routes. `serve` and `proxy` have the same table, over different catalogs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from tokenwire.core.errors import ApiError
+from tokenwire.core.record import current
+from tokenwire.core.response import Response, json_response
+from tokenwire.dialects import completions
+from tokenwire.dialects.base import Options
+from tokenwire.dialects.chat import parse as chat
+from tokenwire.dialects.messages import parse as messages
+from tokenwire.server.catalog import Catalog
+from tokenwire.server.failover import first_to_answer
+from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_RELAYED_BYTES
+from tokenwire.server.http.router import Call, Handler, Route, route_of, whole
+from tokenwire.server.routes import embeddings, generate, responses, stored_responses
+from tokenwire.server.targets import Api, Operation
+
+
+def api_routes(catalog: Catalog, options: Options) -> list[Route]:
+    def model_route(path: str, operation: Operation) -> Route:
+        relayed = any(target.relays(operation.api) for target in catalog.upstreams)
+        limit = MAX_RELAYED_BYTES if relayed else MAX_BODY_BYTES
+        return Route("POST", path, partial(_to_named_model, catalog, operation), limit)
+
+    operations = {
+        "/v1/chat/completions": Operation("chat", partial(generate.serve, chat.parse, options)),
+        "/v1/completions": Operation("chat", partial(generate.serve, completions.parse, options)),
+        "/v1/responses": Operation("responses", partial(responses.create, options)),
+        "/v1/responses/input_tokens": Operation("responses", partial(whole(responses.count_tokens), options)),
+        "/v1/messages": Operation("messages", partial(generate.serve, messages.parse, options)),
+        "/v1/messages/count_tokens": Operation("messages", whole(generate.count_message_tokens)),
+        "/v1/embeddings": Operation("other", whole(embeddings.embed)),
+    }
+    routes = [model_route(path, operation) for path, operation in operations.items()]
+    if not all(target.relays("responses") for target in catalog.targets.values()):
+        routes += [
+            Route("GET", "/v1/responses/{id}", _stored(catalog, options, stored_responses.retrieve)),
+            Route("DELETE", "/v1/responses/{id}", _stored(catalog, options, stored_responses.delete)),
+            Route("GET", "/v1/responses/{id}/input_items", _stored(catalog, options, stored_responses.input_items)),
+            Route("POST", "/v1/responses/compact", partial(_compact, catalog), MAX_RELAYED_BYTES),
+        ]
+    if catalog.names:
+        routes += [Route("GET", path, partial(_models, catalog)) for path in ("/v1/models", "/v1/models/{name:path}")]
+    if catalog.upstreams:
+        routes.append(Route(None, "/v1/{path:path}", partial(_to_an_upstream, catalog), MAX_RELAYED_BYTES))
+    return routes
+
+
+async def _parse(call: Call) -> None:
+    await call.body.parse()
+    if (record := current()).keeps_prompt and (fields := call.body.fields):
+        await call.body.offload(lambda: record.keep_prompt(fields))
+
+
+@asynccontextmanager
+async def _to_named_model(catalog: Catalog, operation: Operation, call: Call) -> AsyncIterator[Response]:
+    await _parse(call)
+    name = None if catalog.is_plain_proxy else call.body.require_fields().get("model")
+    if not isinstance(name, str | None):
+        raise ApiError("Invalid 'model': it must be a string.", param="model", code="invalid_type")
+    async with first_to_answer(catalog.resolve(name), call, operation) as response:
+        yield response
+
+
+@asynccontextmanager
+async def _to_an_upstream(catalog: Catalog, call: Call) -> AsyncIterator[Response]:
+    """Pass a request through that tokenwire has no route of its own for."""
+    await _parse(call)
+    apis: dict[str, Api] = {"responses": "responses", "messages": "messages"}
+    api = apis.get(route_of(call.http.scope).split("/")[2], "other")
+    # A model's name on any other method would open the upstream's files and jobs to every caller.
+    name = call.body.model if call.http.method == "POST" else None
+    async with first_to_answer(catalog.upstreams_for(name, api), call, Operation(api)) as response:
+        yield response
+
+
+@asynccontextmanager
+async def _models(catalog: Catalog, call: Call) -> AsyncIterator[Response]:
+    name = call.http.path_params.get("name")
+    if name and name not in catalog.names and catalog.wildcard:
+        async with catalog.wildcard.open(call, Operation("other")) as response:
+            yield response
+    else:
+        yield json_response(catalog.describe(name) if name else catalog.listing())
+
+
+@asynccontextmanager
+async def _compact(catalog: Catalog, call: Call) -> AsyncIterator[Response]:
+    await _parse(call)
+    natives = [target for target in catalog.upstreams_for(call.body.model, "responses") if target.relays("responses")]
+    if not natives:
+        raise ApiError("This server does not compact conversations.", status=404, code="unknown_url")
+    async with first_to_answer(natives, call, Operation("responses")) as response:
+        yield response
+
+
+def _stored(catalog: Catalog, options: Options, look_up: stored_responses.Lookup) -> Handler:
+    """A response that is not in the store may be one of an upstream that has the Responses API itself."""
+    natives = [target for target in catalog.upstreams if target.relays("responses")]
+
+    @asynccontextmanager
+    async def handler(call: Call) -> AsyncIterator[Response]:
+        response_id, store = call.http.path_params["id"], responses.store_of(call, options)
+        if store and (found := await look_up(call, store, response_id)):
+            yield found
+        elif natives:
+            async with first_to_answer(natives, call, Operation("responses")) as response:
+                yield response
+        else:
+            raise ApiError(f"Response with id {response_id[:80]!r} not found.", status=404, code="response_not_found")
+
+    return handler

@@ -1,0 +1,110 @@
+"""What can answer a call: a local model, or an upstream that either has the caller's API or is translated for."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+from urllib.parse import quote
+
+from tokenwire.core.backend import Backend, Status
+from tokenwire.core.json import Json
+from tokenwire.core.response import Response
+from tokenwire.dialects.defaults import Defaults
+from tokenwire.server.http.router import Call, NoRoute, Opening, route_of
+from tokenwire.upstream import relay
+from tokenwire.upstream.client import Outgoing, Upstream
+from tokenwire.upstream.translation.backend import UpstreamBackend
+from tokenwire.upstream.translation.cache import TranslationCache
+
+ANY_MODEL = "*"
+"""The name of an upstream that takes every request that no other model does."""
+
+Api = Literal["chat", "responses", "messages", "other"]
+
+_LEFT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
+
+
+class Operation(NamedTuple):
+    """What a route asks of a model."""
+
+    api: Api
+    serve: Callable[[Call, Json, Backend], Opening] | None = None
+    """Answers the request's fields with a backend. Without it, only an upstream can answer."""
+
+
+@dataclass(frozen=True)
+class LocalTarget:
+    name: str
+    backend: Backend
+    status: Callable[[], Status]
+    defaults: Defaults = field(default_factory=Defaults)
+
+    def relays(self, api: Api) -> bool:
+        return False
+
+    def open(self, call: Call, operation: Operation) -> Opening:
+        return _served(call, operation, self.backend, self.defaults)
+
+
+@dataclass(frozen=True)
+class UpstreamTarget:
+    name: str
+    upstream: Upstream
+    model: str | None
+    """What the upstream calls it. None leaves the caller's name as it is."""
+    native: Collection[str]
+    """The APIs that the upstream has beside chat completions."""
+    defaults: Defaults
+    usage_on_finish: bool
+    cache: TranslationCache = field(default_factory=TranslationCache)
+
+    def relays(self, api: Api) -> bool:
+        """Whether a request in this API goes upstream as it is, and not translated."""
+        return api in ("chat", "other", *self.native)
+
+    def open(self, call: Call, operation: Operation) -> Opening:
+        if self.relays(operation.api) or not operation.serve:
+            return self._relayed(call, operation)
+        model = self.model or str(call.body.model or "")
+        backend = UpstreamBackend(self.upstream, self.cache, model, call.http.scope["headers"])
+        return _served(call, operation, backend, self.defaults)
+
+    @asynccontextmanager
+    async def _relayed(self, call: Call, operation: Operation) -> AsyncIterator[Response]:
+        body = call.body
+        changes = self.defaults.missing_from(body.fields or {}, call.route.path)
+        if self.model and body.model != self.model and (body.model or operation.serve):
+            changes["model"] = self.model
+
+        def edit(more: Json) -> Awaitable[bytes]:
+            return body.edited(changes | more)
+
+        outgoing = self._outgoing(call, await edit({}), operation.api)
+        async with (
+            relay.complete(self.upstream, outgoing, body.fields, edit, usage_on_finish=self.usage_on_finish)
+            if operation.api == "chat"
+            else relay.pass_through(self.upstream, outgoing)
+        ) as response:
+            yield response
+
+    def _outgoing(self, call: Call, body: bytes, api: Api) -> Outgoing:
+        scope = call.http.scope
+        path, query = (quote(scope[part], safe=_LEFT_AS_TYPED) for part in ("raw_path", "query_string"))
+        path = route_of({**scope, "path": path})
+        if not path.startswith("/v1/"):
+            raise NoRoute
+        # Anthropic's clients also list models and upload files, and say who they are with this header.
+        anthropic = "messages" in self.native and (api == "messages" or "anthropic-version" in call.http.headers)
+        return Outgoing(scope["method"], path.removeprefix("/v1"), query, scope["headers"], body, anthropic)
+
+
+Target = LocalTarget | UpstreamTarget
+
+
+@asynccontextmanager
+async def _served(call: Call, operation: Operation, backend: Backend, defaults: Defaults) -> AsyncIterator[Response]:
+    if not operation.serve:
+        raise NoRoute
+    fields = await call.body.strict_fields()
+    async with operation.serve(call, fields | defaults.missing_from(fields, call.route.path), backend) as response:
+        yield response
