@@ -16,7 +16,7 @@ def encode_event(data: bytes) -> bytes:
 
 
 class LineSplitter:
-    """Lines with their endings, wherever the reads were cut. It works on bytes: text also splits at U+2028."""
+    """Splits reads into lines, with their endings. It works on bytes, since text also splits at U+2028."""
 
     def __init__(self, limit: int) -> None:
         """A line that passes `limit` is handed over unfinished, for the caller to refuse."""
@@ -44,11 +44,15 @@ class LineSplitter:
         return lines
 
     @property
+    def buffered(self) -> int:
+        return len(self._unfinished)
+
+    @property
     def between_lines(self) -> bool:
         return not (self._unfinished or self._after_cr)
 
     def flush(self) -> bytes:
-        """The line so far."""
+        """Take the line so far."""
         line, self._unfinished = bytes(self._unfinished), bytearray()
         first, self._first = self._first, False
         return line.removeprefix(BOM_UTF8) if first else line

@@ -36,7 +36,7 @@ def test_a_call_in_the_finish_chunk():
 
 def test_interleaved_calls_finish_only_when_whole():
     steps = finished(call("{", "f", "c1"), call("{", "g", "c2", 1), call("}"), call("}", index=1), chunk(finish="stop"))
-    assert [[update.arguments for update in step] for step in steps] == [[], [], [], [], ["{}", "{}"], []]
+    assert [[update.arguments for update in step] for step in steps] == [[], [], ["{}"], [], ["{}"], []]
 
 
 def test_a_stop_on_every_chunk_does_not_finish_a_call_early():

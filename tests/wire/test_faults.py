@@ -154,7 +154,7 @@ def test_tool_calls(entries, right):
         for each in assert_exact(repaired(data))
         for entry in each["choices"][0]["delta"].get("tool_calls", ())
     ]
-    assert indexes == sorted(indexes) or "c1" in str(entries[2:3])
+    assert indexes == sorted(indexes)
 
 
 def test_a_thought_signature_survives_on_its_call():
@@ -272,10 +272,10 @@ def test_whole_answers_are_repaired_or_left_alone():
         "finish_reason": "stop",
     }
     good = json.dumps({**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE}, indent=1).encode()
-    assert repair_answer(good, SILENT) == (good, [])
+    assert repair_answer(good, SILENT)[:2] == (good, [])
     assert json.loads(repair_answer(stream(OPEN, text("Hi"), STOP, USAGE_CHUNK, DONE), SILENT)[0]) == json.loads(good)
     called = {"message": {"content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}] * 2}}
-    exact, (finding,) = repair_answer(json.dumps({"choices": [called], "vendor": 1}).encode(), SILENT)
+    exact, (finding,), _ = repair_answer(json.dumps({"choices": [called], "vendor": 1}).encode(), SILENT)
     (choice,) = json.loads(exact)["choices"]
     assert [each["function"]["arguments"] for each in choice["message"]["tool_calls"]] == ['{"a":1}'] * 2
     assert (choice["finish_reason"], choice["message"]["content"], finding.rule) == ("tool_calls", None, "answer-shape")

@@ -11,7 +11,7 @@ from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.findings import Finding, Findings
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import dumps
+from tokenwire.wire.values import TooLarge, dumps
 
 CHAT, LEGACY = "/chat/completions", "/completions"
 # Any model runs into the token limit on this one, so two answers to it can be compared.
@@ -27,7 +27,7 @@ class Refused(Skip):
 
 
 def dig(value: Any, *path: str | int) -> Any:
-    """None wherever foreign JSON has another shape."""
+    """The value at a path, or None wherever foreign JSON has another shape."""
     for step in path:
         if isinstance(step, int):
             value = value[step] if isinstance(value, list) and step < len(value) else None
@@ -114,7 +114,9 @@ class Subject:
             self.note(rules.NOT_AN_ANSWER, reply.body or "an empty body")
             raise Skip("no answer came")
         try:
-            repaired, findings = repair_answer(reply.body, request)
+            repaired, findings, _ = repair_answer(reply.body, request)
+        except TooLarge as limit:
+            raise Skip(f"the answer has {limit}") from None
         except StreamError as failure:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None

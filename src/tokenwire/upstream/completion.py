@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tokenwire.core.log import log
-from tokenwire.core.record import CURRENT, warn
+from tokenwire.core.record import CURRENT, current, warn
 from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.chat.reading import read_usage as read_usage
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
+from tokenwire.wire.values import TooLarge
+
+_MAX_ERROR_BYTES = 512 * 1024
+_ERROR_EXCERPT_BYTES = 4096
 
 
 def read_request(body: bytes) -> dict[str, Any] | None:
-    """None for what is no JSON object. Refusing that is the upstream's business."""
+    """Parse a request, or return None for what is no JSON object. Refusing that is the upstream's business."""
     request = _json_or_none(body)
     return request if isinstance(request, dict) else None
 
@@ -42,9 +46,12 @@ def asking_for_usage(request: dict[str, Any] | None) -> bytes | None:
 def repaired(
     body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes
 ) -> tuple[int, bytes]:
-    """The status and body for a non-streamed answer that came as a 200."""
+    """The status and body for a non-streamed answer that came as a 200. Its usage goes on the record."""
     try:
-        body, findings = repair_answer(body, request)
+        body, findings, current().usage = repair_answer(body, request)
+    except TooLarge as limit:
+        warn(f"The upstream's answer has {limit}, and goes on unrepaired.")
+        return 200, body
     except StreamError as failure:
         # Its text stays out of the log: it may quote the caller's key or prompt.
         warn("The upstream's 200 answer is an error, or is cut short.")
@@ -54,7 +61,9 @@ def repaired(
 
 
 def enveloped(body: bytes, status: int) -> bytes:
-    """An error's body in OpenAI's envelope."""
+    """An error's body in OpenAI's envelope. Of a huge one, only the start is kept, as the message."""
+    if len(body) > _MAX_ERROR_BYTES:
+        body = body[:_ERROR_EXCERPT_BYTES] + b"..."
     value = _json_or_none(body)
     text = body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
     error = error_object(value or text)
@@ -75,7 +84,9 @@ def log_findings(findings: Iterable[Finding]) -> None:
 
 
 def rules_in_words(fired: Mapping[tuple[str, bool], int]) -> str:
-    return ", ".join(f"{rule} x{count}{' (not repaired)' * (not fixed)}" for (rule, fixed), count in fired.items())
+    return ", ".join(
+        f"{rule} x{count}" if fixed else f"{rule} x{count} (not repaired)" for (rule, fixed), count in fired.items()
+    )
 
 
 def _json_or_none(body: bytes) -> Any:

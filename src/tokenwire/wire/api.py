@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tokenwire.wire import rules
+from tokenwire.wire.budget import MAX_HELD_BYTES
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.fold import Fold
 from tokenwire.wire.chat.lints import Linter
@@ -19,14 +20,15 @@ Request = Mapping[str, Any] | None
 class Folding:
     """A reader whose output is the whole answer."""
 
-    def __init__(self, request: Request, *, live: bool = False, fold: Fold | None = None) -> None:
+    def __init__(
+        self, request: Request, *, live: bool = False, fold: Fold | None = None, max_held_bytes: int = MAX_HELD_BYTES
+    ) -> None:
         self.fold = fold or Fold()
         # A whole answer has its usage, whether or not the stream was asked for it.
         asked = replace(Asked.read(request), usage=None, length_on_last_token=False)
-        self.reader = Reader(self.fold, asked, live=live, runs=None if fold else self.fold)
-
-    def read_value(self, value: Any) -> None:
-        self.reader.chunk(value, None)
+        self.reader = Reader(
+            self.fold, asked, live=live, runs=None if fold else self.fold, max_held_bytes=max_held_bytes
+        )
 
     def result(self) -> dict[str, Any]:
         self.reader.framer.end(None)

@@ -43,12 +43,12 @@ def inner_failure(chunk: Json, choices: list[Json]) -> Any:
 
 
 def _says_something(error: Any) -> bool:
-    """Servers that write out empty structs send `{"code": 0, "message": ""}` when all is well."""
+    """Whether an error has any content. Some servers send `{"code": 0, "message": ""}` when all is well."""
     return any(error.values()) if isinstance(error, dict) else bool(error)
 
 
 def has_hollow_error(chunk: Json) -> bool:
-    """An `error` object that says nothing, on a chunk that is no failure."""
+    """Whether a chunk that is no failure has an `error` object that says nothing."""
     if not isinstance(error := chunk.get("error"), dict) or _says_something(error):
         return False
     return bool(chunk.get("choices") or chunk.get("usage")) or not is_failure(chunk)

@@ -34,7 +34,7 @@ class Findings:
         self._counts: dict[Rule, int] = {}
 
     def note(self, rule: Rule, actual: object) -> None:
-        """`actual` is a description, or the JSON at fault."""
+        """Count a fault. `actual` is a description, or the JSON at fault."""
         if self.muted:
             return
         if rule in self._counts:
@@ -59,7 +59,7 @@ class Findings:
         return self.edits, dict(self._counts)
 
     def since(self, tally: tuple[int, dict[Rule, int]]) -> Callable[[], None] | None:
-        """What counts once more all that was noted after `tally`, if anything was."""
+        """A function that counts once more all that was noted after `tally`, if anything was."""
         counts, edits = self._counts, self.edits - tally[0]
         noted = [rule for rule, count in counts.items() for _ in range(count - tally[1].get(rule, 0))]
 

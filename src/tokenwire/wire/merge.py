@@ -96,7 +96,7 @@ def merge_delta(into: Json, delta: Json, parent: str = "") -> None:
 
 
 def merge_latest(into: Json, fields: Json, *, per_token: bool = False) -> None:
-    """For fields beside the delta: the last value that says anything wins."""
+    """Merge fields beside the delta, where the last value that says anything wins."""
     for key, value in fields.items():
         known = into.get(key)
         if isinstance(value, dict):

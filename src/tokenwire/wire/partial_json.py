@@ -5,6 +5,7 @@ import re
 from enum import Enum, auto
 from typing import Any
 
+from tokenwire.core.offload import checkpoint
 from tokenwire.wire.values import MAX_NESTING, SURROGATE, whole_characters
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -28,7 +29,7 @@ class _Next(Enum):
 
 
 class PartialJson:
-    """Reads each character once, however the text is cut."""
+    """An incremental JSON parser. It reads each character once, however the text is cut."""
 
     def __init__(self) -> None:
         self.broken = False
@@ -86,13 +87,14 @@ class PartialJson:
         character, expected = text[position], self._next
         wants_value = expected in (_Next.VALUE, _Next.FIRST_VALUE)
         in_object = bool(self._open) and isinstance(self._open[-1], dict)
+        closing = "}" if in_object else "]"
         if character == '"' and (wants_value or expected in (_Next.KEY, _Next.FIRST_KEY)):
             self._string = []
         elif character in "{[" and wants_value and len(self._open) < MAX_NESTING:
             self._open.append({} if character == "{" else [])
             self._keys.append("")
             self._next = _Next.FIRST_KEY if character == "{" else _Next.FIRST_VALUE
-        elif character == "]}"[in_object] and expected in (_Next.COMMA, _Next.FIRST_KEY, _Next.FIRST_VALUE):
+        elif character == closing and expected in (_Next.COMMA, _Next.FIRST_KEY, _Next.FIRST_VALUE):
             self._keys.pop()
             self._place(self._open.pop())
         elif character == ":" and expected is _Next.COLON:
@@ -117,6 +119,7 @@ class PartialJson:
             self.broken = True
 
     def _place(self, value: Any) -> None:
+        checkpoint()
         if self._open:
             _put(self._open[-1], self._keys[-1], value)
             self._next = _Next.COMMA

@@ -39,8 +39,7 @@ def _warning(name: str, expected: str, repair: str | None, *breaks: str) -> Rule
 # Framing
 UNREADABLE = _error("unreadable", "a stream of chat or legacy completion chunks", None, ALL)
 NOT_A_STREAM = _error("not-a-stream", "server-sent events", "Sends the JSON as events.", ALL)
-EVENT_TOO_LARGE = _error("event-too-large", "events within 32 MiB, 128 levels of nesting and 1,024 choices or calls",
-    None, ALL)
+EVENT_TOO_LARGE = _error("event-too-large", "a stream within the reader's limits of size, nesting and count", None, ALL)
 SSE_NO_BLANK_LINE = _error("sse-no-blank-line", "a blank line after each event", "Adds it.", ALL)
 SSE_LINE_ENDING = _warning("sse-line-ending", "lines that end in LF", "Ends lines in LF.", "hand-written parsers")
 SSE_NO_SPACE = _warning("sse-no-space", "a space after `data:`", "Adds it.", "hand-written parsers")
@@ -124,6 +123,8 @@ TOOL_HEADER_REPEATED = _error("tool-header-repeated", "a call's id and name once
 TOOL_NAME_SPLIT = _error("tool-name-split", "the whole name where a call opens", "Joins the pieces.", NODE, VERCEL)
 TOOL_NAME_MISSING = _error("tool-name-missing", "a name for each call", None, ALL)
 TOOL_ENTRIES = _error("tool-entries", "one tool entry per delta, with no text beside it", "Splits the chunk.", GO)
+TOOL_INTERLEAVED = _warning("tool-interleaved", "each call's arguments whole before the next call opens",
+    "Sends the calls one after another.", GO, PYTHON)
 TOOL_LAYOUT = _warning("tool-layout", 'a call that opens with `arguments: ""`, then only index and arguments',
     "Rewrites the deltas.", "hand-written accumulators")
 TOOL_ARGUMENTS_OBJECT = _error("tool-arguments-object", "arguments as a string of JSON", "Encodes them.",

@@ -10,7 +10,7 @@ from tokenwire.wire.api import Folding
 from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.fold import Fold
 from tokenwire.wire.chat.reading import FUNCTION_CALL_INDEX, CallDelta, read_calls, read_deltas, read_texts
-from tokenwire.wire.chat.tool_calls import Call
+from tokenwire.wire.chat.tool_calls import CallState
 from tokenwire.wire.framing.framer import Ending
 from tokenwire.wire.merge import value_of
 from tokenwire.wire.partial_json import PartialJson
@@ -82,8 +82,9 @@ class _ReportingFold(Fold):
             self.updates.append(updates.ToolCallFinished(choice, index, call["id"], call["function"]["name"], text))
 
     def finish_text(self, choice: int) -> None:
-        folded = self.choices.get(choice)
-        message = {"content": folded.text} if folded and self.legacy else folded.message if folded else {}
+        if not (folded := self.choices.get(choice)):
+            return
+        message = {"content": folded.text} if self.legacy else folded.message
         for field, kind in (("content", updates.ContentFinished), ("refusal", updates.RefusalFinished)):
             if (choice, field) not in self._reported and (text := value_of(message.get(field))):
                 self._reported.add((choice, field))
@@ -110,14 +111,14 @@ class Accumulator:
             chunk = chunk.model_dump(exclude_unset=True, by_alias=True, warnings=False)
         reader = self._reader
         if not reader.ended:
-            calls_before = [len(choice.tools.calls) for choice in reader.repairer.choices]
+            calls_before = {choice: len(choice.tools.calls) for choice in reader.repairer.choices}
             try:
-                reader.chunk(copied(chunk), None)
+                reader.event(copied(chunk), None)
             except TooLarge as limit:
                 reader.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
             for choice in reader.repairer.choices:
                 if not choice.open_ended and not reader.ended:
-                    self._report_finished(choice, sum(calls_before[choice.index : choice.index + 1]))
+                    self._report_finished(choice, calls_before.get(choice, 0))
         self._fold.raise_failure()
         return self._take()
 
@@ -145,7 +146,7 @@ class Accumulator:
         self._fold.finish_text(choice.index)
         for index, call in enumerate(choice.tools.calls):
             certain = calls_before is None or self._is_over(call, choice, opened_before=index < calls_before)
-            if certain and self._fold.first_time(choice.index, index):
+            if certain and not call.deferred and self._fold.first_time(choice.index, index):
                 arguments = "".join(call.input) if call.custom else call.arguments.text
                 if not (call.custom or arguments.strip() or choice.reason in ("length", "content_filter")):
                     arguments += "{}"
@@ -153,8 +154,8 @@ class Accumulator:
                 self._fold.updates.append(update)
 
     @staticmethod
-    def _is_over(call: Call, choice: ChoiceRepairer, opened_before: bool) -> bool:
-        """Some servers say `stop` on every chunk, and a call must not be run before its arguments have come."""
+    def _is_over(call: CallState, choice: ChoiceRepairer, opened_before: bool) -> bool:
+        """Whether a call's arguments have all come. A finish does not prove it: some servers put one on every chunk."""
         if not call.name:
             return False
         if call.arguments.empty:

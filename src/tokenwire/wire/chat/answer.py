@@ -1,49 +1,102 @@
 """Repairing a non-streamed answer, by reading it as a stream of one chunk."""
 
 import json
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from tokenwire.core.events import Usage
+from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
+from tokenwire.sse import MAX_EVENT_BYTES
 from tokenwire.wire import rules
 from tokenwire.wire.api import Folding
+from tokenwire.wire.chat.logprobs import repair_logprobs
+from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.findings import Finding, Findings
-from tokenwire.wire.values import TooLarge, copied, dumps
+from tokenwire.wire.values import LENIENT_JSON, TooLarge, check_nesting, check_values, copied, dumps
+
+# The reader makes several copies of what it is given. Logprobs, which are most of any large answer, go around it.
+_MAX_VALUES_BESIDE_LOGPROBS = 250_000
 
 
-def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> tuple[bytes, list[Finding]]:
-    """The answer as it should be, and what was wrong. Raises `StreamError` if it is a failure."""
-    folding, given = Folding(request, live=True), None
-    # Read whole, so that an answer is not held to the size limit of one event.
-    with suppress(ValueError, RecursionError, TooLarge):
-        given = copied(json.loads(body, strict=False))
-    if isinstance(given, dict) and (choices := given.get("choices")) and isinstance(choices, list):
-        whole = all(isinstance(choice, dict) for choice in choices)
-        (folding.reader.whole_answer if whole else folding.read_value)(copied(given))
+class RepairedAnswer(NamedTuple):
+    body: bytes
+    """The bytes that came, if nothing was wrong with them."""
+    findings: list[Finding]
+    usage: Usage | None
+
+
+def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> RepairedAnswer:
+    """Repair a whole answer. Raises `StreamError` if it is a failure, and `TooLarge` if it is past the limits."""
+    if len(body) > MAX_EVENT_BYTES:
+        raise TooLarge(f"more than {MAX_EVENT_BYTES >> 20} MiB")
+    check_values(body)
+    given, folding = _parse(body), Folding(request, live=True, max_held_bytes=sys.maxsize)
+    choices = given.get("choices") if isinstance(given, dict) else None
+    if choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
+        answer = _repair_parsed(given, folding)
     else:
-        folding.reader.framer.feed(body)
-    answer = folding.result()
+        if choices and isinstance(choices, list):
+            check_values(body, _MAX_VALUES_BESIDE_LOGPROBS)
+            folding.reader.event(copied(given), None)
+        else:
+            folding.reader.framer.feed(body)
+        answer = folding.result()
     findings = Findings()
     if difference := _difference(given, answer, "the answer"):
         findings.note(rules.ANSWER_SHAPE, difference)
-    elif _is_strict_json(body):
-        return body, []
-    return dumps(answer), findings.list()
+    if difference or not _is_strict_json(body):
+        body = dumps(answer)
+    return RepairedAnswer(body, findings.list(), read_usage(answer))
+
+
+def _parse(body: bytes) -> Any:
+    """The body's JSON value, or None if only the framer can tell what it is."""
+    try:
+        value = LENIENT_JSON.decode(body.decode(json.detect_encoding(body), "surrogatepass"))
+        check_nesting(value)
+    except (ValueError, RecursionError, TooLarge):
+        return None
+    return value
+
+
+def _repair_parsed(given: Json, folding: Folding) -> Json:
+    """The repaired answer. It shares its logprobs with `given`, which is left unchanged."""
+    logprobs = [each["logprobs"] if isinstance(each.get("logprobs"), dict) else None for each in given["choices"]]
+    bare = [each | {"logprobs": None} if own else each for each, own in zip(given["choices"], logprobs, strict=True)]
+    rest = given | {"choices": bare}
+    check_values(dumps(rest), _MAX_VALUES_BESIDE_LOGPROBS)
+    rest = copied(rest)
+    entries = list(rest["choices"])  # In the given order. The reader sorts and numbers them.
+    folding.reader.whole_answer(rest)
+    answer = folding.result()
+    for entry, own in zip(entries, logprobs, strict=True):
+        if own:
+            choice = answer["choices"][entry["index"]]
+            choice["logprobs"] = own
+            if not folding.fold.legacy:
+                repair_logprobs(choice, folding.reader.findings)
+    return answer
 
 
 def _is_strict_json(body: bytes) -> bool:
     try:
-        msgspec.json.decode(body)
+        msgspec.json.decode(body, type=msgspec.Raw)
+        body.decode()
     except ValueError:
         return False
     return True
 
 
 def _difference(given: Any, repaired: Any, path: str) -> str | None:
-    """The first place where repairing changed something that matters."""
+    """The first place where repair changed something that matters."""
+    if given is repaired:
+        return None
     if isinstance(given, dict) and isinstance(repaired, dict):
+        checkpoint()
         for key in [*repaired, *(key for key in given if key not in repaired)]:
             if key not in given:
                 return f"{path} has no `{key}`"
@@ -56,5 +109,6 @@ def _difference(given: Any, repaired: Any, path: str) -> str | None:
                 return found
         return None
     if isinstance(given, list) and isinstance(repaired, list) and len(given) == len(repaired):
-        return next(filter(None, (_difference(*pair, path) for pair in zip(given, repaired, strict=True))), None)
+        differences = (_difference(before, after, path) for before, after in zip(given, repaired, strict=True))
+        return next(filter(None, differences), None)
     return None if given == repaired and type(given) is type(repaired) else f"{path} is {dumps(given).decode()[:60]}"

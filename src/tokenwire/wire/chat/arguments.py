@@ -2,23 +2,29 @@
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.budget import Budget
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.partial_json import PartialJson
 
+# Parsing keeps pace with the stream, so that its end has no long job left.
+_MAX_UNPARSED = 16 * 1024
+
 
 class Arguments:
-    """Each fragment lives in a `function` object on its way out, and is edited there.
+    """Takes repeats out of a call's fragments, by editing each in the `function` object that is on its way out.
 
     A fragment that starts with everything so far may be a snapshot, or real: `{"a":` can be followed by
     `{"a":1}}`. Such fragments are in doubt, and wait until their concatenation can no longer parse.
     """
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, budget: Budget) -> None:
         self._findings = findings
+        self._budget = budget
         self._fragments: list[str] = []
         self._length = 0
         self._parser = PartialJson()
-        self._parsed = 0
+        self._unparsed: list[str] = []
+        self._parsed_length = 0
         self._cumulative = False
         self._doubted: list[Json] = []
         self._joined = PartialJson()
@@ -41,16 +47,24 @@ class Arguments:
 
     @property
     def provisional(self) -> bool:
-        """Nothing has come yet, or only a `{}` that real arguments may replace."""
+        """Whether nothing has come yet, or only a `{}` that real arguments may replace."""
         return not self._length or self._placeholder is not None
 
     @property
     def complete(self) -> bool:
         if self._doubted:
             return self._joined.complete or self._snapshots_win()
-        self._parser.feed("".join(self._fragments[self._parsed :]))
-        self._parsed = len(self._fragments)
-        return self._parser.complete
+        return self._parse_rest().complete
+
+    @property
+    def open(self) -> bool:
+        """Whether more fragments could still make the arguments whole."""
+        return not (self.complete or self._parse_rest().broken)
+
+    def _parse_rest(self) -> PartialJson:
+        self._parser.feed("".join(self._unparsed))
+        self._unparsed, self._parsed_length = [], self._length
+        return self._parser
 
     def repeated_by(self, fragment: str) -> bool:
         return 0 < self._length <= len(fragment) and fragment.startswith("".join(self._fragments))
@@ -78,7 +92,8 @@ class Arguments:
         if self._placeholder is not None and fragment.lstrip().startswith("{"):
             self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, "`{}`, then the real arguments")
             self._placeholder["arguments"] = ""
-            self._fragments, self._length, self._parser, self._parsed = [], 0, PartialJson(), 0
+            self._fragments, self._unparsed, self._parser = [], [], PartialJson()
+            self._length = self._parsed_length = 0
         self._placeholder = function if fragment == "{}" and not self._length else None
         if self._doubted or self.repeated_by(fragment):
             self._doubt(function)
@@ -90,12 +105,12 @@ class Arguments:
 
     def add_if_plain(self, fragment: str) -> bool:
         """Keep a fragment that can be neither a snapshot nor the start of other arguments."""
-        if plain := len(fragment) < self._length and "{" not in fragment:
+        if plain := len(fragment) < self._length and "{" not in fragment and not self._budget.exceeded:
             self._keep(fragment)
         return plain
 
     def sent(self) -> None:
-        """What was waiting has gone out, and can no longer be edited."""
+        """Note that what was waiting has gone out, and can no longer be edited."""
         self._placeholder = None
 
     def settle(self) -> None:
@@ -125,7 +140,11 @@ class Arguments:
     def _keep(self, fragment: str) -> None:
         if fragment:
             self._fragments.append(fragment)
+            self._unparsed.append(fragment)
             self._length += len(fragment)
+            self._budget.keep(fragment)
+            if self._length - self._parsed_length > _MAX_UNPARSED and not self._budget.exceeded:
+                self._parse_rest()
 
 
 def _parse(text: str) -> PartialJson:

@@ -15,7 +15,7 @@ def _get(value: Any, *path: str) -> Any:
 
 @dataclass(frozen=True)
 class Asked:
-    """None is unknown: a capture may come without its request."""
+    """What the request asked for. None is unknown, since a capture may come without its request."""
 
     choices: int | None = None
     usage: bool | None = None
@@ -37,7 +37,7 @@ class Asked:
         return cls(
             choices=max(integer(request.get("n")) or 1, 1) * (len(request["prompt"]) if several else 1),
             usage=bool(_get(request, "stream_options", "include_usage") or request.get("include_usage")),
-            legacy=False if "messages" in request else True if "prompt" in request else None,
+            legacy="messages" not in request if "messages" in request or "prompt" in request else None,
             model=model if isinstance(model, str) else None,
             named_tool=isinstance(choice, Mapping) and choice.get("type") != "allowed_tools",
             tools={

@@ -2,19 +2,20 @@
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.budget import Budget
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.delta import TEXT_FIELDS, DeltaRepairer, has_payload
 from tokenwire.wire.chat.envelope import Envelope
 from tokenwire.wire.chat.finish import later_finish
 from tokenwire.wire.chat.logprobs import repair_logprobs
-from tokenwire.wire.chat.tool_calls import ToolCalls
+from tokenwire.wire.chat.tool_calls import CallState, ToolCalls
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import dumps, set_aside
 
 
 class ChoiceRepairer:
-    def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings) -> None:
+    def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings, budget: Budget) -> None:
         self.index = index
         self.finish: Json | None = None
         """The entry that will end this choice. It is held back, and edited as more is learnt."""
@@ -26,10 +27,14 @@ class ChoiceRepairer:
         self._asked = asked
         self._legacy = envelope.legacy
         self._findings = findings
+        self._budget = budget
+        self._field_names = {"role", *TEXT_FIELDS}
         self._surrogates = SurrogateBuffer(findings)
         self._deltas = DeltaRepairer(findings, self._surrogates)
         self._fed_by_deltas = False
-        self.tools = ToolCalls(findings, self._surrogates, asked, lambda seed: envelope.call_id(f"{index}.{seed}"))
+        self.tools = ToolCalls(
+            findings, budget, self._surrogates, asked, lambda seed: envelope.call_id(f"{index}.{seed}")
+        )
 
     @property
     def reason(self) -> str | None:
@@ -37,7 +42,7 @@ class ChoiceRepairer:
 
     @property
     def settled(self) -> bool:
-        return self.finish is None and not self._surrogates.held
+        return self.finish is None and not (self._surrogates.held or self.tools.deferring)
 
     def entry(self, delta: Json | None = None) -> Json:
         """A new entry for this choice."""
@@ -60,6 +65,7 @@ class ChoiceRepairer:
         if finish and self.finish:
             self._findings.edit(rules.FINISH_REPEATED, {"finish_reason": reason})
             finish["finish_reason"] = later_finish(self.finish["finish_reason"], finish["finish_reason"])
+            self._budget.keep_fields(self, finish)
             self.finish |= {key: value for key, value in finish.items() if value not in (None, "")}
         elif finish:
             finishes.append(finish)
@@ -90,6 +96,7 @@ class ChoiceRepairer:
         cut_short = self.reason in ("length", "content_filter")
         for call in self.tools.calls:
             call.arguments.settle()
+            late += [({}, entry) for entry in self._deferred(call)]
             if call.custom or cut_short:
                 continue
             if not call.arguments.text.strip(" \t\r\n"):
@@ -97,6 +104,7 @@ class ChoiceRepairer:
                 late.append((call.header, self.entry({"tool_calls": [call.entry("{}")]})))
             elif not call.arguments.complete:
                 self._findings.note(rules.TOOL_ARGUMENTS_INVALID, call.arguments.text)
+        self.tools.stop_deferring()
         misnamed = self.reason == "function_call" or (self.reason == "stop" and not self._asked.named_tool)
         if self.tools.calls and misnamed:
             self._findings.edit(rules.FINISH_AFTER_CALL, {"finish_reason": self.reason})
@@ -107,7 +115,11 @@ class ChoiceRepairer:
         """Settle a choice of a failed stream. Returns the text that it still held."""
         for call in self.tools.calls:
             call.arguments.settle()
-        return self._last_token() + self._leftover_surrogates()
+        deferred = [entry for call in self.tools.calls for entry in self._deferred(call)]
+        return self._last_token() + self._leftover_surrogates() + deferred
+
+    def _deferred(self, call: CallState) -> list[Json]:
+        return [self.entry({"tool_calls": [entry]}) for entry in call.take_deferred()]
 
     def _repair_chat(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
         """The entries to send now, and the finish to hold."""
@@ -116,6 +128,9 @@ class ChoiceRepairer:
         if entry.get("logprobs") is not None:
             repair_logprobs(entry, self._findings)
         self._deltas.repair(delta)
+        if not delta.keys() <= self._field_names:  # Each field may have state of its own.
+            self._budget.keep(list(delta.keys() - self._field_names))
+            self._field_names.update(delta)
         if reason is None:
             return self._split_calls(entry), None
         if not delta:

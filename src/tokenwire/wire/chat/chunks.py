@@ -8,12 +8,13 @@ from operator import is_
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.budget import Budget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.delta import TEXT_FIELDS
 from tokenwire.wire.chat.envelope import Envelope, listed_choices, repair_optional_fields, vendor_fields
 from tokenwire.wire.chat.finish import FAILURE, read_finish
-from tokenwire.wire.chat.outbox import Held, Outbox
+from tokenwire.wire.chat.outbox import Outbox, PendingChunk
 from tokenwire.wire.chat.usage import UsageTracker
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, integer, set_aside
@@ -24,7 +25,9 @@ def _same(first: list[Json], second: list[Json]) -> bool:
 
 
 class ChunkRepairer:
-    def __init__(self, outbox: Outbox, findings: Findings, asked: Asked, *, live: bool) -> None:
+    """Repairs each chunk of a stream, and puts the result in the outbox."""
+
+    def __init__(self, outbox: Outbox, findings: Findings, budget: Budget, asked: Asked, *, live: bool) -> None:
         self.choices: list[ChoiceRepairer] = []
         self.single_choice = asked.choices == 1
         """Whatever its index says, every entry is of one choice."""
@@ -32,10 +35,11 @@ class ChunkRepairer:
         """A finish reason that reported a failure."""
         self._outbox = outbox
         self._findings = findings
+        self._budget = budget
         self._asked = asked
         self._live = live
         self._envelope: Envelope | None = None
-        self.usage = UsageTracker(findings)
+        self.usage = UsageTracker(findings, budget)
         self._by_index: dict[int, ChoiceRepairer] = {}
         self._calling: set[ChoiceRepairer] = set()
         self._carried: Json = {}
@@ -46,7 +50,7 @@ class ChunkRepairer:
 
     @property
     def settled(self) -> bool:
-        """Nothing waits, and no choice is near its end."""
+        """Whether nothing waits, and no choice is near its end."""
         waits = self._outbox.queue or self._outbox.usage or self._carried or self._calling
         return not waits and len(self.choices) == 1 and self.choices[0].settled
 
@@ -57,7 +61,7 @@ class ChunkRepairer:
         repair_optional_fields(chunk, self._findings)
         self.usage.look_elsewhere(chunk)
         if not entries:
-            self._without_choices(Held(chunk, raw, edits))
+            self._without_choices(PendingChunk(chunk, raw, edits))
             return
         envelope = self._envelope = self._envelope or Envelope(chunk, self._asked, self._findings, self._live)
         envelope.repair(chunk)
@@ -78,17 +82,29 @@ class ChunkRepairer:
                 self._calling.add(choice)
         if adds and self._outbox.finishes:
             self._release_clean_finishes()
+        if finishes:
+            self._budget.keep([{**chunk, "choices": None}, finishes])
+        if (copies := len(sends) + len(finishes)) > 2 and not _same(sends, entries):
+            self._budget.check(copies * memory_for({**chunk, "choices": None}))
         for repaired, line in ((sends, self._outbox.queue), (finishes, self._outbox.finishes)):
             if _same(repaired, entries):
-                line.append(Held(chunk, raw, edits))
+                line.append(PendingChunk(chunk, raw, edits))
             else:
-                line.extend(Held({**chunk, "choices": [entry]}) for entry in repaired)
+                line.extend(PendingChunk({**chunk, "choices": [entry]}) for entry in repaired)
         if not (sends or finishes):
-            self._carried = vendor_fields(chunk)
+            self._carry(chunk)
         self._flush_unless_waiting(sends)
+
+    def _carry(self, dropped: Json) -> None:
+        """Keep the vendor fields of a chunk that is not sent, for the next one that is."""
+        fields = vendor_fields(dropped)
+        self._budget.keep_fields("carried", fields)
+        self._carried |= fields
 
     def _entries(self, chunk: Json) -> list[Json]:
         given, entries = chunk.get("choices"), listed_choices(chunk)
+        if len(entries) > MAX_ITEMS:
+            raise TooLarge(f"more than {MAX_ITEMS} choices")
         if not isinstance(given, list) or len(entries) != len(given):
             self._findings.edit(rules.CHOICES_MISSING, {"choices": given} if "choices" in chunk else "no `choices`")
             if not entries:
@@ -108,7 +124,9 @@ class ChunkRepairer:
             if index >= MAX_ITEMS:
                 raise TooLarge(f"more than {MAX_ITEMS} choices")
             while len(self.choices) <= index:
-                self.choices.append(ChoiceRepairer(len(self.choices), self._asked, envelope, self._findings))
+                self.choices.append(
+                    ChoiceRepairer(len(self.choices), self._asked, envelope, self._findings, self._budget)
+                )
                 if len(self.choices) <= index and not envelope.legacy:
                     # SDKs keep choices in a list, so those with lower indexes must open first.
                     self._findings.edit(rules.INDEX_WRONG, f"choice {index} before choice {len(self.choices) - 1}")
@@ -127,7 +145,7 @@ class ChunkRepairer:
         findings, wanted = self._findings, self._asked.usage
         if self._outbox.usage:
             findings.edit(rules.USAGE_REPEATED, "a choice after the usage")
-            self._carried |= vendor_fields(self._outbox.usage.chunk)
+            self._carry(self._outbox.usage.chunk)
             self._outbox.usage = None
         if (usage := chunk.get("usage")) is not None:
             self.usage.take(usage)
@@ -140,7 +158,7 @@ class ChunkRepairer:
             findings.edit(rules.USAGE_NULL_MISSING, "no `usage`")
             chunk["usage"] = None
 
-    def _without_choices(self, held: Held) -> None:
+    def _without_choices(self, held: PendingChunk) -> None:
         chunk, outbox = held.chunk, self._outbox
         has_usage = chunk.get("usage") is not None
         if self._envelope and (has_usage or chunk.get("moderation")):
@@ -150,13 +168,13 @@ class ChunkRepairer:
             if self._asked.usage is False:
                 self._findings.edit(rules.USAGE_UNASKED, chunk["usage"])
             if outbox.usage:
-                self._carried |= vendor_fields(outbox.usage.chunk)
+                self._carry(outbox.usage.chunk)
             outbox.usage = held
         elif chunk.get("moderation") and outbox.finishes and not outbox.moderation:
             outbox.moderation = held
         else:
             self._findings.edit(rules.CHOICES_EMPTY, chunk)
-            self._carried |= vendor_fields(chunk)
+            self._carry(chunk)
 
     def _flush_unless_waiting(self, sends: list[Json]) -> None:
         if self._calling:
@@ -170,8 +188,8 @@ class ChunkRepairer:
         self._outbox.flush()
 
     def _release_clean_finishes(self) -> None:
-        """Another choice goes on. In a stream with no fault, that is no reason to move the finishes that came."""
-        held = [item for item in self._outbox.finishes if isinstance(item, Held)]
+        """Send the held finishes where they came, although another choice goes on, if the stream has no fault."""
+        held = [item for item in self._outbox.finishes if isinstance(item, PendingChunk)]
         if self._findings.edits == 0 and all(item.raw for item in held):
             for entry in (entry for item in held for entry in item.chunk["choices"]):
                 choice = self.choices[entry["index"]]
@@ -183,9 +201,11 @@ class ChunkRepairer:
         for header, entry in choice.close():
             self._outbox.insert_after(header, self._new_chunk([entry]))
 
-    def _new_chunk(self, entries: list[Json]) -> Held:
+    def _new_chunk(self, entries: list[Json]) -> PendingChunk:
         assert self._envelope
-        return Held({**self._envelope.fields, "choices": entries, **({"usage": None} if self._asked.usage else {})})
+        return PendingChunk(
+            {**self._envelope.fields, "choices": entries, **({"usage": None} if self._asked.usage else {})}
+        )
 
     def finish(self, *, usage_on_finish: bool) -> None:
         """Send all that waits, for a stream that is complete."""
@@ -209,7 +229,7 @@ class ChunkRepairer:
         for choice in self.choices:
             self._outbox.queue += [self._new_chunk([entry]) for entry in choice.abandon()]
         for item in self._outbox.finishes:
-            if isinstance(item, Held):
+            if isinstance(item, PendingChunk):
                 self._carried = vendor_fields(item.chunk) | self._carried
         if not self._envelope and (usage := self._outbox.usage):
             self._envelope = Envelope(usage.chunk, self._asked, self._findings, self._live)
@@ -231,10 +251,10 @@ class ChunkRepairer:
             outbox.queue.append(held)
         else:
             if outbox.usage:
-                self._carried |= vendor_fields(outbox.usage.chunk)
+                self._carry(outbox.usage.chunk)
             if usage_on_finish or wanted is not False:
                 self._carried |= fields
-        last = next((item for item in reversed(outbox.queue) if isinstance(item, Held)), None)
+        last = next((item for item in reversed(outbox.queue) if isinstance(item, PendingChunk)), None)
         if self._carried and last:
             last.chunk |= {key: value for key, value in self._carried.items() if last.chunk.get(key) is None}
             last.raw, self._carried = None, {}

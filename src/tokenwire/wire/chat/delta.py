@@ -6,10 +6,11 @@ from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import dumps
+from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TEXT_FIELDS = ("content", "refusal", *REASONING_FIELDS)
+_MAX_NAME = 4096
 _INNER_TEXT_FIELDS = ("text", "summary", "transcript", "arguments")
 _THINKING_PARTS = ("thinking", "reasoning", "reasoning_text")
 
@@ -91,6 +92,8 @@ class DeltaRepairer:
     def _tool_list(self, delta: Json) -> None:
         given = delta["tool_calls"]
         entries = [entry for entry in (given if isinstance(given, list) else [given]) if isinstance(entry, dict)]
+        if len(entries) > MAX_ITEMS:
+            raise TooLarge(f"more than {MAX_ITEMS} tool calls")
         if not entries or entries != given:
             self._findings.edit(rules.TOOL_LAYOUT if given == [] else rules.FIELD_TYPE, {"tool_calls": given})
             delta["tool_calls"] = entries
@@ -98,7 +101,7 @@ class DeltaRepairer:
                 del delta["tool_calls"]
 
     def _function_call(self, delta: Json) -> None:
-        """The API before tools: one call, with no index or id."""
+        """Repair the one call of the API before tools, which has no index or id."""
         call = delta["function_call"]
         if not isinstance(call, dict):
             self._findings.move_aside(rules.FIELD_TYPE, delta, "function_call")
@@ -110,7 +113,7 @@ class DeltaRepairer:
         self._join_surrogates("function_call", call)
         if "name" in call:
             if isinstance(name := call["name"], str) and name not in ("", self._function_name):
-                self._function_name += name
+                self._function_name = (self._function_name + name)[:_MAX_NAME]
             else:
                 self._findings.edit(rules.TOOL_HEADER_REPEATED, call)
                 del call["name"]
@@ -119,7 +122,7 @@ class DeltaRepairer:
             call["arguments"] = "" if arguments is None else dumps(arguments).decode()
 
     def _number_entries(self, field: str, entries: list[Any]) -> None:
-        """openai-python merges lists of objects by index, and raises when a second delta has none."""
+        """Give later entries of a list an index. openai-python merges by it, and raises where there is none."""
         before = self._list_lengths.get(field, 0)
         self._list_lengths[field] = before + len(entries)
         for position, entry in enumerate(entries if before else (), before):

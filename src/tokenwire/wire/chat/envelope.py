@@ -48,15 +48,18 @@ def _text(value: object) -> str:
 
 
 class Envelope:
+    """Takes `id`, `object`, `created` and `model` from the first chunk, and holds later chunks to them."""
+
     def __init__(self, first: Json, asked: Asked, findings: Findings, live: bool) -> None:
         self.legacy = _is_legacy(first) if asked.legacy is None else asked.legacy
         self._findings = findings
         self._salt = secrets.token_bytes(16) if live else hashlib.sha256(dumps(first)).digest()
         created = integer(first.get("created")) or 0
+        now = int(time.time()) if live else _LOADED_AT
         self.fields: Json = {
             "id": _text(first.get("id")) or self._fresh("cmpl-" if self.legacy else "chatcmpl-", ""),
             "object": "text_completion" if self.legacy else "chat.completion.chunk",
-            "created": created if created > 0 else int(time.time()) if live else _LOADED_AT,
+            "created": created if created > 0 else now,
             "model": _text(first.get("model")) or asked.model or "unknown",
         }
 
@@ -70,8 +73,9 @@ class Envelope:
         for key, value in self.fields.items():
             given = chunk.get(key)
             if given != value or type(given) is not type(value):
-                changed = given and type(given) is type(value)
-                self._findings.edit(_RULES[key][bool(changed)], {key: given} if key in chunk else f"no `{key}`")
+                if_missing, if_changed = _RULES[key]
+                rule = if_changed if given and type(given) is type(value) else if_missing
+                self._findings.edit(rule, {key: given} if key in chunk else f"no `{key}`")
                 chunk[key] = value
 
 

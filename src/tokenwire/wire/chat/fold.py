@@ -1,7 +1,7 @@
 """An exact stream's chunks, folded into the answer that the non-streaming call gives."""
 
 from tokenwire.core.json import Json
-from tokenwire.wire.chat.runs import Place, Taker
+from tokenwire.wire.chat.runs import TextConsumer, TextPosition
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.merge import Text, merge_delta, merge_latest, value_of
 
@@ -49,7 +49,7 @@ class FoldedChoice:
 
 
 class Fold:
-    """A sink for the reader."""
+    """A sink for the reader that builds the whole answer."""
 
     def __init__(self) -> None:
         self.choices: dict[int, FoldedChoice] = {}
@@ -65,7 +65,7 @@ class Fold:
                 self.choices[entry["index"]] = FoldedChoice()
             self.choices[entry["index"]].add(entry, self.legacy)
 
-    def run(self, place: Place) -> Taker:
+    def run(self, place: TextPosition) -> TextConsumer:
         choice = self.choices[place.choice]
         holder = choice.message if place.call is None else choice.calls[place.call]["function"]
         append = (choice.text if self.legacy else holder[place.field]).pieces.append

@@ -4,12 +4,14 @@ from itertools import zip_longest
 from typing import Any
 
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import UNLIKELY
 
 
 def repair_logprobs(choice: Json, findings: Findings) -> None:
+    """Replace a choice's logprobs if they are at fault. The given ones are never edited, and sound parts are shared."""
     given = choice["logprobs"]
     if not isinstance(given, dict | list):
         findings.move_aside(rules.LOGPROBS_SHAPE, choice, "logprobs")
@@ -35,11 +37,12 @@ def _from_columns(logprobs: Json) -> list[Json] | None:
 def _entries(entries: Any) -> list[Json] | None:
     if not isinstance(entries, list):
         return None
-    return [
-        {**_token(entry), "top_logprobs": _alternatives(entry.get("top_logprobs"))}
-        for entry in entries
-        if isinstance(entry, dict)
-    ]
+    return [_entry(entry) for entry in entries if isinstance(entry, dict)]
+
+
+def _entry(entry: Json) -> Json:
+    checkpoint()
+    return {**_token(entry), "top_logprobs": _alternatives(entry.get("top_logprobs"))}
 
 
 def _alternatives(top: Any) -> list[Json]:
@@ -50,9 +53,13 @@ def _alternatives(top: Any) -> list[Json]:
 
 def _token(entry: Json) -> Json:
     token, logprob, data = entry.get("token"), entry.get("logprob"), entry.get("bytes")
+    has_bytes = isinstance(data, list) and set(map(type, data)) <= {int}
+    has_logprob = type(logprob) in (int, float)
+    if isinstance(token, str) and has_logprob and (has_bytes or (data is None and "bytes" in entry)):
+        return entry
     return {
         **entry,
         "token": token if isinstance(token, str) else "",
-        "logprob": logprob if type(logprob) in (int, float) else UNLIKELY,
-        "bytes": data if isinstance(data, list) and all(type(byte) is int for byte in data) else None,
+        "logprob": logprob if has_logprob else UNLIKELY,
+        "bytes": data if has_bytes else None,
     }

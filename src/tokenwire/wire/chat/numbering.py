@@ -11,7 +11,7 @@ _MOST_WITHOUT_ZERO = 8
 
 
 class Numbering:
-    """Some servers put the token's position in `index`. That looks like `n>1` until an index comes back."""
+    """Decides what `index` counts. Some servers count tokens there, which looks like `n>1` until one comes back."""
 
     def __init__(self) -> None:
         self.single: bool | None = None
@@ -44,7 +44,7 @@ class Numbering:
                 self.decide()
 
     def decide(self) -> None:
-        """No more evidence will come."""
+        """Decide on the evidence so far."""
         if self.single is None:
             # Real choices each finish. So does every chunk of a few servers, but those do not also count tokens.
             self.single = len(self._finished) < 2 and not (

@@ -6,22 +6,23 @@ from typing import Protocol
 from tokenwire.core.json import Json
 from tokenwire.wire.findings import Findings
 
-# Keep-alives past this many waiting items carry nothing, and are dropped.
+# Keep-alives carry nothing, so past these limits they are dropped and not held.
 _MOST_WAITING_COMMENTS = 256
+_LONGEST_WAITING_COMMENT = 4096
 
 
 class Sink(Protocol):
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
-        """`raw` is the chunk's original bytes, if nothing has touched it."""
+        """Take a repaired chunk. `raw` is the chunk's original bytes, if nothing has touched it."""
 
     def comment(self, line: bytes) -> None: ...
 
     def close(self, failure: Json | None, raw: bytes | None) -> None:
-        """The stream is complete, or ends in the event `failure`."""
+        """End the stream, which is complete unless there is a `failure` event."""
 
 
 @dataclass(slots=True, eq=False)
-class Held:
+class PendingChunk:
     """A chunk on its way out. Its bytes stand for it only while nothing has been edited since it came."""
 
     chunk: Json
@@ -31,10 +32,10 @@ class Held:
 
 class Outbox:
     def __init__(self, sink: Sink, findings: Findings) -> None:
-        self.queue: list[Held | bytes] = []
-        self.finishes: list[Held | bytes] = []
-        self.usage: Held | None = None
-        self.moderation: Held | None = None
+        self.queue: list[PendingChunk | bytes] = []
+        self.finishes: list[PendingChunk | bytes] = []
+        self.usage: PendingChunk | None = None
+        self.moderation: PendingChunk | None = None
         self.sent = 0
         self.last: tuple[Json, bytes | None] = ({}, None)
         """The chunk that left last, and its bytes if they were untouched."""
@@ -45,15 +46,15 @@ class Outbox:
         waiting = self.finishes or self.queue
         if not waiting:
             self._sink.comment(line)
-        elif len(waiting) < _MOST_WAITING_COMMENTS:
+        elif len(waiting) < _MOST_WAITING_COMMENTS and len(line) <= _LONGEST_WAITING_COMMENT:
             waiting.append(line)
 
-    def insert_after(self, header: Json, held: Held) -> None:
+    def insert_after(self, header: Json, held: PendingChunk) -> None:
         """Queue a chunk behind the one that opens a call, or last if that has gone."""
         for position, item in enumerate(self.queue, 1):
             if (
                 header
-                and isinstance(item, Held)
+                and isinstance(item, PendingChunk)
                 and any(
                     call is header for choice in item.chunk["choices"] for call in choice["delta"].get("tool_calls", ())
                 )
@@ -69,7 +70,7 @@ class Outbox:
     def flush(self) -> None:
         edits, sink = self._findings.edits, self._sink
         for item in self.queue:
-            if isinstance(item, Held):
+            if isinstance(item, PendingChunk):
                 self.sent, self.last = self.sent + 1, (item.chunk, item.raw if item.edits == edits else None)
                 sink.chunk(*self.last)
             else:

@@ -1,11 +1,13 @@
-"""The one reader of foreign streams: it decides what each value is, and how the stream ended."""
+"""The reader of foreign chat streams: it decides what each value is, and how the stream ended."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.wire import rules
+from tokenwire.wire.budget import MAX_HELD_BYTES, Budget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.chunks import ChunkRepairer
 from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
@@ -20,6 +22,8 @@ from tokenwire.wire.values import TooLarge, excerpt, integer
 
 
 class Reader:
+    """Reads the bytes that `framer` is fed, and gives a sink the repaired chunks and the stream's end."""
+
     def __init__(
         self,
         sink: Sink,
@@ -28,6 +32,7 @@ class Reader:
         live: bool = False,
         usage_on_finish: bool = False,
         runs: RunSink | None = None,
+        max_held_bytes: int = MAX_HELD_BYTES,
     ) -> None:
         """Given `runs`, the texts of a run of like chunks go there, and not to `sink`."""
         self.ended = False
@@ -36,19 +41,44 @@ class Reader:
         self._sink = sink
         self._asked = asked
         self._usage_on_finish = usage_on_finish
+        self._budget = Budget(max_held_bytes)
         self._outbox = Outbox(sink, self.findings)
-        self.repairer = ChunkRepairer(self._outbox, self.findings, asked, live=live)
+        self.repairer = ChunkRepairer(self._outbox, self.findings, self._budget, asked, live=live)
         self._numbering = Numbering() if asked.choices is None else None
         self._undecided: list[tuple[Json, bytes | None, int | None]] = []
         self._saw_chunk = False
-        self.runs = Runs(runs, self.repairer, self._outbox, self.findings) if runs else None
+        self._runs = Runs(runs, self.repairer, self._outbox, self.findings) if runs else None
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that the next call may have to work through, beyond those that it is given."""
+        return self.framer.buffered + self._budget.waiting
+
+    def event_line(self, line: bytes) -> None:
+        self.findings.note(rules.SSE_EVENT_LINE, line)
+
+    def keep_alive(self, value: Any, raw: bytes | None) -> None:
+        if isinstance(value, dict) and value.keys() & {"choices", "usage", "error"}:
+            self.event(value, raw)
+        else:
+            self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
+
+    def document(self, value: Any, first: bool) -> None:
+        if first and _is_whole_answer(value):
+            self.whole_answer(value)
+            return
+        for chunk in value if isinstance(value, list) else [value]:
+            checkpoint()
+            if not self.ended:
+                self.event(chunk, None)
 
     def comment(self, line: bytes) -> None:
         self._outbox.comment(line)
 
-    def chunk(self, value: Any, raw: bytes | None) -> None:
-        if self.runs:
-            self.runs.study(value, None if self._undecided else raw, partial(self._chunk, value, raw))
+    def event(self, value: Any, raw: bytes | None) -> None:
+        if self._runs:
+            read = partial(self._chunk, value, raw)
+            self.framer.shortcut = self._runs.study(value, None if self._undecided else raw, read)
         else:
             self._chunk(value, raw)
 
@@ -77,6 +107,15 @@ class Reader:
                 self._numbering.observe(value.get("choices"))
             if not (self._numbering and self._numbering.in_doubt):
                 self._repair_undecided()
+            self._count_held(value)
+
+    def _count_held(self, chunk: Json) -> None:
+        budget = self._budget
+        budget.waiting = budget.waiting + memory_for(chunk) if self._undecided or self._outbox.queue else 0
+        try:
+            budget.check()
+        except TooLarge as limit:
+            self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
 
     def _repair_undecided(self) -> None:
         if self._numbering and self._numbering.single is not None:
@@ -102,7 +141,7 @@ class Reader:
             self.findings.position = position
 
     def whole_answer(self, value: Json) -> None:
-        """A non-streamed answer is one chunk. How it differs from a chunk is no fault of its own."""
+        """Read a non-streamed answer as one chunk. How it differs from a chunk is no fault of its own."""
         self.findings.note(rules.NOT_A_STREAM, "one JSON answer")
         self.findings.muted = True
         self._numbering, self.repairer.single_choice = None, False
@@ -115,11 +154,11 @@ class Reader:
                 for position, call in enumerate(calls if isinstance(calls, list) else ()):
                     if isinstance(call, dict):
                         call["index"] = position
-        self.chunk(value, None)
+        self.event(value, None)
         self.end(Ending.DONE)
 
     def reported_error(self, value: Any) -> None:
-        """The stream marked this value as an error outside its JSON."""
+        """Fail with a value that the stream marked as an error outside its JSON."""
         wrapped = isinstance(value, dict) and value.get("error")
         if not wrapped:
             self.findings.note(rules.ERROR_SHAPE, value)
@@ -191,6 +230,20 @@ class Reader:
         if len(choices) < (self._asked.choices or 0):
             return f"The stream ended after {len(choices)} of {self._asked.choices} choices."
         return None
+
+
+def _is_whole_answer(value: Any) -> bool:
+    choices = value.get("choices") if isinstance(value, dict) else None
+    if not (isinstance(choices, list) and choices and value.get("object") != "chat.completion.chunk"):
+        return False
+    return all(
+        isinstance(choice, dict)
+        and (
+            (isinstance(choice.get("message"), dict) and (choice.get("finish_reason") or not choice.get("delta")))
+            or ("text" in choice and choice.get("finish_reason") and value.get("usage"))
+        )
+        for choice in choices
+    )
 
 
 _CODES: Mapping[Rule, str] = {rules.TRUNCATED: "stream_truncated", rules.STREAM_FAILED: "stream_failed"}

@@ -9,7 +9,7 @@ from tokenwire.wire import rules
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.reader import Reader
 from tokenwire.wire.chat.reading import adds_tokens
-from tokenwire.wire.chat.runs import Place, Taker
+from tokenwire.wire.chat.runs import TextConsumer, TextPosition
 from tokenwire.wire.findings import Finding
 from tokenwire.wire.values import dumps
 
@@ -24,7 +24,7 @@ class _Writer:
         self.events.append(sse.encode_event(raw or dumps(chunk)))
         self.without_tokens += not any(map(adds_tokens, chunk.get("choices") or ()))
 
-    def run(self, place: Place) -> Taker:
+    def run(self, place: TextPosition) -> TextConsumer:
         append = self.events.append
         return lambda _, data: append(sse.encode_event(data))
 
@@ -40,7 +40,7 @@ class _Writer:
 
 
 class Repairer:
-    """Each call returns whole events, or nothing. No input makes it raise: a failure is an error event."""
+    """Repairs a stream piece by piece. Each call returns whole events or nothing, and a failure is an error event."""
 
     def __init__(
         self, request: Mapping[str, Any] | None = None, *, live: bool = False, usage_on_finish: bool = False
@@ -55,6 +55,11 @@ class Repairer:
     @property
     def ended(self) -> bool:
         return self._reader.ended
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that the next call may have to work through, beyond those that it is given."""
+        return self._reader.backlog
 
     @property
     def error(self) -> Json | None:
@@ -75,7 +80,7 @@ class Repairer:
         return self._take()
 
     def end(self, cause: str | None = None) -> bytes:
-        """No more will come. `cause` says why, if the connection did not simply close."""
+        """Say that no more will come. `cause` says why, if the connection did not simply close."""
         self._reader.framer.end(cause)
         return self._take()
 

@@ -36,7 +36,7 @@ class Shape(NamedTuple):
     padded: bool
 
 
-class Place(NamedTuple):
+class TextPosition(NamedTuple):
     """Where a run's text belongs in the answer."""
 
     choice: int
@@ -44,16 +44,16 @@ class Place(NamedTuple):
     call: int | None
 
 
-Taker = Callable[[str, bytes], None]
+TextConsumer = Callable[[str, bytes], None]
 """Takes each text of a run, with the bytes of its exact chunk."""
 
 
 class RunSink(Protocol):
-    def run(self, place: Place) -> Taker: ...
+    def run(self, place: TextPosition) -> TextConsumer: ...
 
 
 def _flat(holder: Json, but: str) -> bool:
-    """A list or an object beside the text may be counted or appended to, chunk by chunk."""
+    """Whether no field but one is a list or an object, which may be counted or appended to chunk by chunk."""
     return not any(isinstance(value, list | dict) for key, value in holder.items() if key != but)
 
 
@@ -90,38 +90,40 @@ def shape_of(chunk: Json, data: bytes) -> Shape | None:
 
 
 class Runs:
+    """Finds where a run starts, and makes the framer's shortcut for the rest of it."""
+
     def __init__(self, sink: RunSink, repairer: ChunkRepairer, outbox: Outbox, findings: Findings) -> None:
-        self.follow: Callable[[bytes], bool] | None = None
-        """Deals with an event's data if it continues the run, and says whether it did."""
         self._sink = sink
         self._repairer = repairer
         self._outbox = outbox
         self._findings = findings
         self._last: Shape | None = None
 
-    def study(self, chunk: Any, raw: bytes | None, read: Callable[[], None]) -> None:
-        """Have `read` take a chunk through the rules, and see whether a run starts with it."""
-        outbox, shape = self._outbox, shape_of(chunk, raw) if raw and type(chunk) is dict else None
-        repeated, self._last, self.follow = shape == self._last and self._repairer.settled, shape, None
+    def study(self, chunk: Any, raw: bytes | None, read: Callable[[], None]) -> Callable[[bytes], bool] | None:
+        """Have `read` take a chunk through the rules. If a run starts with it, return the shortcut."""
+        shape = shape_of(chunk, raw) if raw and type(chunk) is dict else None
+        repeated = shape == self._last and self._repairer.settled
+        self._last = shape
         if not (shape and repeated):
             read()
-            return
-        sent, tally = outbox.sent, self._findings.tally()
+            return None
+        sent, tally = self._outbox.sent, self._findings.tally()
         read()
-        if outbox.sent != sent + 1 or not self._repairer.settled:
-            return
-        repaired, untouched = outbox.last
+        if self._outbox.sent != sent + 1 or not self._repairer.settled:
+            return None
+        repaired, untouched = self._outbox.last
         if (shape.field == "text") != (repaired["object"] == "text_completion"):
-            return  # Repairing moves the text.
+            return None  # Repair moves the text.
         exact = shape if untouched else shape_of(repaired, dumps(repaired))
-        if exact and (exact.field, exact.padded) == (shape.field, shape.padded):
-            entry = repaired["choices"][0]
-            call = entry["delta"]["tool_calls"][0]["index"] if shape.field == "arguments" else None
-            place = Place(entry["index"], shape.field, call)
-            self.follow = self._follower(shape, None if untouched else exact, place, self._findings.since(tally))
+        if not exact or (exact.field, exact.padded) != (shape.field, shape.padded):
+            return None
+        entry = repaired["choices"][0]
+        call = entry["delta"]["tool_calls"][0]["index"] if shape.field == "arguments" else None
+        place = TextPosition(entry["index"], shape.field, call)
+        return self._follower(shape, None if untouched else exact, place, self._findings.since(tally))
 
     def _follower(
-        self, shape: Shape, exact: Shape | None, place: Place, note_again: Callable[[], None] | None
+        self, shape: Shape, exact: Shape | None, place: TextPosition, note_again: Callable[[], None] | None
     ) -> Callable[[bytes], bool]:
         _, before, after, padded = shape
         take, calls = self._sink.run(place), self._repairer.choices[place.choice].tools.calls

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.budget import Budget, memory_for
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.arguments import Arguments
 from tokenwire.wire.chat.asked import Asked
@@ -20,14 +21,18 @@ def _has_no_vendor_field(entry: Json) -> bool:
     return entry.keys() <= {"index", "id", "type", "function"} and entry["function"].keys() <= {"name", "arguments"}
 
 
-class Call:
-    def __init__(self, header: Json, given_id: str, findings: Findings) -> None:
+class CallState:
+    """What is known of one tool call so far."""
+
+    def __init__(self, header: Json, given_id: str, arguments: Arguments) -> None:
         self.header = header
         """The opening entry. Late pieces of the id and name are written into it until it is sent."""
         self.given_id = given_id
         self.custom = header.get("type") == "custom"
-        self.arguments = Arguments(findings)
+        self.arguments = arguments
         self.sent = False
+        self.deferred: list[Json] = []
+        """Entries that wait for an earlier call's arguments to end."""
         self.input: list[str] = []
         """A custom tool's free text, in place of arguments."""
         self.ids_rotate = False
@@ -43,10 +48,18 @@ class Call:
             return _word(self.header["custom"].get("name")) or "custom"
         return str(self.header["function"]["name"])
 
+    @property
+    def blocks_the_next(self) -> bool:
+        return not self.custom and self.arguments.open
+
     def is_followed_by(self, fragment: str) -> bool:
         """Whether a fragment starts the arguments of some other call."""
         arguments = self.arguments
         return fragment.lstrip().startswith("{") and not arguments.provisional and arguments.complete
+
+    def take_deferred(self) -> list[Json]:
+        entries, self.deferred = self.deferred, []
+        return entries
 
     def entry(self, arguments: str) -> Json:
         return {"index": self.header["index"], "function": {"arguments": arguments}}
@@ -54,29 +67,39 @@ class Call:
 
 class ToolCalls:
     def __init__(
-        self, findings: Findings, surrogates: SurrogateBuffer, asked: Asked, fresh_id: Callable[[str], str]
+        self,
+        findings: Findings,
+        budget: Budget,
+        surrogates: SurrogateBuffer,
+        asked: Asked,
+        fresh_id: Callable[[str], str],
     ) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[CallState] = []
         self._findings = findings
         self._surrogates = surrogates
+        self._budget = budget
+        self._released = 0
+        """How many calls' entries go out as they come. The later calls are deferred."""
         self._offered = asked.tools
         self._fresh_id = fresh_id
-        self._by_index: dict[int | None, Call] = {}
-        self._by_id: dict[str, Call] = {}
-        self._unsettled: dict[Call, None] = {}
+        self._by_index: dict[int | None, CallState] = {}
+        self._by_id: dict[str, CallState] = {}
+        self._unsettled: dict[CallState, None] = {}
 
     def repair(self, entry: Json) -> list[Json]:
-        """The entries to send for this one: none, itself, or an opening and its first arguments."""
+        """Repair an entry, and return those to send now: none, itself, or several that it opens or releases."""
         custom = isinstance(entry.get("custom"), dict) and not entry.get("function")
         function = {} if custom else self._function(entry)
         index, given_id, name = integer(entry.get("index")), _word(entry.get("id")), _word(function.get("name"))
         fragment = function.get("arguments", "")
+        self._budget.check(memory_for(fragment))
         call = self._owner(index, given_id, name, fragment, custom)
         if call and call.reopened_as is not None and call.is_followed_by(fragment):
             entry["id"] = given_id = call.reopened_as or given_id
             name, call = name or call.name, None
         elif call and name and not fragment and not call.arguments.provisional and call.arguments.complete:
             call.reopened_as = given_id
+            self._budget.keep_fields(call, {"id": given_id})
         if not (call or custom or given_id or name or fragment) and _has_no_vendor_field(entry):
             # Servers that write out empty structs put one of these beside plain text.
             self._findings.edit(rules.FIELD_TYPE, {"tool_calls": [entry]})
@@ -90,19 +113,48 @@ class ToolCalls:
             entries = [entry] if custom or call.custom else self._continue(call, entry, given_id, name)
         else:
             call, entries = self._open(entry, given_id, name, custom)
+            self._budget.keep([given_id, call.header])
+        if index not in self._by_index:
+            self._budget.keep(index)
         self._by_index[index] = call
         if custom and isinstance(text := entry["custom"].get("input"), str):
             call.input.append(text)
+            self._budget.keep(text)
         if entries and not (custom or call.custom):
             function = entries[-1]["function"]
             function["arguments"] = self._surrogates.join(f"call {position}", function["arguments"])
             call.arguments.add(function)
             self._unsettled[call] = None
-        return entries
+        return self._one_call_at_a_time(position, entries)
+
+    @property
+    def deferring(self) -> bool:
+        return self._released < len(self.calls)
+
+    def stop_deferring(self) -> None:
+        self._released = MAX_ITEMS
+
+    def _one_call_at_a_time(self, position: int, entries: list[Json]) -> list[Json]:
+        """Defer a call's entries while the arguments before it are open. SDKs end a call when the next one starts."""
+        if not self.deferring:
+            return entries
+        arrived_early = position >= self._released
+        if arrived_early:
+            self.calls[position].deferred += entries
+        elif entries:
+            self._findings.edit(rules.TOOL_INTERLEAVED, f"more of call {position} after call {self._released} opened")
+        ready = [] if arrived_early else list(entries)
+        while self.deferring and not (self._released and self.calls[self._released - 1].blocks_the_next):
+            ready += self.calls[self._released].take_deferred()
+            self._released += 1
+        if position >= self._released:
+            self._findings.edits += 1  # The chunk loses its entry, though there is no fault to note yet.
+            self._budget.keep(entries)
+        return ready
 
     def waiting(self, *, impatient: bool) -> bool:
         """Whether entries handed out may still change. When `impatient`, only a real doubt counts."""
-        for call in list(self._unsettled):
+        for call in [call for call in self._unsettled if not call.deferred]:
             arguments = call.arguments
             may_change = arguments.provisional and not (impatient or call.sent or self._opening_is_final(call))
             if not call.name or arguments.in_doubt or may_change:
@@ -110,14 +162,14 @@ class ToolCalls:
             del self._unsettled[call]
         return False
 
-    def _opening_is_final(self, call: Call) -> bool:
-        """The request shows that the name is whole, and that arguments must follow."""
+    def _opening_is_final(self, call: CallState) -> bool:
+        """Whether the request shows that the name is whole, and that arguments must follow."""
         if not (call.given_id and call.arguments.empty and self._offered.get(call.name)):
             return False
         return sum(name.startswith(call.name) for name in self._offered) == 1
 
     def unfinished(self) -> bool:
-        """With no finish reason to go by, a call with no arguments is whole only if its tool needs none."""
+        """Whether a call is cut short. One with no arguments is whole only if its tool needs none."""
         return any(
             self._offered.get(call.name, True) if call.arguments.empty else not call.arguments.complete
             for call in self.calls
@@ -125,12 +177,12 @@ class ToolCalls:
         )
 
     def sent(self) -> None:
-        for call in reversed(self.calls):
+        for call in reversed(self.calls[: self._released]):
             if call.sent:
                 break
             call.sent = True
             call.arguments.sent()
-        self._unsettled.clear()
+        self._unsettled = {call: None for call in self._unsettled if call.deferred}
 
     def _function(self, entry: Json) -> Json:
         if not isinstance(entry.get("function"), dict):
@@ -143,7 +195,7 @@ class ToolCalls:
             function["arguments"] = "" if arguments is None else dumps(arguments).decode()
         return function
 
-    def _owner(self, index: int | None, given_id: str, name: str, fragment: str, custom: bool) -> Call | None:
+    def _owner(self, index: int | None, given_id: str, name: str, fragment: str, custom: bool) -> CallState | None:
         """The call that an entry continues, or None if it opens one."""
         last = self.calls[-1] if self.calls else None
         call = last if index is None else self._by_index.get(index)
@@ -170,13 +222,13 @@ class ToolCalls:
         return call
 
     @staticmethod
-    def _is_fresh(call: Call, fragment: str) -> bool:
+    def _is_fresh(call: CallState, fragment: str) -> bool:
         arguments = call.arguments
         return call.is_followed_by(fragment) and not (
             fragment == "{}" or arguments.repeated_by(fragment) or arguments.restated_by(fragment)
         )
 
-    def _names_another(self, call: Call, name: str, fragment: str, *, labelled: bool) -> bool:
+    def _names_another(self, call: CallState, name: str, fragment: str, *, labelled: bool) -> bool:
         """Whether a named entry opens a call, though neither its index nor its id says so."""
         if call.arguments.empty:
             return (
@@ -197,7 +249,7 @@ class ToolCalls:
             return piece[len(so_far) :]
         return "" if so_far in self._offered else piece
 
-    def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[Call, list[Json]]:
+    def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[CallState, list[Json]]:
         if len(self.calls) >= MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS} tool calls")
         if not given_id or given_id in self._by_id or given_id != entry["id"]:
@@ -207,7 +259,7 @@ class ToolCalls:
         if entry.get("type") != (kind := "custom" if custom else "function"):
             self._findings.edit(rules.TOOL_TYPE, {"type": entry.get("type")})
             entry["type"] = kind
-        call = Call(entry, given_id, self._findings)
+        call = CallState(entry, given_id, Arguments(self._findings, self._budget))
         self.calls.append(call)
         self._by_id.setdefault(entry["id"], call)
         if custom:
@@ -222,11 +274,12 @@ class ToolCalls:
         first, function["arguments"] = function["arguments"], ""
         return call, [entry, call.entry(first)]
 
-    def _continue(self, call: Call, entry: Json, given_id: str, name: str) -> list[Json]:
+    def _continue(self, call: CallState, entry: Json, given_id: str, name: str) -> list[Json]:
         findings, function, edits = self._findings, entry["function"], self._findings.edits
         if given_id and not (call.given_id or call.sent or given_id in self._by_id):
             call.header["id"] = call.given_id = given_id
             self._by_id[given_id] = call
+            self._budget.keep(given_id)
         if name and (call.arguments.empty or not call.name) and (rest := self._rest_of_name(call.name, name)):
             function["name"] = rest
             if call.sent:
@@ -235,6 +288,7 @@ class ToolCalls:
                 return [entry]
             findings.edit(rules.TOOL_NAME_SPLIT, function)
             call.header["function"]["name"] += rest
+            self._budget.keep(call.name)
             del function["name"]
         if "id" in entry or "name" in function:
             findings.edit(rules.TOOL_HEADER_REPEATED, entry)

@@ -4,6 +4,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.budget import Budget
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import integer
 
@@ -17,14 +18,15 @@ _DETAILS = ("prompt_tokens_details", "completion_tokens_details")
 
 
 class UsageTracker:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, budget: Budget) -> None:
         self.reports = 0
         self._findings = findings
+        self._budget = budget
         self._counts: Json = {}
         self._elsewhere: Json = {}
 
     def take(self, usage: Any) -> None:
-        """Later counts replace earlier ones. They are running totals, never summed."""
+        """Take a chunk's `usage`. Counts are running totals, so later ones replace earlier ones."""
         self.reports += 1
         if self.reports > 1:
             self._findings.edit(rules.USAGE_REPEATED, usage)
@@ -38,6 +40,7 @@ class UsageTracker:
                     key: value for key, value in repaired.items() if key not in ("prompt_tokens", "total_tokens")
                 }
                 self._counts.pop("total_tokens", None)
+            self._budget.keep_fields("usage", repaired)
             self._counts |= repaired
         else:
             self._findings.edit(rules.USAGE_ZERO, usage)
@@ -65,6 +68,7 @@ def _is_whole(counts: Json) -> bool:
 
 
 def repair_usage(usage: Any) -> Json:
+    """A copy of `usage` with integer counts under OpenAI's names, and no null details."""
     if not isinstance(usage, dict):
         return {}
     repaired = dict(usage)

@@ -1,21 +1,20 @@
 """From bytes to JSON values: server-sent events as servers really send them, and captures as people save them."""
 
-import json
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Protocol
 
 import msgspec
 
+from tokenwire.core.offload import checkpoint
 from tokenwire.sse import MAX_EVENT_BYTES, LineSplitter
 from tokenwire.wire import rules
-from tokenwire.wire.chat.runs import Runs
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import MAX_NESTING, TooLarge, copied, excerpt
+from tokenwire.wire.values import LENIENT_JSON, MAX_NESTING, MAX_VALUES, TooLarge, check_nesting, check_values, excerpt
 
 _decode = msgspec.json.Decoder().decode
-_lenient = json.JSONDecoder(strict=False)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')
 _BETWEEN_VALUES = re.compile(r"\s*(?:data:\s*)?")
 _NONSTANDARD = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|NaN|Infinity")
@@ -24,8 +23,10 @@ _DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IG
 _CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
 _ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
 _ONE_EVENT = re.compile(rb"data: ([^\r\n]{1,4096}+)\n\n")
-_CHUNK_KEYS = {"choices", "usage", "error"}
-_KEEP_ALIVES = (b"", b"null", b"{}", b"ping", b"pong", b"keepalive", b"keep-alive", b"heartbeat")
+_MAX_RUN_TOGETHER = 250_000
+_SLICE_BYTES = 64 * 1024
+_KEEP_ALIVE_NAMES = (b"ping", b"pong", b"keepalive", b"keep-alive", b"heartbeat")
+_KEEP_ALIVE_DATA = (b"", b"null", b"{}", *_KEEP_ALIVE_NAMES)
 
 
 class Ending(Enum):
@@ -39,13 +40,21 @@ class Ending(Enum):
 
 
 class Receiver(Protocol):
+    """The reader of one API, which says what the framed values mean."""
+
     ended: bool
-    runs: Runs | None
 
-    def chunk(self, value: Any, raw: bytes | None) -> None:
-        """`raw` is the value's own bytes, where they are fit to send on."""
+    def event(self, value: Any, raw: bytes | None) -> None:
+        """Take an event's value. `raw` is its own bytes, where they are fit to send on."""
 
-    def whole_answer(self, value: dict[str, Any]) -> None: ...
+    def event_line(self, line: bytes) -> None:
+        """Take the `event:` line that names an event."""
+
+    def keep_alive(self, value: Any, raw: bytes | None) -> None:
+        """Take the value of an event that is named as a keep-alive."""
+
+    def document(self, value: Any, first: bool) -> None:
+        """Take a value that came with no event around it, as a JSON line or as the whole body."""
 
     def comment(self, line: bytes) -> None: ...
 
@@ -70,9 +79,14 @@ def _depth_change(line: bytes) -> int:
 
 
 class Framer:
-    """Hands a value on as soon as it is whole, without waiting for the blank line that some servers never send."""
+    """Splits bytes into JSON values for a receiver.
+
+    A value goes on as soon as it is whole, without waiting for the blank line that some servers never send.
+    """
 
     def __init__(self, receiver: Receiver, findings: Findings, *, live: bool) -> None:
+        self.shortcut: Callable[[bytes], bool] | None = None
+        """The receiver may set this to take an event's data unparsed. It returns whether it did."""
         self._receiver = receiver
         self._findings = findings
         self._live = live
@@ -90,21 +104,40 @@ class Framer:
         self._pending = bytearray()
         self._depth = 0
 
+    @property
+    def buffered(self) -> int:
+        """The bytes of the event that is not whole yet."""
+        return self._lines.buffered + len(self._pending)
+
     def feed(self, data: bytes) -> None:
-        # A live stream's usual read is one whole event, and mostly the next of a run.
-        runs = self._receiver.runs
-        if runs and runs.follow and self._between_events() and (whole := _ONE_EVENT.fullmatch(data)):
+        # A live stream's usual read is one whole event, and mostly one for the shortcut.
+        if self.shortcut and self._between_events() and (whole := _ONE_EVENT.fullmatch(data)):
             self._findings.position = self._events + 1
-            if runs.follow(whole[1]):
+            if self.shortcut(whole[1]):
                 self._events += 1
                 return
-        for line in self._lines.feed(data):
-            if self._receiver.ended:
-                return
-            if line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
-                self._last = _Last.BLANK
-            else:
-                self._line(line)
+        if len(data) <= _SLICE_BYTES:
+            self._read_lines(self._lines.feed(data))
+            return
+        for start in range(0, len(data), _SLICE_BYTES):
+            checkpoint()
+            if not self._receiver.ended:
+                self._read_lines(self._lines.feed(data[start : start + _SLICE_BYTES]))
+
+    def _read_lines(self, lines: list[bytes], last: bool = False) -> None:
+        idle = False  # Between events, where more blank lines mean nothing.
+        try:
+            for line in lines:
+                if idle and line.isspace():
+                    continue
+                if self._receiver.ended:
+                    return
+                if line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
+                    self._last, idle = _Last.BLANK, False
+                else:
+                    idle = self._line(line, last)
+        except TooLarge as limit:
+            self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event has {limit}.")
 
     def _between_events(self) -> bool:
         busy = self._pending or self._event_name or self._bare or self._receiver.ended
@@ -112,12 +145,12 @@ class Framer:
 
     def end(self, cause: str | None) -> None:
         receiver, line = self._receiver, self._lines.flush()
-        if line and not receiver.ended:
-            self._line(line, last=True)
+        if line:
+            self._read_lines([line], last=True)
         if receiver.ended:
             return
         if self._event_name == b"error":
-            self._blank()
+            self._read_lines([b"\n"])
         elif not self._events and _ERROR_STATUS.match(self._status_line):
             receiver.give_up(rules.UNREADABLE, f"The server answered {excerpt(self._status_line)}.")
         elif not self._events and self._stray and not self._pending:
@@ -127,7 +160,8 @@ class Framer:
         else:
             receiver.end(Ending.UNMARKED if self._bare and not self._live else Ending.CLOSED, cause)
 
-    def _line(self, ended_line: bytes, last: bool = False) -> None:
+    def _line(self, ended_line: bytes, last: bool) -> bool:
+        """Read a line, and return whether it was a blank one between events."""
         line = ended_line.rstrip(b"\r\n")
         if len(line) + len(self._pending) > MAX_EVENT_BYTES:
             self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event is larger than {MAX_EVENT_BYTES >> 20} MiB.")
@@ -139,10 +173,17 @@ class Framer:
             self._data_line(line, ended_line, last)
         elif not (line := line.strip()):
             self._blank()
+            return True
+        elif line.startswith(b":"):
+            if self._last is _Last.BLANK:
+                self._last = _Last.COMMENT
+            self._findings.position = self._events + 1
+            self._receiver.comment(line)
         elif line.startswith(b"data:"):
             self._data_line(line, ended_line, last)
         else:
             self._other(line, last)
+        return False
 
     def _data_line(self, line: bytes, ended_line: bytes, last: bool) -> None:
         findings = self._findings
@@ -174,11 +215,8 @@ class Framer:
         findings = self._findings
         findings.position = self._events + 1
         name, _, value = line.partition(b":")
-        if not name:
-            self._last = _Last.DATA if self._last is _Last.DATA else _Last.COMMENT
-            self._receiver.comment(line)
-        elif name == b"event":
-            findings.note(rules.SSE_EVENT_LINE, line)
+        if name == b"event":
+            self._receiver.event_line(line)
             self._event_name = b"error" if b"error" in value.lower() else value.strip()
         elif name == b"error":
             self._event_name = name
@@ -199,9 +237,10 @@ class Framer:
             self._stray = self._stray or line[:200]
 
     def _data(self, data: bytes, last: bool) -> None:
+        if len(data) > MAX_VALUES:
+            check_values(data)
         if not self._pending and self._event_name != b"error":
-            runs = self._receiver.runs
-            if runs and runs.follow and not self._bare and runs.follow(data):
+            if self.shortcut and not self._bare and self.shortcut(data):
                 self._events += 1
                 return
             if len(data) == 6 and data.upper() == b"[DONE]":
@@ -213,7 +252,7 @@ class Framer:
             except (ValueError, RecursionError):
                 pass
             else:
-                self._deliver(value, data, data)
+                self._deliver(value, data)
                 return
         self._pending += data + b"\n"
         self._depth += _depth_change(data)
@@ -221,20 +260,22 @@ class Framer:
             self._parse_pending(last)
 
     def _parse_pending(self, last: bool) -> None:
-        """The slow path: several lines, several values in a line, or what strict JSON forbids."""
+        """Parse what the fast decoder cannot: several lines, several values in a line, or what strict JSON forbids."""
         data = bytes(self._pending).strip()
+        check_values(data)
         text, position, values = data.decode(errors="surrogateescape"), 0, []
         try:
             while position < len(text) and not text.startswith("[DONE]", position):
-                value, position = _lenient.raw_decode(text, position)
-                values.append(copied(value))
+                value, position = LENIENT_JSON.raw_decode(text, position)
+                values.append(value)
+                if len(values) > _MAX_RUN_TOGETHER:
+                    raise TooLarge(f"more than {_MAX_RUN_TOGETHER:,} others run together with it")
                 position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
-        except (RecursionError, TooLarge):
-            self._too_deep()
-            return
+        except RecursionError:
+            raise TooLarge(f"JSON nested more than {MAX_NESTING} levels deep") from None
         except ValueError:
             if last:  # The stream was cut inside an event, or a shell's prompt follows the last one.
-                self._deliver_all(values, data)
+                self._deliver_all(values)
                 return
             values = []
         self._pending, self._depth = bytearray(), 0
@@ -245,61 +286,36 @@ class Framer:
             self._findings.note(rules.SSE_NO_BLANK_LINE, "several events on one line")
         if _NONSTANDARD.search(_STRING.sub(b"", data)) or re.search("[\udc80-\udcff\x00-\x09\x0b-\x1f]", text):
             self._findings.note(rules.JSON_NONSTANDARD, data)
-        self._deliver_all(values, data)
+        self._deliver_all(values)
         if position < len(text) and not self._receiver.ended:
             self._receiver.end(Ending.DONE)
 
-    def _deliver_all(self, values: list[Any], data: bytes) -> None:
+    def _deliver_all(self, values: list[Any]) -> None:
         for value in values:
+            checkpoint()
             if not self._receiver.ended:
-                self._deliver(value, data, None)
+                self._deliver(value, None)
 
     def _not_json(self, data: bytes) -> None:
         self._events += 1
         if self._event_name == b"error":
             self._receiver.reported_error(data.decode(errors="replace"))
-        elif data.lower().strip(b"[]: ") in _KEEP_ALIVES or self._event_name in _KEEP_ALIVES[3:]:
+        elif data.lower().strip(b"[]: ") in _KEEP_ALIVE_DATA or self._event_name in _KEEP_ALIVE_NAMES:
             self._findings.note(rules.EVENT_NOT_A_CHUNK, data or "an empty event")
         else:
             # It may have held text, so going on would hide a hole in the answer.
             self._receiver.give_up(rules.JSON_INVALID, f"An event is not JSON: {excerpt(data)}")
 
-    def _too_deep(self) -> None:
-        self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event is nested more than {MAX_NESTING} levels deep.")
-
-    def _deliver(self, value: Any, data: bytes, raw: bytes | None) -> None:
-        if len(data) > 2 * MAX_NESTING and data.count(b"[") + data.count(b"{") > MAX_NESTING:
-            try:
-                copied(value)
-            except TooLarge:
-                self._too_deep()
-                return
+    def _deliver(self, value: Any, raw: bytes | None) -> None:
+        if raw is None or (len(raw) > 2 * MAX_NESTING and raw.count(b"[") + raw.count(b"{") > MAX_NESTING):
+            check_nesting(value)
         self._events += 1
         self._latest = value
         if self._event_name == b"error":
             self._receiver.reported_error(value)
-        elif self._event_name in _KEEP_ALIVES[3:] and not (isinstance(value, dict) and _CHUNK_KEYS & value.keys()):
-            self._findings.note(rules.EVENT_NOT_A_CHUNK, value)
-        elif not self._bare:
-            self._receiver.chunk(value, raw)
-        elif self._events == 1 and _is_whole_answer(value):
-            self._receiver.whole_answer(value)
+        elif self._bare:
+            self._receiver.document(value, first=self._events == 1)
+        elif self._event_name in _KEEP_ALIVE_NAMES:
+            self._receiver.keep_alive(value, raw)
         else:
-            for chunk in value if isinstance(value, list) else [value]:
-                if not self._receiver.ended:
-                    self._receiver.chunk(chunk, None)
-
-
-def _is_whole_answer(value: Any) -> bool:
-    choices = value.get("choices") if isinstance(value, dict) else None
-    if not (isinstance(choices, list) and choices and value.get("object") != "chat.completion.chunk"):
-        return False
-    return all(
-        isinstance(choice, dict)
-        and (
-            (isinstance(choice.get("message"), dict) and not choice.get("delta"))
-            or (isinstance(choice.get("message"), dict) and choice.get("finish_reason"))
-            or ("text" in choice and choice.get("finish_reason") and value.get("usage"))
-        )
-        for choice in choices
-    )
+            self._receiver.event(value, raw)

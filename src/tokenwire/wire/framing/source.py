@@ -6,23 +6,26 @@ import json
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from functools import partial
-
-from tokenwire.wire.chat.reader import Reader
-from tokenwire.wire.chat.repair import Repairer
+from typing import Protocol
 
 _FILES = (bytes, bytearray, io.BufferedReader, io.BytesIO)
 _LOOSE_BYTES = re.compile("([\udc80-\udcff]+)")
+
+
+class _Consumer(Protocol):
+    @property
+    def ended(self) -> bool: ...
 
 
 class _NotUtf8(Exception):
     """Saved bytes are in an encoding that cannot be known."""
 
 
-class _Utf8:
-    """Pieces as UTF-8, whichever way an editor saved them. Notepad's "Unicode" and PowerShell's `>` are UTF-16."""
+class _Transcoder:
+    """Converts pieces to UTF-8, however an editor saved them. Notepad's "Unicode" and PowerShell's `>` are UTF-16."""
 
     def __init__(self, *, saved: bool) -> None:
-        self.as_it_is = False
+        self.passes_through = False
         """Later pieces need not come here."""
         self._saved = saved
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -41,7 +44,7 @@ class _Utf8:
             narrow = encoding.startswith("utf-8")
             self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if narrow else "replace")
             if narrow and not self._saved:
-                self.as_it_is = True
+                self.passes_through = True
                 yield piece
                 return
         text = self._decoder.decode(piece)
@@ -76,16 +79,16 @@ class _Utf8:
 
 
 class Source:
-    """The caller's pieces. If their iterator raises, the stream has been cut, and `cause` says how."""
+    """Yields a caller's pieces until the reader ends. If their iterator raises, `cause` holds the exception."""
 
-    def __init__(self, reader: Reader | Repairer, pieces: object, *, live: bool = False) -> None:
+    def __init__(self, reader: _Consumer, pieces: object, *, live: bool = False) -> None:
         self.cause: Exception | None = None
         self.refusal: str | None = None
         """Why the rest cannot be read as text."""
         self.saved = isinstance(pieces, _FILES) and not live
         self._reader = reader
-        self._utf8 = _Utf8(saved=self.saved)
-        self._utf8.as_it_is = live
+        self._utf8 = _Transcoder(saved=self.saved)
+        self._utf8.passes_through = live
 
     def pieces(self, pieces: Iterable[bytes] | bytes) -> Iterator[bytes]:
         if isinstance(pieces, _FILES):
@@ -101,7 +104,7 @@ class Source:
             except Exception as error:
                 self.cause = error
                 break
-            if utf8.as_it_is:
+            if utf8.passes_through:
                 yield _as_bytes(piece)
             else:
                 yield from self._converted(_as_bytes(piece))
@@ -118,7 +121,7 @@ class Source:
             except Exception as error:
                 self.cause = error
                 break
-            if utf8.as_it_is:
+            if utf8.passes_through:
                 yield _as_bytes(piece)
             else:
                 for converted in self._converted(_as_bytes(piece)):
