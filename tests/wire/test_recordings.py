@@ -50,14 +50,14 @@ def test_recording(name):
     if error:
         assert_failed(exact)
         return
-    exact = assert_exact(exact)
-    assert keys(chunks) - keys(exact) <= {"thinking", "text", "type"}  # Those of content parts.
+    sound = assert_exact(exact)
+    assert keys(chunks) - keys(sound) <= {"thinking", "text", "type"}  # Those of content parts.
     assert keys(chunks) - keys(answer) <= {"thinking", "text", "type", "delta", "index", "obfuscation"}
     assert not [finding for finding in tokenwire.check([exact]) if finding.repaired]
     if "legacy" in name:
         assert answer["choices"][0]["text"] == naive(chunks, "text")
         return
-    for message in (answer["choices"][0]["message"], through_the_sdk(exact)["choices"][0]["message"]):
+    for message in (answer["choices"][0]["message"], through_the_sdk(sound)["choices"][0]["message"]):
         made = message.get("tool_calls") or []
         assert message["role"] == "assistant"
         sent = naive(chunks, "delta", "tool_calls", "function", "arguments")

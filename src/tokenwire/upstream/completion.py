@@ -7,7 +7,6 @@ from typing import Any
 from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, current, warn
 from tokenwire.wire.chat.answer import repair_answer
-from tokenwire.wire.chat.reading import read_usage as read_usage
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding

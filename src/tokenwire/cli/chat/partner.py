@@ -13,6 +13,7 @@ from tokenwire.server.service import Lifespan
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Upstream
 from tokenwire.upstream.translation.backend import UpstreamBackend
+from tokenwire.upstream.translation.cache import TranslationCache
 
 
 class ChatModel(NamedTuple):
@@ -27,7 +28,7 @@ async def remote(address: Address, model: str | None, timeout_s: float, life: Li
     upstream = Upstream(address, timeout_s)
     life.closes.append(upstream.close)
     model = model or await first_model(Endpoint(upstream, timeout_s))
-    return ChatModel(UpstreamBackend(upstream, model, ()), keyless=not address.authorization)
+    return ChatModel(UpstreamBackend(upstream, TranslationCache(), model, ()), keyless=not address.authorization)
 
 
 def local(source: str, threads: int | None, context: int | None, life: Lifespan, runner: asyncio.Runner) -> ChatModel:
