@@ -3,8 +3,14 @@
 import json
 from pathlib import Path
 
+from tokenwire.dialects.base import Options
+from tokenwire.dialects.chat import parse as chat
+from tokenwire.dialects.messages import parse as messages
+from tokenwire.dialects.responses import parse as responses
+
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).with_name("cases").glob("*.json"))}
 CHAT, RESPONSES, MESSAGES = "/chat/completions", "/responses", "/messages"
+DIALECTS = {CHAT: chat, RESPONSES: responses, MESSAGES: messages}
 PICTURE = "data:image/png;base64,AAAA"
 IMAGE = {
     CHAT: {"type": "image_url", "image_url": {"url": PICTURE}},
@@ -49,6 +55,10 @@ def body(route, history, model="m", limit=1):
     if route == RESPONSES:
         return {"model": model, "input": history, "max_output_tokens": limit, "store": False}
     return {"model": model, "messages": history, "max_tokens": limit}
+
+
+def conversation(route, history):
+    return DIALECTS[route].parse(body(route, history), Options()).request.input
 
 
 def _in_every_api(route):

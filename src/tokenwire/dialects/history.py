@@ -93,6 +93,8 @@ class MessageBuilder:
         for call in listed if isinstance(listed, list) else [listed]:
             if isinstance(call, dict):
                 self._add_call(call)
+            else:
+                report_dropped("call of the type", type(call).__name__)
 
     def add_content(self, content: Any, place: Location) -> None:
         for block in each_block(content, place):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tests.dialects.responses.scripted import PATCH, WEATHER, answer, part
 from tests.support.api import refusal
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import FilePart, ImagePart, Message, ToolCall
+from tokenwire.core.request import FilePart, ImagePart, Message, TextPart, ToolCall
 from tokenwire.dialects.base import Options
-from tokenwire.dialects.responses.parse import parse
+from tokenwire.dialects.responses.parse import Recalled, parse
 
 USER = {"role": "user", "content": "Hi"}
 CRM = {"type": "namespace", "name": "crm", "description": "Customers.", "tools": [WEATHER, PATCH]}
@@ -53,6 +53,25 @@ def test_images_and_files_become_parts(api):
     assert message.parts == [
         ImagePart(image["image_url"], "auto", param="input[0].content[0]"),
         FilePart("AA==", "a.pdf", param="input[0].content[1]"),
+    ]
+
+
+def test_items_in_the_stores_first_format_are_read():
+    picture = {"type": "input_image", "image_url": "https://example.com/a.png", "detail": "auto"}
+    stored = [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "See"}, picture]},
+        {"type": "reasoning", "summary": [], "encrypted_content": "tokenwire1.SG0="},
+        {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No"}]},
+        {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "ok"},
+    ]
+    recalled = Recalled([item | {"id": f"item_{index}"} for index, item in enumerate(stored)], {})
+    body = {"model": "m", "input": "Hi", "previous_response_id": "resp_1"}
+    assert parse(body, Options(), recalled).request.input.messages == [
+        Message("user", [TextPart("See"), ImagePart(picture["image_url"], "auto")]),
+        Message("assistant", "No", tool_calls=[ToolCall("a", "f", "{}")], reasoning="Hm"),
+        Message("tool", "ok", tool_call_id="a"),
+        Message("user", "Hi"),
     ]
 
 

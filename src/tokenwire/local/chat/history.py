@@ -194,7 +194,8 @@ def alternating(turns: list[Json]) -> list[Json]:
     for turn in _merged(turns):
         if turn["role"] in ("user", "assistant") and (turn["role"] == "user") == asked:
             fitted.append({"role": "assistant", "content": " "} if asked else {"role": "user", "content": ""})
-        fitted.append(turn)
+        is_empty_answer = turn["role"] == "assistant" and not (turn["content"] or "tool_calls" in turn)
+        fitted.append(turn | {"content": " "} if is_empty_answer else turn)
         if turn["role"] != "system":
             asked = turn["role"] != "assistant" or "tool_calls" in turn
     return fitted if any(turn["role"] == "user" for turn in fitted) else [*fitted, {"role": "user", "content": ""}]
