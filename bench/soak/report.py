@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import psutil
 
 from bench.report import processor
+from bench.soak import bystander
 from bench.soak.run import Plan, Result
 from bench.soak.trial import Trial
 
@@ -39,6 +40,14 @@ def _shares(values: Iterable[str]) -> str:
     return ", ".join(f"{name} {number:,}" for name, number in sorted(Counter(values).items()))
 
 
+def _verdict(violations: Sequence[str]) -> list[str]:
+    return [
+        f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {platform.system()}",
+        f"- Violations: {len(violations)}",
+        *(f"  - {violation}" for violation in violations[:_SHOWN_VIOLATIONS]),
+    ]
+
+
 def render(result: Result, plan: Plan) -> str:
     trials, violations, outages = result.ledger.trials, result.ledger.violations, result.ledger.outages
     names = sorted({trial.scenario for trial in trials})
@@ -53,8 +62,14 @@ def render(result: Result, plan: Plan) -> str:
         f"- APIs: {_shares(trial.order.api for trial in trials)}",
         f"- Kills: model {len(outages['model'])}, upstream {len(outages['upstream'])}",
         f"- Run: seed {plan.seed}, `--rounds {plan.rounds} --threads {plan.threads}`, {result.seconds:.0f} s",
-        f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {platform.system()}",
-        f"- Violations: {len(violations)}",
-        *(f"  - {violation}" for violation in violations[:_SHOWN_VIOLATIONS]),
+        *_verdict(violations),
     ]
     return "\n".join(lines)
+
+
+def render_heavy(result: bystander.Result) -> str:
+    rows = (
+        [each.scene.name, _shares(each.outcomes.elements()), f"{each.gap_seconds:.2f}", f"{each.megabytes:,.0f}"]
+        for each in result.scenes
+    )
+    return "\n".join([*_table(["Sent", "Answers", "Worst gap, s", "Peak MB"], *rows), *_verdict(result.violations)])

@@ -165,6 +165,7 @@ class Upstream:
 @dataclass
 class Rig:
     upstream: Upstream
+    home: Path
     serve: Server = field(default_factory=lambda: Server("serve"))
     proxy: Server = field(default_factory=lambda: Server("proxy"))
 
@@ -198,7 +199,7 @@ async def assembled(program: Sequence[str], model_file: Path, threads: int) -> A
         reserved = stack.enter_context(socket.socket())
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         reserved.bind((HOST, 0))
-        rig = Rig(Upstream(reserved.getsockname()[1]))
+        rig = Rig(Upstream(reserved.getsockname()[1]), Path(environment["HOME"]))
         url = f"http://{HOST}:{rig.upstream.port}/v1"
         config = _write_config(environment["HOME"], model_file, threads, url)
         stack.push_async_callback(rig.upstream.kill)

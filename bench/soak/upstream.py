@@ -17,6 +17,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from bench.processes import HOST
+from bench.soak import bulk
 from bench.soak.script import HEADER, TOOL, Answer, Script, flood_piece, padded
 
 Json = dict[str, Any]
@@ -167,6 +168,8 @@ class _Performance:
 
 
 async def _complete(request: web.Request) -> web.StreamResponse:
+    if bulk.HEADER in request.headers:
+        return await bulk.answer(request)
     body = await request.read()
     if HEADER not in request.headers:
         return web.Response(status=400, text="That is not a request.")
