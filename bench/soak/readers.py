@@ -125,7 +125,9 @@ def _require_order(kinds: list[str], order: re.Pattern[str]) -> None:
 
 
 def response_events(stream: list[Any], api: str) -> Reading:
-    _require_order([event["type"].removeprefix("response.") for event in stream], _RESPONSE_ORDER)
+    kinds = [event["type"].removeprefix("response.") for event in stream]
+    # A later `in_progress` keeps a silent stream alive.
+    _require_order([*kinds[:2], *(kind for kind in kinds[2:] if kind != "in_progress")], _RESPONSE_ORDER)
     require([event["sequence_number"] for event in stream] == list(range(len(stream))), "a wrong sequence number")
     final = stream[-1]["response"]
     require(stream[-1]["type"] == f"response.{final['status']}", "the last event and its response disagree")

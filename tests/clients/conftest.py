@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.clients import silent
 from tests.support.process import running
+from tests.support.upstream import scripted
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +21,15 @@ def pytest_collection_modifyitems(items):
 def proxied(server):
     """`tokenwire proxy` in front of the starter model."""
     with running("proxy", server.url) as started:
+        yield started
+        assert "Traceback" not in started.log
+
+
+@pytest.fixture(scope="session")
+def pinging():
+    """`tokenwire proxy` in front of the silent upstream."""
+    with scripted() as upstream, running("proxy", upstream.url, program=silent.PROGRAM) as started:
+        upstream.answer(silent.model)
         yield started
         assert "Traceback" not in started.log
 

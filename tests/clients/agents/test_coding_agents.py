@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.clients import silent
 from tests.support.process import running
 from tests.support.upstream import DONE, Reply, chunk, scripted
 
@@ -86,17 +87,34 @@ def assert_the_note_went_round(upstream, name, arguments):
     assert NOTE in result["content"]
 
 
-def test_codex_finishes_a_turn_with_a_tool_call(node_bin, require, isolated, home, upstream, proxy, note):
+@pytest.fixture
+def codex(node_bin, require, isolated, home):
+    """Runs one turn, and returns its messages and its last event. `settings` are more lines for the provider."""
+
+    def turn(url, settings=""):
+        (home / ".codex").mkdir()
+        (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(model=MODEL, url=url) + settings)
+        options = "--strict-config", "--skip-git-repo-check", "--sandbox", "read-only", "--json"
+        printed = isolated(require("node"), node_bin / "codex", "exec", *options, QUESTION, TOKENWIRE_KEY="dummy")
+        *events, end = map(json.loads, printed.splitlines())
+        return [event["item"]["text"] for event in events if event.get("item", {}).get("type") == "agent_message"], end
+
+    return turn
+
+
+def test_codex_outlasts_a_silence_longer_than_its_idle_timeout(codex, upstream):
+    upstream.answer(Reply([chunk("", role="assistant"), 6, *map(chunk, ANSWER), chunk(finish="stop"), USAGE, DONE]))
+    with running("proxy", upstream.url, program=silent.PROGRAM) as proxy:
+        said, end = codex(proxy.url, "stream_idle_timeout_ms = 3000\n")
+    assert (said, end["type"]) == (["".join(ANSWER)], "turn.completed")
+
+
+def test_codex_finishes_a_turn_with_a_tool_call(codex, upstream, proxy, note):
     call = "exec_command", {"cmd": f"cat {note.name}", "login": False}
     upstream.answer(*call_then_answer(*call))
-    (home / ".codex").mkdir()
-    (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(model=MODEL, url=proxy.url))
 
-    options = "--strict-config", "--skip-git-repo-check", "--sandbox", "read-only", "--json"
-    printed = isolated(require("node"), node_bin / "codex", "exec", *options, QUESTION, TOKENWIRE_KEY="dummy")
+    said, end = codex(proxy.url)
 
-    *events, end = map(json.loads, printed.splitlines())
-    said = [event["item"]["text"] for event in events if event.get("item", {}).get("type") == "agent_message"]
     assert said == ["Let me look.", "".join(ANSWER)]
     assert (end["type"], end["usage"]["input_tokens"], end["usage"]["output_tokens"]) == ("turn.completed", 200, 20)
     assert_the_note_went_round(upstream, *call)

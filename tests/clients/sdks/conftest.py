@@ -28,6 +28,12 @@ def java(toolchains, require):
         yield driver
 
 
+@pytest.fixture(scope="session")
+def langchain4j(toolchains, require):
+    with drivers.java(toolchains, require, "langchain4j") as driver:
+        yield driver
+
+
 @pytest.fixture(params=["python", "node", "go", "java"])
 def sdk(request):
     return request.getfixturevalue(request.param)

@@ -117,8 +117,9 @@ def go(toolchains, require):
     return _driving(folder / "driver")
 
 
-def java(toolchains, require):
-    program, folder = require("java"), _copy("java", toolchains)
+def java(toolchains, require, project="java"):
+    """Each project has a class path of its own, because their SDKs need different versions of Jackson."""
+    program, folder = require("java"), _copy(project, toolchains)
     require("javac")
     _build(
         folder,

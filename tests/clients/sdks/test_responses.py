@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from tests.clients import silent
 from tests.clients.sdks import faulty
 from tests.clients.sdks.drivers import ClientError
 from tests.support.process import STARTER
@@ -89,3 +92,18 @@ def test_an_upstream_that_dies_is_a_failure(sdk, repaired, upstream):
         assert answer["status"] == "failed"
         message = answer["error"]["message"]
     assert "upstream" in message.lower()
+
+
+@pytest.mark.parametrize("body", [ask(), weather()], ids=["text", "call"])
+def test_each_silence_of_the_silent_upstream_has_a_keep_alive_event(pinging, body):
+    lines = pinging.http.post("/responses", json={**body, "stream": True}).text.splitlines()
+    events = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+    kept_alive = [event["response"] for event in events[2:] if event["type"] == "response.in_progress"]
+    assert {len(response["output"]) for response in kept_alive} == {0, 1}
+
+
+def test_a_silent_response(sdk, pinging):
+    (call,) = calls(sdk("responses", pinging.url, weather())["answer"])
+    assert json.loads(call["arguments"]) == {"city": "Paris"}
+    seen = sdk("responses", pinging.url, ask())
+    assert seen["text"] == text(seen["answer"]) == silent.TEXT

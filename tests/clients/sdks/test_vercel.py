@@ -1,5 +1,6 @@
 import pytest
 
+from tests.clients import silent
 from tests.clients.sdks import faulty
 from tests.clients.sdks.drivers import ClientError
 from tests.support.process import STARTER
@@ -32,3 +33,8 @@ def test_an_upstream_that_dies_is_an_error(node, repaired, upstream, provider):
     upstream.answer(faulty.dying())
     with pytest.raises(ClientError, match=r"(?i)upstream"):
         node("vercel", repaired.url, weather(provider))
+
+
+def test_a_silent_stream(node, pinging, provider):
+    seen = node("vercel", pinging.url, weather(provider))
+    assert (seen["inputs"], [step["text"] for step in seen["steps"]]) == ([{"city": "Paris"}], ["", silent.TEXT])
