@@ -5,8 +5,8 @@ import signal
 import sys
 
 PARENT_VARIABLE = "FAST_TESTS_PID"
-# scripts/install.py leaves these out for `make test-fast`.
-HEAVY_PACKAGES = {"huggingface_hub", "llama_cpp", "onnxruntime", "playwright", "ray"}
+# The packages that scripts/install.py leaves out for `make test-fast`, and the module that downloads models.
+HEAVY_PACKAGES = {"llama_cpp", "onnxruntime", "playwright", "ray", "tokenwire.local.store.hub"}
 
 
 class HeavyImports:
