@@ -1,10 +1,14 @@
 """Requests as raw bytes: offers to upgrade the protocol, and odd spellings of a body's length."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from random import Random
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -193,3 +197,28 @@ def test_doubtful_framing_is_refused_and_ends_the_connection(proxy, upstream, da
         client.send(data)
         assert client.statuses() == [400]
     assert not upstream.requests
+
+
+def test_the_factory_takes_an_offer_under_the_h11_parser_of_uvicorn(upstream, tmp_path):
+    config = tmp_path / "tokenwire.toml"
+    config.write_text(f'[models.m]\nurl = "{upstream.url}"')
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "uvicorn", "--factory", "tokenwire:create_app", "--http", "h11"]
+        options = {"env": os.environ | {"TOKENWIRE_CONFIG": str(config)}, "pass_fds": [listener.fileno()]}
+        with subprocess.Popen([*command, "--fd", str(listener.fileno())], **options) as process:
+            try:
+                with connected(SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}")) as client:
+                    client.send(b"".join(post(question())))
+                    assert client.answer()[0] == 200
+            finally:
+                process.kill()
+    assert asked(upstream) == ["Say hello."]
+
+
+@pytest.mark.parametrize("path", [b"/v1/chat/completions", b"/v1/messages", b"/v1/embeddings"])
+@pytest.mark.parametrize("offer", [b"", H2C], ids=["plain", "h2c"])
+def test_a_length_with_thousands_of_leading_zeros_is_that_length(proxy, upstream, path, offer):
+    with connected(proxy) as client:
+        client.send(b"".join(post(question(), offer, path=path, length=b"0" * 5000 + b"%d")))
+        assert client.answer()[0] == 200
+    assert asked(upstream) == ["Say hello."]
