@@ -69,10 +69,94 @@ def test_a_field_that_the_error_only_quotes_is_kept(upstream, messages):
     assert upstream.last.json["max_tokens"] == 100
 
 
-def test_a_limit_that_is_too_high_is_not_renamed(upstream, messages):
-    upstream.answer(refuses("max_tokens", said("max_tokens is too large: 100")))
-    with pytest.raises(messages.error, match="too large: 100"):
-        messages.whole()
+def test_a_limit_that_is_too_high_changes_no_request(upstream, messages):
+    upstream.answer(refuses('"max_tokens":9000', said("max_tokens must be at most 4096, got 9000 instead")))
+    with pytest.raises(messages.error, match="at most 4096"):
+        messages.whole(max_tokens=9000)
+    messages.whole()
+    assert [got.json["max_tokens"] for got in upstream.requests] == [9000, 100]
+
+
+@pytest.mark.parametrize("failure", [json_reply(said("Down"), 503), Reply([event(said("Down"))])])
+def test_a_fallback_is_not_remembered_unless_it_worked(upstream, messages, failure):
+    model, refusal = token_hex(4), json_reply(said("Unsupported parameter: 'max_tokens'"), 400)
+    upstream.answer(refusal, failure, Reply(exact_stream("Hi")))
+    with pytest.raises(messages.error, match="Down"):
+        messages.whole(model=model)
+    messages.whole(model=model)
+    assert ["max_tokens" in got.json for got in upstream.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "remembered"),
+    [
+        (json_reply(said("Jinja Exception: System message must be at the beginning."), 500), True),
+        (json_reply(said("Unexpected role 'system' after role 'user'"), 400), True),
+        (Reply([event({"error": "Error rendering prompt with jinja template"})]), True),
+        (Reply([b"Internal Server Error"], 500, "text/plain"), False),
+    ],
+)
+def test_a_refused_late_system_turn_becomes_a_user_turn(upstream, messages, refusal, remembered):
+    history = [{"role": "user", "content": "Name a fruit."}, {"role": "system", "content": "Use one word."}]
+    fields = {"model": token_hex(4), "system": "You are a cook.", "messages": history}
+    upstream.answer(lambda got: refusal if got.body.count(b'"system"') > 1 else Reply(exact_stream("Fig")))
+    assert [messages.streamed(**fields).text for _ in range(2)] == ["Fig", "Fig"]
+    assert len(upstream.requests) == (3 if remembered else 4)
+    assert upstream.last.json["messages"] == [
+        {"role": "system", "content": "You are a cook."},
+        {"role": "user", "content": "Name a fruit.\n\nUse one word."},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "status"),
+    [
+        ("image input is not supported - hint: you may need to provide the mmproj", 500),
+        ("No endpoints found that support image input", 404),
+        ("m is not a multimodal model", 400),
+        ("messages[3].content must be a string", 400),
+    ],
+)
+def test_a_text_only_upstream_gets_a_note_for_a_past_image(upstream, messages, message, status):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aGk="}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [image]}
+    history = [
+        {"role": "user", "content": [image, {"type": "text", "text": "Open the other."}]},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "open", "input": {}}]},
+        {"role": "user", "content": [result, {"type": "text", "text": "Forget it."}]},
+    ]
+    upstream.answer(refuses("image_url", said(message), status))
+    assert messages.whole(messages=history).text == "Hi"
+    sent = [each["content"] for each in upstream.last.json["messages"] if each["role"] == "user"]
+    assert [text.count("[image omitted") for text in sent] == [1, 1]
+    assert sent[1].endswith("Forget it.")
+    with pytest.raises(messages.error) as refused:
+        messages.whole(messages=history[:1])
+    assert refused.value.body["error"]["message"] == message
+
+
+def test_a_call_that_ended_before_a_failure_keeps_its_vendor_fields(upstream, responses):
+    signed = call_chunk(0, '{"a":1}', name="f", id="call_signed", extra_content={"signature": "c2ln"})
+    upstream.answer(Reply([OPENING[0], signed, call_chunk(1, "{", name="g"), DIE]), Reply(exact_stream("Hi")))
+    with pytest.raises(responses.error):
+        responses.streamed()
+    call = {"type": "function_call", "call_id": "call_signed", "name": "f", "arguments": "{}"}
+    responses.whole(input=[call, {"type": "function_call_output", "call_id": "call_signed", "output": "ok"}])
+    assert upstream.last.json["messages"][0]["tool_calls"][0]["extra_content"] == {"signature": "c2ln"}
+
+
+def test_an_endless_answer_ends_in_an_error(proxy, upstream, caller):
+    upstream.answer(Reply([OPENING[0], *[chunk("x" * 2**20)] * 9, HANG]))
+    response = proxy.http.post(caller.route, json=caller.body())
+    assert response.status_code == 502
+    assert "too large to translate" in response.json()["error"]["message"]
+    assert upstream.last.abandoned.wait(PATIENCE)
+
+
+def test_a_huge_error_is_not_read_to_its_end(proxy, upstream, caller):
+    upstream.answer(Reply([b"x" * 2**21, HANG], 403, "text/plain"))
+    response = proxy.http.post(caller.route, json=caller.body())
+    assert (response.status_code, response.json()["error"]["message"]) == (403, "x" * 8000)
 
 
 @pytest.mark.parametrize(
@@ -94,9 +178,13 @@ def test_a_failure_before_the_first_chunk_is_a_status(proxy, upstream, caller, r
     assert len(upstream.requests) == 1
 
 
-def test_a_full_context_gets_its_code(proxy, upstream, responses):
-    upstream.answer(json_reply(said("the request exceeds the available context size", code=400), 400))
-    assert proxy.http.post("/responses", json=responses.body()).json()["error"]["code"] == "context_length_exceeded"
+@pytest.mark.parametrize("status", [200, 400, 413, 500])
+def test_a_full_context_is_a_400_in_each_apis_words(proxy, upstream, responses, messages, status):
+    upstream.answer(json_reply(said("maximum prompt length is 100 but the request contains 120 tokens"), status))
+    coded, worded = (proxy.http.post(each.route, json=each.body(stream=True)) for each in (responses, messages))
+    assert (coded.status_code, worded.status_code, len(upstream.requests)) == (400, 400, 2)
+    assert coded.json()["error"]["code"] == "context_length_exceeded"
+    assert worded.json()["error"]["message"] == "prompt is too long: 120 tokens > 100 maximum"
 
 
 def test_an_unreachable_upstream(caller):

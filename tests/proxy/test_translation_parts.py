@@ -1,4 +1,4 @@
-"""Translation's ordering and memory, without a socket."""
+"""Translation's ordering and cache, without a socket."""
 
 import json
 
@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
 from tokenwire.upstream.translation.cache import TranslationCache
-from tokenwire.upstream.translation.parts import OutOfOrder, Parts
+from tokenwire.upstream.translation.parts import OutOfOrder, PartQueue
 
 
 @given(st.lists(st.text(max_size=6), min_size=1, max_size=4), st.randoms())
 def test_any_interleaving_comes_out_as_whole_consecutive_parts(values, random):
     out, calls = [], {}
-    parts = Parts(0, (), out)
+    parts = PartQueue(0, (), out)
     arguments = [json.dumps({"a": value}) for value in values]
     left = [*map(list, arguments), list("some text")]
     while any(left):
@@ -40,7 +40,7 @@ def test_any_interleaving_comes_out_as_whole_consecutive_parts(values, random):
 
 
 def test_a_call_that_has_ended_takes_only_space():
-    parts = Parts(0, (), [])
+    parts = PartQueue(0, (), [])
     call = parts.open_call("a")
     parts.add_to_call(call, "f", "{}")
     parts.add_text("text", "Done")
@@ -50,17 +50,17 @@ def test_a_call_that_has_ended_takes_only_space():
 
 
 def test_a_busy_caller_pushes_out_only_its_own_oldest():
-    memory = TranslationCache(limit=10_000, caller_limit=4000)
-    memory.put(b"quiet", b"0", "kept")
+    cache = TranslationCache(limit=10_000, caller_limit=4000)
+    cache.put(b"quiet", b"0", "kept")
     for key in range(100):
-        memory.put(b"busy", b"%d" % key, "x" * 1000)
-        assert memory.get(b"busy", b"0")
-    assert [key for key in range(100) if memory.get(b"busy", b"%d" % key)] == [0, 98, 99]
-    assert memory.get(b"quiet", b"0") == "kept"
+        cache.put(b"busy", b"%d" % key, "x" * 1000)
+        assert cache.get(b"busy", b"0")
+    assert [key for key in range(100) if cache.get(b"busy", b"%d" % key)] == [0, 98, 99]
+    assert cache.get(b"quiet", b"0") == "kept"
 
 
 def test_many_callers_share_one_limit():
-    memory = TranslationCache(limit=4000, caller_limit=4000)
+    cache = TranslationCache(limit=4000, caller_limit=4000)
     for caller in range(100):
-        memory.put(b"%d" % caller, b"key", "x" * 1000)
-    assert [caller for caller in range(100) if memory.get(b"%d" % caller, b"key")] == [97, 98, 99]
+        cache.put(b"%d" % caller, b"key", "x" * 1000)
+    assert [caller for caller in range(100) if cache.get(b"%d" % caller, b"key")] == [97, 98, 99]

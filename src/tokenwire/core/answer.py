@@ -8,6 +8,8 @@ from tokenwire.core import events
 
 @dataclass
 class Part:
+    """A run of text, reasoning or refusal in an answer, or one tool call."""
+
     kind: events.PartKind
     call_id: str = ""
     name: str = ""
@@ -21,6 +23,8 @@ class Part:
 
 @dataclass
 class Choice:
+    """One of the `n` alternatives in an answer. `finish` holds the vendor fields of its calls."""
+
     parts: list[Part] = field(default_factory=list)
     finish: events.ChoiceFinished | None = None
 
@@ -39,6 +43,7 @@ class Answer:
     usage: events.Usage | None = None
 
     def add(self, event: events.Event) -> None:
+        """Fold in the next event. A failure raises its error."""
         match event:
             case events.PartDelta():
                 part = self.choices[event.choice].parts[-1]

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.json import Json
 
 PartKind = Literal["text", "reasoning", "refusal", "tool_call"]
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
@@ -45,11 +46,25 @@ class PartEnded(Struct, frozen=True):
     choice: int
 
 
+class CallExtra(Struct, frozen=True):
+    """The vendor fields that came with a tool call, which its upstream wants back in later turns.
+
+    They come at the choice's end, since an upstream may send them after the call itself.
+    """
+
+    call_id: str
+    name: str
+    on_call: Json
+    on_message: Json
+    """Those of the message that made the call. Only its first call has them."""
+
+
 class ChoiceFinished(Struct, frozen=True):
     choice: int
     reason: FinishReason
     stop: str | None = None
     """The stop string that matched."""
+    call_extras: Sequence[CallExtra] = ()
 
 
 class Usage(Struct, frozen=True):
@@ -61,6 +76,8 @@ class Usage(Struct, frozen=True):
 
 class Failed(Struct, frozen=True):
     error: ApiError
+    call_extras: Sequence[CallExtra] = ()
+    """A client may run the calls that ended before the failure, and send them back."""
 
 
 Event = Started | PartStarted | PartDelta | PartEnded | ChoiceFinished | Usage | Failed

@@ -1,23 +1,27 @@
 """What translation must know in a later request, and the callers' APIs have no place for."""
 
+import threading
 import time
 from collections import OrderedDict
 from hashlib import sha256
 from typing import Any
 
 from msgspec.json import decode
+from msgspec.structs import replace
 
-from tokenwire.core.json import Json
+from tokenwire.core.events import CallExtra
+from tokenwire.core.offload import checkpoint
+from tokenwire.core.request import Message
 from tokenwire.wire.values import dumps
 
 MAX_BYTES = 64 * 2**20
 MAX_BYTES_PER_CALLER = 16 * 2**20
 # Another server may take the upstream's place, so what it refused is offered again now and then.
-CONCESSION_SECONDS = 600.0
+FALLBACK_SECONDS = 600.0
 _ENTRY_OVERHEAD = 256
 
 
-class _Shelf:
+class _CallerEntries:
     def __init__(self) -> None:
         self.entries: OrderedDict[bytes, bytes] = OrderedDict()
         self.size = 0
@@ -29,77 +33,103 @@ class TranslationCache:
     def __init__(self, limit: int = MAX_BYTES, caller_limit: int = MAX_BYTES_PER_CALLER) -> None:
         self._limit = limit
         self._caller_limit = caller_limit
-        self._shelves: OrderedDict[bytes, _Shelf] = OrderedDict()
+        self._callers: OrderedDict[bytes, _CallerEntries] = OrderedDict()
         self._size = 0
+        self._lock = threading.Lock()  # Large requests and answers are translated on threads.
 
     def get(self, caller: bytes, key: bytes) -> Any:
-        shelf = self._shelves.get(caller)
-        if shelf is None or key not in shelf.entries:
-            return None
-        self._shelves.move_to_end(caller)
-        shelf.entries.move_to_end(key)
-        return decode(shelf.entries[key])
+        with self._lock:
+            held = self._callers.get(caller)
+            if held is None or (data := held.entries.get(key)) is None:
+                return None
+            self._callers.move_to_end(caller)
+            held.entries.move_to_end(key)
+        return decode(data)
 
     def put(self, caller: bytes, key: bytes, value: Any) -> None:
-        """None forgets the key, and so does a value that could never fit."""
-        if caller in self._shelves and key in self._shelves[caller].entries:
-            self._forget(caller, key)
+        """Store a value. None forgets the key, and so does a value that could never fit."""
         data = dumps(value)
         size = len(data) + _ENTRY_OVERHEAD
-        if value is None or size > self._caller_limit:
-            return
-        shelf = self._shelves.setdefault(caller, _Shelf())
-        self._shelves.move_to_end(caller)
-        shelf.entries[key] = data
-        shelf.size += size
-        self._size += size
-        while shelf.size > self._caller_limit or self._size > self._limit:
-            owner = caller if shelf.size > self._caller_limit else next(iter(self._shelves))
-            self._forget(owner, next(iter(self._shelves[owner].entries)))
+        with self._lock:
+            if caller in self._callers and key in self._callers[caller].entries:
+                self._forget(caller, key)
+            if value is None or size > self._caller_limit:
+                return
+            held = self._callers.setdefault(caller, _CallerEntries())
+            self._callers.move_to_end(caller)
+            held.entries[key] = data
+            held.size += size
+            self._size += size
+            while held.size > self._caller_limit or self._size > self._limit:
+                owner = caller if held.size > self._caller_limit else next(iter(self._callers))
+                self._forget(owner, next(iter(self._callers[owner].entries)))
 
     def _forget(self, caller: bytes, key: bytes) -> None:
-        shelf = self._shelves[caller]
-        size = len(shelf.entries.pop(key)) + _ENTRY_OVERHEAD
-        shelf.size -= size
+        held = self._callers[caller]
+        size = len(held.entries.pop(key)) + _ENTRY_OVERHEAD
+        held.size -= size
         self._size -= size
-        if not shelf.entries:
-            del self._shelves[caller]
+        if not held.entries:
+            del self._callers[caller]
 
 
-class Recollection:
-    """The part of a memory that is about one caller and one model."""
+class CallerCache:
+    """The entries of a `TranslationCache` that are about one caller and one model."""
 
-    def __init__(self, memory: TranslationCache, credentials: bytes, model: str) -> None:
-        self._memory = memory
+    def __init__(self, cache: TranslationCache, credentials: bytes, model: str) -> None:
+        self._cache = cache
         self._caller = sha256(credentials).digest()
-        self._model = model
+        self._model = sha256(dumps(model)).hexdigest()
 
-    def opaque(self, call_id: str, name: str) -> Json:
-        """The vendor's fields on the call, under "call", and on the message that made it, under "message"."""
-        return self._get("call", call_id, name) or {}
+    def keep_extra(self, extra: CallExtra) -> None:
+        fields = {"call": extra.on_call, "message": extra.on_message}
+        self._put(fields if any(fields.values()) else None, "call", extra.call_id, extra.name)
 
-    def keep_opaque(self, call_id: str, name: str, fields: Json) -> None:
-        self._put(fields or None, "call", call_id, name)
+    def with_extras(self, messages: list[Message]) -> list[Message]:
+        """The messages, with the vendor fields that their calls came with.
+
+        Only the latest use of an id gets them, so no request grows by more than the cache holds.
+        """
+        seen: set[tuple[str, str]] = set()
+        restored = []
+        for message in reversed(messages):
+            checkpoint()
+            calls, extra = [], message.extra
+            for call in message.tool_calls:
+                checkpoint()
+                kept = {} if (call.id, call.name) in seen else self._get("call", call.id, call.name) or {}
+                seen.add((call.id, call.name))
+                calls.append(replace(call, extra=kept.get("call", {}) | call.extra))
+                extra = kept.get("message", {}) | extra
+            restored.append(replace(message, tool_calls=calls, extra=extra) if calls else message)
+        return restored[::-1]
 
     @property
     def reasoning_field(self) -> str:
-        """An upstream reads reasoning under the name that it writes it under."""
+        """The field for earlier turns' reasoning. An upstream reads it under the name that it writes it under."""
         return self._get("reasoning") or "reasoning_content"
 
     def keep_reasoning_field(self, field: str) -> None:
         self._put(field, "reasoning")
 
-    def has_conceded(self, name: str) -> bool:
-        return time.monotonic() < float(self._get("concession", name) or "-inf")
+    def needs_fallback(self, name: str) -> bool:
+        return time.monotonic() < float(self._get("fallback", name) or "-inf")
 
-    def keep_concession(self, name: str) -> None:
-        self._put(time.monotonic() + CONCESSION_SECONDS, "concession", name)
+    def keep_fallback(self, name: str) -> None:
+        self._put(time.monotonic() + FALLBACK_SECONDS, "fallback", name)
 
     def _get(self, *key: str) -> Any:
-        return self._memory.get(self._caller, self._digest(key))
+        return self._cache.get(self._caller, self._digest(key))
 
     def _put(self, value: Any, *key: str) -> None:
-        self._memory.put(self._caller, self._digest(key), value)
+        self._cache.put(self._caller, self._digest(key), value)
 
     def _digest(self, key: tuple[str, ...]) -> bytes:
         return sha256(dumps([self._model, *key])).digest()
+
+
+class Recollection(CallerCache):
+    """What `chat_body` takes in place of a field's name."""
+
+    def opaque(self, call_id: str, name: str) -> Any:
+        return self._get("call", call_id, name) or {}

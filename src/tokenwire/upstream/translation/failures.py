@@ -11,12 +11,38 @@ from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.upstream.headers import Headers
 from tokenwire.upstream.translation.overflow import read_overflow
-from tokenwire.wire.values import dumps, integer
+from tokenwire.wire.failures import error_object
+from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
 
 CONTEXT_EXCEEDED = "context_length_exceeded"
 
+MAX_ERROR_BYTES = 2**20
+"""No more of an error's body is worth reading."""
+
 _MAX_MESSAGE_LENGTH = 8000
 _MAX_OVERFLOW_BYTES = 64 * 1024
+
+
+def read_error(body: bytes, status: int) -> Json:
+    """An error's body, whatever its shape, as OpenAI's error object."""
+    value = None
+    with suppress(ValueError, RecursionError, TooLarge):
+        value = copied(json.loads(body, object_hook=_without_echo))
+    text = body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
+    return error_object(value or text)
+
+
+def _without_echo(fields: Json) -> Json:
+    """Drop a validator's copy of the request, which names every field and may say anything."""
+    is_validators = "loc" in fields or "detail" in fields
+    return {name: value for name, value in fields.items() if not (is_validators and name in ("input", "body"))}
+
+
+def error_text(error: Json) -> str:
+    """All that an error object says, at a bounded length, for patterns to search."""
+    blamed = f"{error.get('code') or ''}: {error.get('param') or ''}"[:200]
+    others = {name: value for name, value in error.items() if name not in ("message", "code", "param")}
+    return f"{blamed}. {error['message'][:_MAX_MESSAGE_LENGTH]} {excerpt(others, _MAX_MESSAGE_LENGTH)}"
 
 
 def api_error(error: Json, status: int | None, headers: Headers, redact: Callable[[str], str]) -> ApiError:

@@ -1,82 +1,168 @@
-"""Changes to a translated request, for upstreams that refuse one of its fields."""
+"""Changes to a chat request, for upstreams that refuse it as it is. Each is a pure function of the body."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tokenwire.core.json import Json
+from tokenwire.upstream.translation import history
 from tokenwire.wire.chat.delta import REASONING_FIELDS
 
-_REFUSES = re.compile(
-    r"unsupported|not support|unknown|unrecogni[sz]ed|unexpected|extra[ _]|additional ?propert|deprecated"
-    r"|not (a valid|permitted|allowed|recogni[sz]ed)|invalid (parameter|argument|field)|instead",
+_BAD_REQUEST = (400, 422)
+_REFUSAL_OF_FIELD = (
+    # "Unknown parameter: 'F'", "does not support parameters: ['a', 'F']", "extra_forbidden, loc: ['body', 'F']"
+    r"(?:(?:unsupported|unknown|unrecogni[sz]ed|unexpected|extra\w*|additional|not support)[ _](?:\w+ )?"
+    r"(?:param|argument|field|key|propert|name|option)\w*(?: supplied| provided)?|not support"
+    r"|argument not supported[\w ]{0,20}|not permitted, field|extra_forbidden\W+loc)"
+    r"\W{1,6}(?:[\w-]{1,64}+[\]'\"`\\]{0,3}+[,.\[][ '\"`\\]{0,3}+){0,16}(?:FIELD)\b"
+    # "'F' is not supported", "F: Extra inputs are not permitted"
+    r"|\b(?:FIELD)\W{1,8}(?:msg\W+|parameter |field )?(?:is |are |was )?(?:currently )?"
+    r"(?:un(?:supported|known|expected|recogni)|deprecated|extra (?:input|field)|cannot find field"
+    r"|(?:not|no longer) (?:currently |yet )?(?:supported|permitted|allowed|recogni|a valid (?:param|field|argument)))"
+)
+_COMPLAINT_OF_VALUE = re.compile(
+    r"(?:unsupported|invalid)[ _]value|at (?:most|least)|too (?:large|high|big|small|low|long)|exceed|range|between"
+    r"|(?:less|greater|more|larger|higher) than|above|below|over \d|[<>=] ?-?\d|(?:tokens|support)\W+-?\d",
     re.IGNORECASE,
 )
+_QUOTED_VALUE = re.compile(r"(?:input|, value)\W{0,2}:")
+
+
+def _refuses_field(fields: str) -> Callable[[str], object]:
+    """Make a test for an error that refuses one of these fields itself, and not the value that it was given."""
+    refusal = re.compile(_REFUSAL_OF_FIELD.replace("FIELD", fields), re.IGNORECASE)
+
+    def test(text: str) -> bool:
+        return any(
+            not _COMPLAINT_OF_VALUE.search(
+                text[max(found.start() - 30, 0) : found.end()] + _QUOTED_VALUE.split(text[found.end() :][:80])[0]
+            )
+            for found in refusal.finditer(text)
+        )
+
+    return test
+
+
+def _mentions(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern, re.IGNORECASE).search
 
 
 @dataclass(frozen=True)
-class Concession:
+class RequestFallback:
     name: str
-    """For the log."""
-    sign: str
-    """A pattern for the field in the upstream's error."""
+    """What it does, for the log."""
     apply: Callable[[Json], Json]
+    """Gives the changed body, and leaves its argument alone."""
+    named_by: Callable[[str], object]
+    """Whether an error's text asks for it."""
     lasting: bool = True
-    """The refusal is of the field and not of this value, so later requests need not try it."""
+    """The refusal holds for any request, so later ones need not try the original."""
+    statuses: tuple[int, ...] = _BAD_REQUEST
+    guessed_on: tuple[int, ...] = ()
+    """The statuses on which it is tried even if the error gives no reason that we know."""
 
 
 def _omit(fields: Json, names: tuple[str, ...]) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _leaving_out(*names: str, sign: str = "", lasting: bool = True) -> Concession:
-    return Concession(f"leaves out {names[0]}", sign or "|".join(names), lambda body: _omit(body, names), lasting)
+def _leaving_out(*names: str) -> RequestFallback:
+    return RequestFallback(f"leaves out {names[0]}", partial(_omit, names=names), _refuses_field("|".join(names)))
 
 
-def _newer_limit(body: Json) -> Json:
+def _with_newer_limit(body: Json) -> Json:
     return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
 
 
-def _no_past_reasoning(body: Json) -> Json:
+def _without_past_reasoning(body: Json) -> Json:
     return {**body, "messages": [_omit(message, REASONING_FIELDS) for message in body["messages"]]}
 
 
-def _lax_schema(body: Json) -> Json:
+def _without_strict(body: Json) -> Json:
     if not (schema := body.get("response_format", {}).get("json_schema")):
         return body
     return {**body, "response_format": {"type": "json_schema", "json_schema": _omit(schema, ("strict",))}}
 
 
-NO_USAGE = _leaving_out("stream_options", sign="stream_options|include_usage")
-_NO_EFFORT = _leaving_out("reasoning_effort", sign="reasoning.effort|support thinking", lasting=False)
-_LAX_SCHEMA = Concession("leaves out a schema's strict", "strict|schema for response_format", _lax_schema, False)
-# For these, any complaint counts. For the others it must refuse the field itself: "max_tokens is too large" does not.
-_ON_ANY_MENTION = (NO_USAGE, _NO_EFFORT, _LAX_SCHEMA)
-CONCESSIONS = (
-    *_ON_ANY_MENTION,
-    Concession("sends max_tokens as max_completion_tokens", r"\bmax_tokens", _newer_limit),
-    Concession("leaves out earlier turns' reasoning", r"reasoning_content|[.'\"`]reasoning['\"`:]", _no_past_reasoning),
+# These read only `messages`, and take any JSON there.
+HISTORY_FALLBACKS = (
+    RequestFallback(
+        "sends a late system message as a user message",
+        history.late_system_as_user,
+        _mentions(r"system\W{1,3}(?:message|prompt|role|turn|instruction)|role\W+system|roles (?:must|are)|jinja"),
+        # A chat template that raises is a 500 from llama-server. An error inside a 200 counts as a 502.
+        statuses=(*_BAD_REQUEST, 500, 502),
+        guessed_on=(*_BAD_REQUEST, 500),
+    ),
+    RequestFallback(
+        "sends a note in place of the images and files of earlier turns and tool results",
+        history.notes_for_past_media,
+        _mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),
+        # The complaint may be of one broken image, and the next conversation's may be fine.
+        lasting=False,
+        # OpenRouter finds no endpoint for a text-only model, and llama-server fails.
+        statuses=(*_BAD_REQUEST, 404, 415, 500, 501, 502),
+        guessed_on=_BAD_REQUEST,
+    ),
+)
+FALLBACKS = (
+    RequestFallback(
+        "leaves out stream_options",
+        partial(_omit, names=("stream_options",)),
+        _mentions("stream_options|include_usage"),
+        guessed_on=_BAD_REQUEST,
+    ),
+    RequestFallback("sends max_tokens as max_completion_tokens", _with_newer_limit, _refuses_field("max_tokens")),
+    RequestFallback(
+        "leaves out earlier turns' reasoning", _without_past_reasoning, _refuses_field("|".join(REASONING_FIELDS))
+    ),
     _leaving_out("chat_template_kwargs"),
     _leaving_out("parallel_tool_calls"),
     _leaving_out("continue_final_message", "add_generation_prompt"),
+    # These two are wishes that a model may not grant, so a refusal of the value counts too, for that request alone.
+    RequestFallback(
+        "leaves out reasoning_effort",
+        partial(_omit, names=("reasoning_effort",)),
+        _mentions("reasoning.?effort|support thinking"),
+        lasting=False,
+    ),
+    RequestFallback(
+        "leaves out a schema's strict",
+        _without_strict,
+        _mentions(r"\bstrict\b|schema for response_format"),
+        lasting=False,
+    ),
+    *HISTORY_FALLBACKS,
 )
 
 
-def called_for(error: bytes, body: Json) -> list[Concession]:
-    """Those whose field the error refuses, and that would change the body."""
-    text = _without_echo(error)
-    refuses = _REFUSES.search(text)
-    return [
-        each
-        for each in CONCESSIONS
-        if (refuses or each in _ON_ANY_MENTION) and re.search(each.sign, text) and each.apply(body) != body
-    ]
+class Negotiation:
+    """One request's body, changed by one fallback after each refusal. None applies twice, so the tries are few."""
 
+    def __init__(self, body: Json, fallbacks: tuple[RequestFallback, ...] = FALLBACKS) -> None:
+        self.body = body
+        self.applied: list[RequestFallback] = []
+        self.learned: list[RequestFallback] = []
+        """The lasting ones that a refusal named and no later refusal did. They hold once the request succeeds."""
+        self._fallbacks = fallbacks
 
-def _without_echo(error: bytes) -> str:
-    """Validators quote the request under `input`, and that names every field."""
-    try:
-        return str(json.loads(error, object_hook=lambda fields: _omit(fields, ("input", "body"))))
-    except (ValueError, RecursionError):
-        return error.decode(errors="replace")
+    def fall_back(self, status: int, text: str) -> bool:
+        """Change the body after a refusal, whose `error_text` is given. False means that no change would help."""
+        named = [each for each in self._fallbacks if status in each.statuses and each.named_by(text)]
+        self.learned = [each for each in self.learned if each not in named]
+        if fallback := self._apply_first(named):
+            self.learned += [fallback] if fallback.lasting else []
+            return True
+        # Not every server says what it refuses. One that blames some other parameter has said it.
+        if named or any(name in text for name in self.body if "_" in name or name == "temperature"):
+            return False
+        return bool(self._apply_first([each for each in self._fallbacks if status in each.guessed_on]))
+
+    def _apply_first(self, candidates: list[RequestFallback]) -> RequestFallback | None:
+        for fallback in candidates:
+            if fallback not in self.applied and (changed := fallback.apply(self.body)) != self.body:
+                self.body = changed
+                self.applied.append(fallback)
+                return fallback
+        return None
