@@ -32,7 +32,9 @@ def test_the_first_call_streams_while_the_second_waits():
     start, repairer = stream(OPEN, call('{"a":', "f", "c1"), call('{"b":', "g", "c2", 1), call("12")), Repairer()
     sent = repairer.feed(start)
     assert (b'"12"' in sent, b"c2" in sent) == (True, False)
+    assert repairer.backlog > 0
     assert b"c2" in repairer.feed(stream(call("}")))
+    assert repairer.backlog == 0
     assert "tool-interleaved" in fired(start)
 
 

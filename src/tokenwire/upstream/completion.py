@@ -29,19 +29,6 @@ def wants_stream(request: dict[str, Any] | None, answer_type: str) -> bool:
     return request.get("stream") in (True, "true")
 
 
-def asking_for_usage(request: dict[str, Any] | None) -> bytes | None:
-    """The body with `include_usage` set, or None where it needs no change or cannot take one."""
-    if request is None or not wants_stream(request, ""):
-        return None
-    options = request.get("stream_options") or {}
-    if not isinstance(options, dict) or options.get("include_usage"):
-        return None
-    try:
-        return _encode({**request, "stream_options": {**options, "include_usage": True}})
-    except RecursionError:
-        return None
-
-
 def repaired(
     body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes
 ) -> tuple[int, bytes]:

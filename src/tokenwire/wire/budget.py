@@ -25,6 +25,8 @@ class Budget:
         """What stays until the stream ends."""
         self.waiting = 0
         """Chunks that have not left yet."""
+        self.deferred = 0
+        """Entries of calls that wait for an earlier call."""
         self._limit = limit
         self._fields: dict[tuple[Hashable, str], int] = {}
 
@@ -40,9 +42,9 @@ class Budget:
 
     @property
     def exceeded(self) -> bool:
-        return self.kept + self.waiting > self._limit
+        return self.kept + self.waiting + self.deferred > self._limit
 
     def check(self, more: int = 0) -> None:
         """Raise `TooLarge` unless there is room for `more` bytes."""
-        if self.kept + self.waiting + more > self._limit:
+        if self.kept + self.waiting + self.deferred + more > self._limit:
             raise TooLarge(f"more than {self._limit >> 20} MiB of tool calls, vendor fields and chunks that must wait")

@@ -39,8 +39,9 @@ def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> RepairedAns
     if choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
         answer = _repair_parsed(given, folding)
     else:
-        if choices and isinstance(choices, list):
+        if given is not None:
             check_values(body, _MAX_VALUES_BESIDE_LOGPROBS)
+        if choices and isinstance(choices, list):
             folding.reader.event(copied(given), None)
         else:
             folding.reader.framer.feed(body)

@@ -119,7 +119,7 @@ class ChoiceRepairer:
         return self._last_token() + self._leftover_surrogates() + deferred
 
     def _deferred(self, call: CallState) -> list[Json]:
-        return [self.entry({"tool_calls": [entry]}) for entry in call.take_deferred()]
+        return [self.entry({"tool_calls": [entry]}) for entry in self.tools.take_deferred(call)]
 
     def _repair_chat(self, entry: Json, reason: str | None) -> tuple[list[Json], Json | None]:
         """The entries to send now, and the finish to hold."""

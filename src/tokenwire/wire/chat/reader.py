@@ -52,7 +52,7 @@ class Reader:
     @property
     def backlog(self) -> int:
         """The bytes that the next call may have to work through, beyond those that it is given."""
-        return self.framer.buffered + self._budget.waiting
+        return self.framer.buffered + self._budget.waiting + self._budget.deferred
 
     def event_line(self, line: bytes) -> None:
         self.findings.note(rules.SSE_EVENT_LINE, line)

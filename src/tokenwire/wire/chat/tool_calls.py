@@ -33,6 +33,7 @@ class CallState:
         self.sent = False
         self.deferred: list[Json] = []
         """Entries that wait for an earlier call's arguments to end."""
+        self.deferred_bytes = 0
         self.input: list[str] = []
         """A custom tool's free text, in place of arguments."""
         self.ids_rotate = False
@@ -56,10 +57,6 @@ class CallState:
         """Whether a fragment starts the arguments of some other call."""
         arguments = self.arguments
         return fragment.lstrip().startswith("{") and not arguments.provisional and arguments.complete
-
-    def take_deferred(self) -> list[Json]:
-        entries, self.deferred = self.deferred, []
-        return entries
 
     def entry(self, arguments: str) -> Json:
         return {"index": self.header["index"], "function": {"arguments": arguments}}
@@ -131,6 +128,11 @@ class ToolCalls:
     def deferring(self) -> bool:
         return self._released < len(self.calls)
 
+    def take_deferred(self, call: CallState) -> list[Json]:
+        self._budget.deferred -= call.deferred_bytes
+        entries, call.deferred, call.deferred_bytes = call.deferred, [], 0
+        return entries
+
     def stop_deferring(self) -> None:
         self._released = MAX_ITEMS
 
@@ -145,11 +147,13 @@ class ToolCalls:
             self._findings.edit(rules.TOOL_INTERLEAVED, f"more of call {position} after call {self._released} opened")
         ready = [] if arrived_early else list(entries)
         while self.deferring and not (self._released and self.calls[self._released - 1].blocks_the_next):
-            ready += self.calls[self._released].take_deferred()
+            ready += self.take_deferred(self.calls[self._released])
             self._released += 1
         if position >= self._released:
             self._findings.edits += 1  # The chunk loses its entry, though there is no fault to note yet.
-            self._budget.keep(entries)
+            size = memory_for(entries)
+            self.calls[position].deferred_bytes += size
+            self._budget.deferred += size
         return ready
 
     def waiting(self, *, impatient: bool) -> bool:
