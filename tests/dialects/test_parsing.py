@@ -9,8 +9,8 @@ from tests.support.strategies import json_values
 from tokenwire.core.errors import ApiError
 from tokenwire.dialects import completions
 from tokenwire.dialects.base import Options
-from tokenwire.dialects.body import read_object
 from tokenwire.dialects.chat import parse as chat
+from tokenwire.server.http.body import read_object
 
 
 @pytest.mark.parametrize("dialect", [chat, completions])

@@ -11,8 +11,8 @@ from tests.support.strategies import json_values
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import FilePart, ImagePart, Message, TextPart, ToolCall
 from tokenwire.dialects.base import Options
-from tokenwire.dialects.body import read_object
 from tokenwire.dialects.messages.parse import parse
+from tokenwire.server.http.body import read_object
 
 LOOK = {"name": "look", "input_schema": {"type": "object"}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}

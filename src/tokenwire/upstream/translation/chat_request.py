@@ -26,27 +26,14 @@ from tokenwire.core.request import (
     TextPart,
     Tool,
 )
-from tokenwire.upstream.translation.cache import Recollection
 
 _NO_RESULT = "No result: the call was not completed."
 _NO_CONTENT = "(empty)"
 _NOT_IN_A_NAME = re.compile(r"[^\w.\-]", re.ASCII)
 
 
-def _remembered(message: Message, recalled: Recollection) -> Message:
-    found = [recalled.opaque(call.id, call.name) for call in message.tool_calls]
-    calls = [replace(call, extra=kept.get("call", {})) for call, kept in zip(message.tool_calls, found, strict=True)]
-    extra = {name: value for kept in found for name, value in kept.get("message", {}).items()}
-    return replace(message, tool_calls=calls, extra=extra)
-
-
-def chat_body(request: Request, model: str, reasoning_field: str | Recollection) -> Json:
+def chat_body(request: Request, model: str, reasoning_field: str) -> Json:
     """The body to send. Earlier turns' reasoning goes under `reasoning_field`."""
-    if not isinstance(reasoning_field, str):
-        if isinstance(request.input, Conversation):
-            messages = [_remembered(message, reasoning_field) for message in request.input.messages]
-            request = replace(request, input=replace(request.input, messages=messages))
-        reasoning_field = reasoning_field.reasoning_field
     conversation = request.input
     if not isinstance(conversation, Conversation):
         raise unsupported("prompt", "A raw prompt cannot be translated to a chat completion.")
