@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from tests.local.formats.reading import cut, fixtures, parser_for, read
+from tests.markup.reading import cut, fixtures, parser_for, read
 from tokenwire.core import events
 from tokenwire.core.request import Tool
 from tokenwire.local.parts import PartWriter

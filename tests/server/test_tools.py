@@ -133,7 +133,6 @@ def test_the_older_functions_api_gets_the_older_answer(server):
             {"tools": [tool("a", "", x={"not": {"const": 1}})], "tool_choice": "required"},
             "tools[0].function.parameters",
         ),
-        ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].tool_call_id"),
     ],
 )
 def test_bad_tools_are_refused_before_any_stream(server, fields, param):

@@ -1,27 +1,32 @@
 """A local model as a backend: it admits requests, and has a worker for them while the pool keeps it loaded."""
 
-import asyncio
-import logging
+import dataclasses
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from tokenwire.core.backend import Generation, Status
 from tokenwire.core.embedding import EmbeddingRequest, Embeddings, cannot_embed, cannot_generate
 from tokenwire.core.errors import ApiError, SetupError, shutting_down
-from tokenwire.core.request import Conversation, Request
+from tokenwire.core.log import log
+from tokenwire.core.offload import in_thread
+from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
 from tokenwire.local.engine.messages import Loaded, Neighbours, Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
+from tokenwire.local.grammar.builder import GrammarBuilder
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.pool import Pool
 from tokenwire.local.prompt import ChatSettings, Prompter
 from tokenwire.local.worker import Worker
 
-log = logging.getLogger("tokenwire")
+# About what a vocabulary takes in its file. Reading one then holds up no small request.
+_VOCABULARY_BYTES = 2 * 2**20
 
 
 class LocalBackend:
@@ -45,6 +50,7 @@ class LocalBackend:
         self._queue = queue
         self._inputs: InputEncoder | None = None
         self._prompter: Prompter | None = None
+        self._grammars = GrammarBuilder()
         self._admitted = self._loads = 0
         self._open: set[LocalGeneration | LocalEmbedding] = set()
         self._closed = False
@@ -57,7 +63,8 @@ class LocalBackend:
         worker = await Worker.start(replace(self._settings, neighbours=neighbours))
         try:
             if self.loaded is None or self._stamp != self._file_stamp():
-                await asyncio.to_thread(self._read_vocabulary, worker.loaded, alone=not neighbours.count)
+                read = partial(self._read_vocabulary, worker.loaded, alone=not neighbours.count)
+                await in_thread(read, _VOCABULARY_BYTES)
         except BaseException:
             await worker.stop()
             raise
@@ -74,6 +81,7 @@ class LocalBackend:
 
     async def unload(self) -> None:
         await self._worker.stop()
+        await self._grammars.stop()
 
     def _file_stamp(self) -> tuple[int, int]:
         stat = Path(self._settings.path).stat()
@@ -97,7 +105,7 @@ class LocalBackend:
         running = min(len(self._open), loaded.parallel) if loaded else 0
         return Status(
             context_length=self._settings.context,
-            memory=self.size * alive,
+            memory=self.size if alive else 0,
             running=running,
             queued=self._admitted - running,
             loads=self._loads,
@@ -106,6 +114,7 @@ class LocalBackend:
     def interrupt(self) -> None:
         """End every open request with an error, and refuse new ones."""
         self._closed = True
+        self._grammars.interrupt()
         for work in self._open:
             work.fail(shutting_down())
 
@@ -114,7 +123,9 @@ class LocalBackend:
         async with self._admission() as release:
             if not self._prompter:
                 raise cannot_generate(self.name)
-            prompts = await asyncio.to_thread(self._prompter.build, request)
+            prompts = await in_thread(partial(self._prompter.build, request), _size(request))
+            if spec := prompts[0].grammar_spec:
+                prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
             generation = LocalGeneration(request, prompts, self._vocabulary, self._running_worker(), on_end=release)
             with self._tracking(generation):
@@ -127,7 +138,7 @@ class LocalBackend:
         if not self._prompter:
             raise cannot_generate(self.name)
         assert isinstance(request.input, Conversation)
-        return await asyncio.to_thread(self._prompter.count, request.input)
+        return await in_thread(partial(self._prompter.count, request.input), _size(request))
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         async with self._admission():
@@ -137,14 +148,14 @@ class LocalBackend:
             if (dimensions := request.dimensions or most) > most:
                 message = f"Invalid 'dimensions': this model's vectors have {most}."
                 raise ApiError(message, param="dimensions", code="invalid_value")
-            inputs = await asyncio.to_thread(self._inputs.encode, request)
+            inputs = await in_thread(partial(self._inputs.encode, request), _size(request))
             embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
             with self._tracking(embedding):
                 return Embeddings(await embedding.vectors, sum(map(len, inputs)))
 
     @asynccontextmanager
     async def _admission(self) -> AsyncIterator[Callable[[], None]]:
-        """A place in the queue, and the model in memory. What it yields lets go of the model early."""
+        """Hold a place in the queue, and the model in memory. What it yields lets go of the model early."""
         if self._admitted >= (capacity := (self._settings.parallel or 1) + self._queue):
             message = f"The server is busy with {capacity} requests, running or queued. Try again soon."
             raise ApiError(message, status=429, code="rate_limit_exceeded", retry_after=1)
@@ -179,3 +190,11 @@ class LocalBackend:
 
     def _unavailable(self, problem: str) -> ApiError:
         return ApiError(f"The model {self.name!r} {problem}.", status=503, code="model_unavailable", retry_after=1)
+
+
+def _size(request: Request | EmbeddingRequest) -> int:
+    """About how many bytes of text preparing a request goes through."""
+    size = len(msgspec.json.encode(request))
+    if isinstance(request, Request) and isinstance(request.input, Prompts):
+        size += len(request.input.suffix or "") * len(request.input.items)
+    return size

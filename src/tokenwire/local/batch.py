@@ -15,8 +15,8 @@ class Feed(NamedTuple):
     outputs: int
 
 
-class Memory(Protocol):
-    """The attention memory behind the slots."""
+class KVCache(Protocol):
+    """The attention state behind the slots."""
 
     can_trim: bool
 

@@ -24,7 +24,7 @@ class ChoiceWriter:
         stops = request.stop + (() if request.sampling.ignore_eos else prompt.end_markers)
         if prompt.turn and prompt.turn.json_answer:
             stops = ()  # Cut JSON would pass for a finished answer.
-        self._parts = PartWriter(index, prompt.turn.parser() if prompt.turn else None, stops)
+        self._parts = PartWriter(index, prompt.turn.parser(prompt.grammar) if prompt.turn else None, stops)
         self._token_starts: list[int] = []
 
     @property
@@ -65,9 +65,10 @@ class ChoiceWriter:
         # A BOS that we added is no part of the echoed text.
         added_bos = tokens[0] == vocabulary.bos and not self._prompt.text.startswith(vocabulary.spelling(tokens[0]))
         # Nor is the space that a SentencePiece tokenizer puts first.
-        start = b"".join(vocabulary.pieces[token] for token in tokens[added_bos : added_bos + 1])
+        shown = tokens[1:] if added_bos else tokens
+        start = vocabulary.pieces[shown[0]] if shown else b""
         added_space = start.startswith(b" ") and not self._prompt.text.startswith(start.decode(errors="ignore"))
-        detokenizer = Detokenizer(vocabulary.pieces, frozenset(), -added_space)
+        detokenizer = Detokenizer(vocabulary.pieces, frozenset(), -1 if added_space else 0)
         pieces = []
         if not added_bos:
             pieces.append(Piece("", [events.TokenLogprob(vocabulary.pieces[tokens[0]], None, (), 0)]))

@@ -6,6 +6,7 @@ from functools import partial
 
 from tokenwire.core.embedding import EmbeddingRequest
 from tokenwire.core.errors import ApiError, ContextOverflow
+from tokenwire.core.offload import checkpoint
 from tokenwire.local.engine.messages import Embed, Output
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.wordpiece import WordPiece
@@ -29,6 +30,7 @@ class InputEncoder:
         items: Sequence[str | list[int]] = request.inputs
         inputs, total = [], 0
         for index, item in enumerate(items):
+            checkpoint()
             inputs.append(self._fitting(item, request.param(index)))
             if (total := total + len(inputs[-1])) > MAX_REQUEST_TOKENS:
                 raise ApiError(

@@ -7,11 +7,12 @@ from typing import Self
 
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import Prompts, Request
+from tokenwire.core.request import Request
 from tokenwire.local.choice import ChoiceWriter
 from tokenwire.local.engine.messages import Output, Submit
+from tokenwire.local.grammar.turn import schema_error
 from tokenwire.local.llama import Vocabulary
-from tokenwire.local.prompt import Prompt
+from tokenwire.local.prompt import Prompt, scores_prompts
 from tokenwire.local.worker import Worker
 
 # The engine never waits for a reader. One that falls this many events behind loses its stream.
@@ -27,7 +28,7 @@ class LocalGeneration:
         worker: Worker,
         on_end: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_end` is called when the worker is needed no more, which may be long before the events are read."""
+        """Submit the request. `on_end` is called once the worker is done, maybe long before the events are read."""
         self._on_end = on_end
         self._request = request
         self._prompts = prompts
@@ -39,9 +40,7 @@ class LocalGeneration:
             ChoiceWriter(index, request, prompts[index // request.n], vocabulary) for index in range(request.choices)
         ]
         self._ids = [worker.listen(partial(self._receive, choice)) for choice in self._choices]
-        for index, prompt in enumerate(prompts):
-            ids = self._ids[index * request.n : (index + 1) * request.n]
-            worker.submit(_submission(self._ids[0], ids, request, prompt, vocabulary, worker.loaded.context))
+        worker.submit(_submission(self._ids, request, prompts, vocabulary, worker.loaded.context))
 
     def __aiter__(self) -> Self:
         return self
@@ -67,7 +66,9 @@ class LocalGeneration:
     def _receive(self, choice: ChoiceWriter, output: Output) -> None:
         if self._ended:
             return
-        if output.error is not None:
+        if output.grammar_failed and (spec := self._prompts[0].grammar_spec):
+            self.fail(schema_error(spec.param, output.error))
+        elif output.error is not None:
             self.fail(ApiError(f"Generation failed: {output.error}.", status=500))
         elif len(self._backlog) > MAX_BACKLOG:
             self.fail(ApiError("The stream was read too slowly.", status=500, code="slow_reader"))
@@ -103,22 +104,21 @@ class LocalGeneration:
 
 
 def _submission(
-    group: int, ids: list[int], request: Request, prompt: Prompt, vocabulary: Vocabulary, context: int
+    ids: list[int], request: Request, prompts: list[Prompt], vocabulary: Vocabulary, context: int
 ) -> Submit:
-    room = context - len(prompt.tokens)
-    end_tokens, spelt = list(prompt.end_tokens), vocabulary.markers.tokens
-    echo = isinstance(request.input, Prompts) and request.input.echo
+    first = prompts[0]  # A request's prompts differ only in their text and tokens.
+    wanted = context if request.max_tokens is None else request.max_tokens
+    end_tokens, spelt = list(first.end_tokens), vocabulary.markers.tokens
     # Control tokens give no text, so a stop string that spells one is matched as the token. Markup is never a stop.
-    stops = [spelt[stop] for stop in request.stop if stop in spelt and spelt[stop] not in prompt.markers]
+    stops = [spelt[stop] for stop in request.stop if stop in spelt and spelt[stop] not in first.markers]
     return Submit(
-        group,
         ids,
-        prompt.tokens,
-        max_tokens=room if request.max_tokens is None else min(room, request.max_tokens),
+        [prompt.tokens for prompt in prompts],
+        max_tokens=[min(wanted, context - len(prompt.tokens)) for prompt in prompts],
         sampling=request.sampling,
         end_tokens=end_tokens + [token for token in stops if token in vocabulary.control],
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
         top_logprobs=request.top_logprobs,
-        grammar=prompt.turn.grammar if prompt.turn else None,
-        score_prompt=echo and request.top_logprobs is not None,
+        grammar=first.grammar,
+        score_prompt=scores_prompts(request),
     )

@@ -12,7 +12,7 @@ from tokenwire.markup.parser import OutputParser, Parsed, Span
 
 class PartWriter:
     def __init__(self, choice: int, parser: OutputParser | None, stops: Sequence[str]) -> None:
-        """Without a parser, everything is text. Stop strings apply to text alone, so they never break a call."""
+        """Write one choice's parts. Without a parser, all is text. Stops apply to text alone, and break no call."""
         self.stops = StopFilter(stops)
         self.calls = 0
         self.broken_call = False
@@ -23,7 +23,7 @@ class PartWriter:
         self._unclaimed: deque[tuple[int, Sequence[events.TokenLogprob]]] = deque()
         """For each piece that the parser has not finished with: where it ends, and its logprobs."""
         self._silent: list[events.TokenLogprob] = []
-        """Of tokens with no text, which go with the next piece."""
+        """The logprobs of tokens with no text, which go with the next piece."""
         self._begun: Span | None = None
         """The first part of a piece whose rest the parser still holds."""
         self._batch: list[events.Event] = []
@@ -106,7 +106,7 @@ class PartWriter:
             position = end
 
     def _send_begun(self) -> None:
-        """The rest of its piece was markup."""
+        """Send the first part of a piece whose rest has proved to be markup."""
         begun, self._begun = self._begun, None
         if begun and self.stops.matched is None:
             self._send(begun)

@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
+from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
-from tokenwire.local.grammar.turn import Turn
+from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
 from tokenwire.local.llama import Vocabulary
 from tokenwire.markup.families import FAMILIES
 from tokenwire.markup.signs import recognise
 
 # Text this many times longer than the context, in characters, is refused without tokenizing all of it.
 _SURELY_TOO_LONG = 16
+# A prompt's logprobs are sent in one piece, which the event loop has to make.
+MAX_ECHOED_LOGPROBS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Prompt:
     turn: Turn | None = None
     markers: frozenset[int] = frozenset()
     """Control tokens that the parser must see."""
+    grammar: Grammar | None = None
+    """What was built from `grammar_spec`."""
+
+    @property
+    def grammar_spec(self) -> GrammarSpec | None:
+        return self.turn.grammar_spec if self.turn else None
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,18 @@ class ChatSettings:
     template: str | None = None
     """The source of a template to use in place of the model's."""
     tool_format: str | None = None
+
+
+def scores_prompts(request: Request) -> bool:
+    """Whether a request asks for the logprobs of its prompts' own tokens."""
+    return isinstance(request.input, Prompts) and request.input.echo and request.top_logprobs is not None
+
+
+def _check_echo(request: Request, prompts: list[Prompt]) -> None:
+    per_token = request.n * (1 + (request.top_logprobs or 0))
+    if scores_prompts(request) and per_token * sum(len(prompt.tokens) for prompt in prompts) > MAX_ECHOED_LOGPROBS:
+        message = f"With 'echo', a request may ask for {MAX_ECHOED_LOGPROBS:,} logprobs. Split it, or lower 'logprobs'."
+        raise ApiError(message, param="logprobs", code="invalid_value")
 
 
 class Prompter:
@@ -77,17 +98,22 @@ class Prompter:
         given = request.input
         if isinstance(given, Conversation):
             return [self._fitting(self._chat(given), request, "messages")]
-        return [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
+        prompts = [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
+        _check_echo(request, prompts)
+        return prompts
 
     def _fitting(self, prompt: Prompt, request: Request, param: str) -> Prompt:
         if not prompt.tokens:
             raise ApiError("The prompt is empty.", param=param, code="invalid_value")
-        if len(prompt.tokens) + (request.max_tokens != 0) > self._context:
+        answer_room = 0 if request.max_tokens == 0 else 1
+        if len(prompt.tokens) + answer_room > self._context:
             raise self._too_long(len(prompt.tokens), param)
         return prompt
 
     def count(self, conversation: Conversation) -> int:
-        return len(self._with_bos(self._vocabulary.encode(self._render(conversation)[0], True)))
+        """Count a conversation's tokens, without holding them all."""
+        runs = filter(None, self._vocabulary.encode_in_runs(self._render(conversation)[0]))
+        return len(self._with_bos(next(runs, []))) + sum(map(len, runs))
 
     def _render(self, conversation: Conversation) -> tuple[str, Turn]:
         if not self.renderer:
@@ -105,6 +131,7 @@ class Prompter:
         return Prompt(tokens, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
 
     def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
+        checkpoint()
         vocabulary = self._vocabulary
         if isinstance(item, str):
             tokens, text = self._encode(item, "prompt"), item

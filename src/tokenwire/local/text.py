@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
 class Detokenizer:
     def __init__(self, pieces: Sequence[bytes], silent: frozenset[int], offset: int = 0) -> None:
-        """`silent` tokens give no text. `offset` is where the text starts, for logprobs."""
+        """Turn tokens into whole characters. `silent` ones give no text, and logprobs count from `offset`."""
         self._pieces = pieces
         self._silent = silent
         self._offset = offset
@@ -51,13 +51,16 @@ class StopFilter:
         self._stops = stops
         self._held: deque[Piece] = deque()
         self._text = ""
+        self._starts = [0] * len(stops)
+        """For each stop, the earliest place in the held text where it may begin. No place is tried twice."""
 
     def add(self, piece: Piece) -> list[Piece]:
         if not self._stops:
             return [piece]
         self._held.append(piece)
         text = self._text = self._text + piece.text
-        if found := [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]:
+        candidates = list(zip(self._stops, self._starts, strict=True))
+        if found := [(at + len(stop), at, stop) for stop, start in candidates if (at := text.find(stop, start)) >= 0]:
             # The stop that is complete first wins, so the result does not depend on where tokens end.
             _, start, self.matched = min(found)
             released = self._release(start)
@@ -65,7 +68,8 @@ class StopFilter:
                 released.append(Piece(self._text[:rest], self._held[0].logprobs))
             self._held.clear()
             return released
-        return self._release(min(_possible_start(text, stop) for stop in self._stops))
+        self._starts = [_possible_start(text, stop, start) for stop, start in candidates]
+        return self._release(min(self._starts))
 
     def flush(self) -> list[Piece]:
         return self._release(len(self._text))
@@ -77,12 +81,13 @@ class StopFilter:
             used += len(self._held[0].text)
             released.append(self._held.popleft())
         self._text = self._text[used:]
+        self._starts = [max(0, start - used) for start in self._starts]
         return released
 
 
-def _possible_start(text: str, stop: str) -> int:
+def _possible_start(text: str, stop: str, earliest: int) -> int:
     """Where the end of `text` begins to spell `stop`, or its length if it does not."""
-    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    start = text.find(stop[0], max(earliest, len(text) - len(stop) + 1))
     while start >= 0 and not stop.startswith(text[start:]):
         start = text.find(stop[0], start + 1)
     return start if start >= 0 else len(text)

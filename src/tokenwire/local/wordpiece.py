@@ -9,6 +9,7 @@ import json
 from tokenizers import Tokenizer
 
 from tokenwire.local.llama import Vocabulary
+from tokenwire.local.segments import segments
 
 # BERT marks the pieces that continue a word, and GGUF those that start one.
 _CONTINUES, _STARTS = "##", "▁"
@@ -51,4 +52,5 @@ class WordPiece:
         self._tokenizer = Tokenizer.from_str(json.dumps(description)).compile()
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        encodings = (self._tokenizer.encode(segment, add_special_tokens=False) for segment in segments(text))
+        return [token for encoding in encodings for token in encoding.ids]

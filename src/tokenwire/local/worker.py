@@ -1,7 +1,6 @@
 """The server's handle on a worker process."""
 
 import asyncio
-import logging
 import os
 import signal
 import sys
@@ -14,6 +13,7 @@ from typing import Self
 from msgspec import msgpack
 
 from tokenwire.core.errors import OutOfMemory, SetupError
+from tokenwire.core.log import log
 from tokenwire.local.engine.messages import (
     HEADER_BYTES,
     Cancel,
@@ -27,7 +27,6 @@ from tokenwire.local.engine.messages import (
     frame,
 )
 
-log = logging.getLogger("tokenwire")
 _decoder = msgpack.Decoder(list[Output])
 
 
@@ -80,7 +79,7 @@ class Worker(asyncio.SubprocessProtocol):
         return self._loading.result()
 
     def on_death(self, callback: Callable[[], None]) -> None:
-        """For an end that nobody asked for."""
+        """Call `callback` if the process ends without being told to."""
         self._on_death = callback
         if not self.alive:
             asyncio.get_running_loop().call_soon(callback)

@@ -12,7 +12,7 @@ from tokenwire.markup.families import Literal, Tags
 Emit = Callable[[str], object]
 
 _MAX_DEPTH = 100
-_LONGEST_DOUBT = 100
+_MAX_LOOKAHEAD = 100
 # `<` and a backtick are never JSON: they begin the markup after arguments that lack a bracket.
 _OUTSIDE_STRING = re.compile(r'["{}\[\]<`]')
 _INSIDE_STRING = re.compile(r'["\\]')
@@ -24,7 +24,7 @@ def marker(written: str) -> str:
 
 
 def read_json(cursor: Cursor, emit: Emit) -> Parsing[None]:
-    """One object, array or string, as it stands. A marker inside a string is data."""
+    """Pass on one object, array or string as it stands. A marker inside a string is data."""
     yield from cursor.spaces()
     if (yield from cursor.next_character()) not in '{["':
         raise Malformed
@@ -35,9 +35,13 @@ def read_json(cursor: Cursor, emit: Emit) -> Parsing[None]:
             if match[0] in "<`" or depth > _MAX_DEPTH:
                 emit(cursor.take(match.start()))
                 raise Malformed
-            position = match.end() + (match[0] == "\\")
-            in_string ^= match[0] == '"'
-            depth += (match[0] in "{[") - (match[0] in "}]")
+            position = match.end()
+            if match[0] == "\\":
+                position += 1
+            elif match[0] == '"':
+                in_string = not in_string
+            else:
+                depth += 1 if match[0] in "{[" else -1
             if depth == 0 and not in_string:
                 emit(cursor.take(position))
                 return
@@ -53,7 +57,7 @@ def whole_json(cursor: Cursor) -> Parsing[str]:
     if (yield from cursor.next_character()) in '{["':
         yield from read_json(cursor, pieces.append)
     else:
-        while len(pieces) < _LONGEST_DOUBT and re.match(r"[\w.+-]", (yield from cursor.next_character())):
+        while len(pieces) < _MAX_LOOKAHEAD and re.match(r"[\w.+-]", (yield from cursor.next_character())):
             pieces.append(cursor.take(1))
     if not values.is_json(text := "".join(pieces)):
         raise Malformed
@@ -65,6 +69,7 @@ def _in_string(emit: Emit) -> Emit:
 
 
 def read_tags(cursor: Cursor, emit: Emit, tags: Tags, tool: Tool, enforced: bool) -> Parsing[None]:
+    """Read arguments written as tags, and pass them on as a JSON object."""
     key_open, close = marker(tags.key_open), marker(tags.close)
     declared = values.properties(tool.parameters)
     opening = "{"
@@ -91,16 +96,18 @@ def read_tags(cursor: Cursor, emit: Emit, tags: Tags, tool: Tool, enforced: bool
 
 def _key(head: str, tags: Tags) -> str:
     after_key = marker(tags.text_attributes).partition(" ")[0]
-    key = (head.rsplit(after_key + " " * (after_key == '"'), 1)[0] if after_key else head).strip()
+    if after_key == '"':
+        after_key = '" '  # The quote that ends the key, and not one of an attribute's.
+    key = (head.rsplit(after_key, 1)[0] if after_key else head).strip()
     return key.replace("&quot;", '"').replace("&amp;", "&") if tags.escaped_keys else key
 
 
 def _closers(tags: Tags) -> tuple[str, ...]:
-    return tags.value_close, "\n" * tags.padded + tags.value_close
+    return tags.value_close, tags.padding + tags.value_close
 
 
 def _read_tagged_json(cursor: Cursor, emit: Emit, tags: Tags, sure: bool) -> Parsing[bool]:
-    """False, with nothing taken, unless the value is a JSON object, array or string. If not `sure`, it waits whole."""
+    """Read a JSON object, array or string, or take nothing and return False. If not `sure`, it is sent whole."""
     cursor.mark()
     yield from cursor.spaces()
     if (yield from cursor.next_character()) in '{["':
@@ -137,7 +144,7 @@ class _RawValue:
             _in_string(self._emit)(text)
             return
         self._held.append(text)
-        self._start = (self._start + text).lstrip()[:_LONGEST_DOUBT]
+        self._start = (self._start + text).lstrip()[:_MAX_LOOKAHEAD]
         if not values.may_be_other(self._start, self._allowed):
             self._flow()
 
@@ -150,7 +157,7 @@ class _RawValue:
 
 
 def _read_raw(cursor: Cursor, emit: Emit, closers: tuple[str, ...], followers: tuple[str, ...]) -> Parsing[None]:
-    """Text with no escapes. A closer ends it only where one of the `followers` comes next, and is data elsewhere."""
+    """Read text with no escapes. A closer ends it only before one of the `followers`, and is data elsewhere."""
     while closer := (yield from cursor.scan(closers, emit)):
         gap = yield from cursor.spaces()
         if (yield from cursor.comes(followers)):
@@ -161,6 +168,7 @@ def _read_raw(cursor: Cursor, emit: Emit, closers: tuple[str, ...], followers: t
 
 
 def read_literal(cursor: Cursor, emit: Emit, syntax: Literal) -> Parsing[None]:
+    """Read arguments written as a literal with bare keys, and pass them on as a JSON object."""
     yield from _read_members(cursor, emit, syntax, syntax.assign, syntax.close, 0)
 
 
@@ -201,7 +209,7 @@ def _read_value(cursor: Cursor, emit: Emit, syntax: Literal, depth: int) -> Pars
 
 
 def _read_string(cursor: Cursor, emit: Emit, syntax: Literal) -> Parsing[bool]:
-    """False if no string comes next."""
+    """Read a quoted string as JSON. Returns False if none comes next."""
     quote = yield from cursor.accept(syntax.quote or "'", '"')
     if quote is None:
         return False

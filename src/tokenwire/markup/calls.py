@@ -10,7 +10,7 @@ from tokenwire.markup import arguments, values
 from tokenwire.markup.cursor import Cursor, CutShort, Malformed, Parsing, discard
 from tokenwire.markup.families import Family, Literal, Tags
 
-_LONGEST_NAME_STRETCH = 300
+_MAX_NAME_STRETCH = 300
 
 
 class CallOpened(NamedTuple):
@@ -37,7 +37,7 @@ class CallReader:
         enforced: frozenset[str],
         emit: Callable[[CallOpened | Arguments | CallClosed], object],
     ) -> None:
-        self.openers = (*family.opens, *filter(None, [family.section])) if tools else ()
+        self.openers = family.call_markers if tools else ()
         self._cursor = cursor
         self._family = family
         self._tools = tools
@@ -46,10 +46,10 @@ class CallReader:
         self._may_be_prose = False
         self._offered = False
         self._arguments: list[str] | None = None
-        """Of the open call."""
+        """The arguments of the open call so far, or None between calls."""
 
     def read(self, opener: str) -> Parsing[None]:
-        """The cursor is just past `opener`, and marked. What proves to be no call is put back, as far as the mark."""
+        """Read the calls after `opener`. What proves to be no call is put back, as far as the cursor's mark."""
         cursor, family = self._cursor, self._family
         self._may_be_prose = opener == family.bare and not family.header
         if opener == "{":
@@ -57,7 +57,7 @@ class CallReader:
         try:
             listed = opener.endswith("[") or bool((yield from cursor.accept("[")))
             yield from self._call(opener)
-            while (yield from self._another(listed)):
+            while (yield from self._another_call(listed)):
                 yield from self._call(opener)
         except (Malformed, CutShort) as problem:
             if self._arguments is not None:
@@ -75,15 +75,20 @@ class CallReader:
         if (found := (yield from self._cursor.scan(resumes + close, discard))) and found in resumes:
             self._cursor.put_back(found)
 
-    def _another(self, listed: bool) -> Parsing[bool]:
+    def _another_call(self, listed: bool) -> Parsing[bool]:
         """Take what joins this call to another, or ends their list."""
         cursor = self._cursor
         cursor.mark()
-        joint = yield from cursor.accept(*((",", "]") if listed else (";",) if self._family.bare == "{" else ()))
-        if not joint and not (yield from cursor.peek(self._family.noise + self.openers)):
+        separators: tuple[str, ...] = ()
+        if listed:
+            separators = (",", "]")
+        elif self._family.bare == "{":
+            separators = (";",)
+        separator = yield from cursor.accept(*separators)
+        if not separator and not (yield from cursor.peek(self._family.noise + self.openers)):
             cursor.rewind()
         cursor.mark()
-        return joint in (",", ";")
+        return separator in (",", ";")
 
     def _call(self, opener: str) -> Parsing[None]:
         cursor, family, emit = self._cursor, self._family, self._argument_text
@@ -111,7 +116,7 @@ class CallReader:
         def keep(text: str) -> None:
             nonlocal stretch
             stretch += text
-            if len(stretch) > _LONGEST_NAME_STRETCH:
+            if len(stretch) > _MAX_NAME_STRETCH:
                 raise Malformed
 
         if not self._family.name_ends:
@@ -160,7 +165,7 @@ class CallReader:
         return json.loads((yield from arguments.whole_json(self._cursor)))
 
     def _open(self, name: object) -> Tool:
-        """A marked call to a tool that was not offered is neither a call nor prose: it is read, and goes nowhere."""
+        """Begin a call. A marked one to a tool that was not offered is neither call nor prose, and is dropped."""
         if not isinstance(name, str) or (self._may_be_prose and name not in self._tools):
             raise Malformed
         self._cursor.commit()

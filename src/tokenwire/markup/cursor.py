@@ -22,7 +22,7 @@ class CutShort(Exception):
 
 
 def discard(text: str) -> None:
-    """For `scan`, where the text goes nowhere."""
+    """Drop the text that `scan` passes over."""
 
 
 def _windows(text: str) -> list[str]:
@@ -31,7 +31,7 @@ def _windows(text: str) -> list[str]:
 
 @lru_cache(maxsize=512)
 def _patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str], int]:
-    """For a whole marker, the longest first; for the start of one at the end of a text; and the longest length."""
+    """A pattern for a whole marker, one for the start of a marker at the end of a text, and the longest length."""
     whole = sorted(markers, key=len, reverse=True)
     starts = {marker[:length] for marker in markers for length in range(1, len(marker))}
     either = ["|".join(map(re.escape, texts)) or "(?!)" for texts in (whole, starts)]
@@ -50,7 +50,7 @@ class Cursor:
 
     @property
     def ended(self) -> bool:
-        """Nothing will follow `text`."""
+        """Whether nothing will follow `text`."""
         return self._closed and not self._waiting
 
     def add(self, text: str) -> None:
@@ -75,7 +75,7 @@ class Cursor:
         return taken
 
     def put_back(self, text: str) -> None:
-        """`text` is what was last taken."""
+        """Undo the taking of `text`, which must be what was last taken."""
         self.text, self.offset = text + self.text, self.offset - len(text)
         if len(self.text) > 2 * _WINDOW:
             self._waiting.extendleft(reversed(_windows(self.text[_WINDOW:])))
@@ -99,7 +99,7 @@ class Cursor:
         self.put_back("".join(recorded or ()))
 
     def next_character(self) -> Parsing[str]:
-        """Without taking it."""
+        """Wait for the next character, and return it without taking it."""
         while not self.text:
             if self.ended:
                 raise CutShort

@@ -27,6 +27,11 @@ class Tags:
     escaped_keys: bool = False
     """A key has `&amp;` and `&quot;` for `&` and `"`."""
 
+    @property
+    def padding(self) -> str:
+        """What stands on each side of a value."""
+        return "\n" if self.padded else ""
+
 
 @dataclass(frozen=True)
 class Literal:
@@ -40,6 +45,8 @@ class Literal:
 
 @dataclass(frozen=True)
 class Family:
+    """How one family of models writes its calls and its reasoning."""
+
     name: str
     signs: tuple[str, ...]
     """A template that has all of these is of this family."""
@@ -49,10 +56,10 @@ class Family:
     after_name: tuple[str, ...]
     close: str = ""
     again: str | None = None
-    """None where a turn has one call at most."""
+    """What leads each later call. None where a turn has one call at most."""
     end: str = ""
     arguments: Tags | Literal | None = None
-    """None for JSON."""
+    """How the arguments are written. None for JSON."""
     name_ends: tuple[str, ...] = ()
     """Markers that end the stretch with the name in it. None for a call that is a JSON object with a name."""
     name_pattern: str = r"^\s*([\w.\-]+)\s*$"
@@ -73,6 +80,11 @@ class Family:
     turn_ends: tuple[str, ...] = ()
     call_id: str | None = None
     """The form of id that the template needs, from `{digest}`, `{name}` and `{number}`."""
+
+    @property
+    def call_markers(self) -> tuple[str, ...]:
+        """Every marker that shows that calls have begun."""
+        return (*self.opens, self.section) if self.section else self.opens
 
     @property
     def markup(self) -> tuple[str, ...]:

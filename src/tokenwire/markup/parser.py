@@ -40,7 +40,7 @@ class OutputParser:
         continued: bool = False,
         json_answer: bool = False,
     ) -> None:
-        """With no `tools`, nothing is a call. A grammar holds the `enforced` ones to their schemas."""
+        """Parse one turn. With no `tools`, nothing is a call. A grammar holds the `enforced` ones to their schemas."""
         self.thought_until = 0
         """The offset at which the last thinking ended. It follows the output while the thinking lasts."""
         self._family = family
@@ -168,7 +168,7 @@ class OutputParser:
             cursor.put_back(space.rpartition("\n")[2])  # The first line's indentation.
 
     def _skip_line_breaks(self) -> Parsing[None]:
-        """Line breaks after markup belong to it, unless they part two texts."""
+        """Drop the line breaks after markup, unless they part two texts."""
         if not self._has_text and "\n" not in (space := (yield from self._cursor.spaces())):
             self._cursor.put_back(space)
 
@@ -184,7 +184,7 @@ class OutputParser:
         self._spaced("reasoning", text)
 
     def _spaced(self, kind: Literal["text", "reasoning"], text: str) -> None:
-        """Trailing space waits, since a marker may follow it."""
+        """Send text, but hold back its trailing space, since a marker may follow it."""
         if body := text.rstrip():
             self._out.append(Span(kind, "".join(self._space) + body, self._cursor.offset - len(text) + len(body)))
             self._space = []
@@ -192,7 +192,7 @@ class OutputParser:
             self._space.append(space)
 
     def _release_space(self, end: int, beside_markup: bool) -> None:
-        """Beside markup, only spaces that continue a line of text are text."""
+        """Send the space that was held back. Beside markup, it is text only if it continues a line of text."""
         space, self._space = "".join(self._space), []
         if space and not (beside_markup and ("\n" in space or not self._has_text)):
             self._out.append(Span("text", space, end))

@@ -8,7 +8,7 @@ def is_written_by(family: Family, written_call: str) -> bool:
 
 
 def recognise(source: str, written_call: str) -> Family:
-    """Fine-tunes keep their base's signs and change its calls, so a call that the template wrote has the last word."""
+    """Find a template's family. A call that it wrote has the last word, since fine-tunes keep their base's signs."""
     source = source.replace('\\"', '"')
     for family in FAMILIES.values():
         if all(sign in source for sign in family.signs) and (not written_call or is_written_by(family, written_call)):

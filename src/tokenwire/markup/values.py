@@ -7,8 +7,12 @@ from typing import Any
 Schema = Any
 
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
+_REFERENCE_KEYWORDS = {*_ANNOTATIONS, "$ref", "$defs", "definitions"}
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
-_MOST_HOPS = 8
+_MAX_HOPS = 8
+# The parser asks for types while it streams, so it reads only this much of a schema.
+_MAX_BRANCHES = 256
+_MAX_ENUM_VALUES = 1000
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _WORDS = (*_PYTHON_WORDS, *_PYTHON_WORDS.values())
 _STARTS = {
@@ -23,16 +27,24 @@ _STARTS = {
 
 def resolved(schema: Schema, root: Schema) -> dict[str, Any]:
     """`schema`, or what it refers to when it does nothing else."""
-    for _ in range(_MOST_HOPS):
+    for _ in range(_MAX_HOPS):
         if not isinstance(schema, dict):
             break
         reference = schema.get("$ref")
-        if not isinstance(reference, str) or schema.keys() - _ANNOTATIONS - {"$ref", "$defs", "definitions"}:
+        if not isinstance(reference, str) or not schema.keys() <= _REFERENCE_KEYWORDS:
             return schema
-        schema = root
-        for step in reference.split("/")[1:]:
-            schema = schema.get(step) if isinstance(schema, dict) else None
+        schema = referenced(reference, root)
     return {}
+
+
+def referenced(reference: str, root: Schema) -> Schema:
+    """What a `$ref` points to within `root`, or None."""
+    schema = root
+    for step in reference.split("/")[1:]:
+        if not isinstance(schema, dict):
+            return None
+        schema = schema.get(step)
+    return schema
 
 
 def properties(root: Schema) -> dict[str, Schema]:
@@ -41,22 +53,30 @@ def properties(root: Schema) -> dict[str, Schema]:
 
 
 def _branches(schema: Schema, root: Schema) -> list[dict[str, Any]]:
-    """The alternatives of a union, each with one type at most."""
+    """The alternatives of a union, each with one type at most. A union of very many counts as saying nothing."""
     schema = resolved(schema, root)
     if isinstance(options := schema.get("anyOf") or schema.get("oneOf"), list):
+        if len(options) > _MAX_BRANCHES:
+            return [{}]
         shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
         return [shared | resolved(option, root) for option in options]
-    return [schema | {"type": kind} for kind in schema["type"]] if isinstance(schema.get("type"), list) else [schema]
+    if isinstance(kinds := schema.get("type"), list):
+        return [schema | {"type": kind} for kind in kinds[:_MAX_BRANCHES]]
+    return [schema]
+
+
+def _constants(schema: dict[str, Any]) -> list[Any]:
+    if isinstance(choices := schema.get("enum"), list):
+        return choices
+    return [schema["const"]] if "const" in schema else []
 
 
 def types(schema: Schema, root: Schema) -> set[str]:
-    """Empty when the schema does not say."""
+    """The JSON types that a schema allows. Empty when it does not say."""
     found = set()
     for branch in _branches(schema, root):
-        values = (
-            branch["enum"] if isinstance(branch.get("enum"), list) else [branch["const"]] if "const" in branch else []
-        )
-        found |= {_JSON_TYPES.get(type(value), "string") for value in values}
+        values = _constants(branch)[:_MAX_ENUM_VALUES]
+        found |= {_JSON_TYPES.get(kind, "string") for kind in set(map(type, values))}
         if not values and isinstance(branch.get("type"), str):
             found.add(branch["type"])
     return found
@@ -70,8 +90,9 @@ def raw_choices(schema: Schema, root: Schema) -> list[str] | None:
     (branch,) = branches
     if branch.keys() - _ANNOTATIONS - {"type", "enum", "const"}:
         return None
-    choices: list[str] = branch.get("enum") or ([branch["const"]] if "const" in branch else [])
-    return choices if all(choice == choice.strip() and "<" not in choice for choice in choices) else None
+    choices = _constants(branch)
+    plain = all(isinstance(choice, str) and choice == choice.strip() and "<" not in choice for choice in choices)
+    return choices if plain else None
 
 
 def _no_constant(name: str) -> None:
@@ -87,7 +108,7 @@ def is_json(text: str) -> bool:
 
 
 def encodable(json_text: str) -> str:
-    """With lone surrogates as escapes, since UTF-8 cannot carry them."""
+    """Write lone surrogates as escapes, since UTF-8 cannot carry them."""
     return json_text.encode(errors="backslashreplace").decode()
 
 

@@ -32,10 +32,11 @@ def _arguments(syntax: Tags | Literal | None, arguments: Any) -> str:
         is_text = isinstance(value, str)
         if isinstance(syntax, Literal):
             text = f"{syntax.quote}{value}{syntax.quote}" if is_text and syntax.quote else _json(value)
-            members.append(f"{',' * bool(members)}{key}{syntax.assign}{text}")
+            members.append(f"{key}{syntax.assign}{text}")
         else:
-            pad = "\n" * syntax.padded
+            pad = syntax.padding
             attributes = syntax.text_attributes if is_text else syntax.json_attributes[0]
             head = _plain(syntax.key_open) + key + _plain(attributes) + syntax.value_open
             members.append(f"{head}{pad}{value if is_text else _json(value)}{pad}{syntax.value_close}")
-    return "".join(members) + _plain(syntax.close)
+    separator = "," if isinstance(syntax, Literal) else ""
+    return separator.join(members) + _plain(syntax.close)

@@ -9,13 +9,19 @@ from tokenwire.local.engine.messages import Output, Score, Submit
 from tokenwire.local.engine.sampler import Floats, Sampler, score
 from tokenwire.local.engine.scheduler import Sequence
 
+# The server turns all of a step's tokens into events at once, on its event loop.
+MAX_TOKENS_PER_STEP = 128
+
 
 class Job:
-    def __init__(self, submit: Submit, choice: int, vocabulary_size: int) -> None:
-        self.sequence = Sequence(submit.ids[choice], submit.group, submit.prompt, submit.score_prompt)
+    def __init__(self, submit: Submit, index: int, vocabulary_size: int) -> None:
+        """Make the job for `submit.ids[index]`."""
+        prompt, self._choice = divmod(index, len(submit.ids) // len(submit.prompts))
+        self._prompt, self._max_tokens = submit.prompts[prompt], submit.max_tokens[prompt]
+        self.sequence = Sequence(submit.ids[index], submit.group, self._prompt, submit.score_prompt)
+        self.end_tokens = submit.end_tokens
         self.constraint: Constraint | None = None
         self._submit = submit
-        self._choice = choice
         self._vocabulary_size = vocabulary_size
         self._prompt_scores: list[Score] = []
         self._forced: deque[int] = deque()
@@ -24,21 +30,25 @@ class Job:
     def _sampler(self) -> Sampler:
         # Made late: it holds vectors of the vocabulary's size, and a queued job needs none.
         submit = self._submit
-        return Sampler(submit.sampling, self._choice, submit.prompt, submit.banned_tokens, self._vocabulary_size)
+        return Sampler(submit.sampling, self._choice, self._prompt, submit.banned_tokens, self._vocabulary_size)
 
     @property
     def _room(self) -> int:
-        return self._submit.max_tokens - (len(self.sequence.tokens) - self.sequence.prompt_length)
+        return self._max_tokens - (len(self.sequence.tokens) - self.sequence.prompt_length)
+
+    def is_prefill(self, feed: Feed) -> bool:
+        return feed.position + len(feed.tokens) < self.sequence.prompt_length
 
     def advance(self, feed: Feed, rows: Floats) -> Output | None:
+        """Take the logits of `feed`, and give the next tokens. During the prefill there are none."""
         submit, sequence = self._submit, self.sequence
-        if feed.position + len(feed.tokens) < sequence.prompt_length:
+        if self.is_prefill(feed):
             for position, row in enumerate(rows, feed.position + 1):
                 self._prompt_scores.append(score(row, sequence.tokens[position], submit.top_logprobs or 0))
             return None
         output = Output(sequence.id, reused=sequence.reused, prompt_scores=self._prompt_scores)
         self._prompt_scores = []
-        if submit.max_tokens:
+        if self._max_tokens:
             token = self._next_token(rows[0])
             if token in submit.end_tokens:
                 output.finished = True
@@ -46,8 +56,9 @@ class Job:
             self._append(token, output)
             if submit.top_logprobs is not None:
                 output.scores.append(score(rows[0], token, submit.top_logprobs))
-            # Forced tokens need no logits, so one step takes them all. Logprobs do, and then they go one by one.
-            while submit.top_logprobs is None and self._room and self._has_forced():
+            # Forced tokens need no logits, so one step takes many. Logprobs do, and then they go one by one.
+            most = MAX_TOKENS_PER_STEP if submit.top_logprobs is None else 1
+            while len(output.tokens) < most and self._room and self._has_forced():
                 self._append(self._forced.popleft(), output)
         exhausted = bool(self.constraint and self.constraint.exhausted)
         output.at_limit = not (self._room or exhausted)

@@ -1,92 +1,144 @@
 """One engine step: plan a batch, decode it, and sample for each sequence in it."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from dataclasses import dataclass
+from time import thread_time
 from typing import NamedTuple
 
-from llguidance import LLMatcher
-
-from tokenwire.local.engine.constraint import Compiler, Constraint
+from tokenwire.local.batch import Feed
+from tokenwire.local.engine.compiling import CompileQueue, GrammarReady
+from tokenwire.local.engine.constraint import MAX_GRAMMAR_SECONDS, Compiler, Constraint, GrammarError
 from tokenwire.local.engine.job import Job
 from tokenwire.local.engine.messages import Cancel, Output, Prepare, Submit
+from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.engine.scheduler import Scheduler
-from tokenwire.local.grammar.schema import compiling_pool
 from tokenwire.local.llama import Context, EngineError, Vocabulary
 
+# CPU seconds. Once a step has sampled for this long, its other sequences keep their logits for a later one.
+SAMPLING_SECONDS_PER_STEP = 0.05
 
-class Compiled(NamedTuple):
-    """A grammar is ready. The compiling thread posts this to the engine's own inbox."""
 
-    submit: Submit
-    matcher: Future[LLMatcher]
+@dataclass
+class _Group:
+    """The sequences of one request."""
+
+    jobs: dict[int, Job]
+    recent_seconds: float = 0.0
+    """What sampling for them has cost of late. It halves with each step."""
+
+
+class _Logits(NamedTuple):
+    job: Job
+    feed: Feed
+    rows: Floats
 
 
 class Engine:
+    _grammars: CompileQueue
+
     def __init__(self, context: Context, scheduler: Scheduler, vocabulary: Vocabulary) -> None:
         self._context = context
         self._scheduler = scheduler
         self._vocabulary = vocabulary
+        self._groups: dict[int, _Group] = {}
         self._jobs: dict[int, Job] = {}
-        self._compiling: set[int] = set()
+        self._scheduled: set[int] = set()
+        """The jobs that are not waiting for their grammar."""
+        self._deferred: list[_Logits] = []
         self._failures: list[Output] = []
-        self._background = compiling_pool(2)
-        self._compiler: Compiler | None = None
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs or self._failures)
+        return bool(self._scheduled or self._failures)
 
-    def handle(self, message: Prepare | Submit | Compiled | Cancel, post: Callable[[Compiled], None]) -> None:
+    def handle(self, message: Prepare | Submit | GrammarReady | Cancel, post: Callable[[GrammarReady], None]) -> None:
         match message:
             case Prepare(markers):
-                self._compiler = Compiler(self._vocabulary, frozenset(markers))
-            case Submit(grammar=str(grammar)) if self._compiler:
-                # llguidance lets go of the GIL, so the running streams do not wait for this.
-                self._compiling.update(message.ids)
-                future = self._background.submit(self._compiler.compile, grammar)
-                future.add_done_callback(lambda done: post(Compiled(message, done)))
-            case Submit():
-                self._start(message, message.ids, None)
-            case Compiled(submit, matcher):
-                wanted = [job_id for job_id in submit.ids if job_id in self._compiling]
-                self._compiling.difference_update(wanted)
-                if error := matcher.exception():
-                    self._failures += [Output(job_id, finished=True, error=str(error)) for job_id in wanted]
+                self._grammars = CompileQueue(Compiler(self._vocabulary, frozenset(markers)).compile, post)
+            case Submit(ids):
+                jobs = {job_id: Job(message, index, self._vocabulary.size) for index, job_id in enumerate(ids)}
+                self._jobs |= jobs
+                self._groups[message.group] = _Group(jobs)
+                if message.grammar:
+                    self._grammars.add(message.group, message.grammar)
                 else:
-                    self._start(submit, wanted, matcher.result())
+                    self._schedule(jobs)
+            case GrammarReady(group, _, matcher) if group in self._groups:
+                jobs = self._groups[group].jobs
+                if error := matcher.exception():
+                    self._failures += [_failure(job_id, error) for job_id in jobs]
+                    return
+                for job in jobs.values():
+                    job.constraint = Constraint(matcher.result(), job.end_tokens)
+                self._schedule(jobs)
             case Cancel(ids):
-                self._compiling.difference_update(ids)
                 for job_id in ids:
                     self._drop(job_id)
 
-    def _start(self, submit: Submit, ids: list[int], matcher: LLMatcher | None) -> None:
-        for job_id in ids:
-            job = self._jobs[job_id] = Job(submit, submit.ids.index(job_id), self._vocabulary.size)
-            job.constraint = Constraint(matcher, submit.end_tokens) if matcher else None
+    def _schedule(self, jobs: dict[int, Job]) -> None:
+        self._scheduled.update(jobs)
+        for job in jobs.values():
             self._scheduler.add(job.sequence)
 
     def step(self) -> list[Output]:
         outputs, self._failures = self._failures, []
         try:
-            outputs += self._decode() if self._jobs else []
+            outputs += self._sample(self._decode())
         except EngineError as error:
-            outputs += [Output(lost.id, finished=True, error=str(error)) for lost in self._scheduler.reset()]
+            outputs += [_failure(lost.id, error) for lost in self._scheduler.reset()]
         for output in outputs:
             if output.finished:
                 self._drop(output.id)
         return outputs
 
-    def _decode(self) -> list[Output]:
-        batch = self._scheduler.plan()
-        outputs = []
-        for (sequence, feed), rows in zip(batch, self._context.decode([feed for _, feed in batch]), strict=True):
-            try:
-                if feed.outputs and (output := self._jobs[sequence.id].advance(feed, rows)):
-                    outputs.append(output)
-            except Exception as error:  # Whatever went wrong belongs to this sequence alone.
-                outputs.append(Output(sequence.id, finished=True, error=str(error)))
+    def _decode(self) -> list[_Logits]:
+        if not (batch := self._scheduler.plan()):
+            return []
+        decoded = zip(batch, self._context.decode([feed for _, feed in batch]), strict=True)
+        return [_Logits(self._jobs[sequence.id], feed, rows) for (sequence, feed), rows in decoded if feed.outputs]
+
+    def _sample(self, decoded: list[_Logits]) -> list[Output]:
+        """Advance the cheapest requests first, for as long as the step's time lasts."""
+        ready = [logits for logits in self._deferred if logits.job.sequence.id in self._jobs] + decoded
+        ready.sort(key=lambda logits: self._groups[logits.job.sequence.group].recent_seconds)
+        for group in self._groups.values():
+            group.recent_seconds /= 2
+        self._deferred, outputs, spent = [], [], 0.0
+        for job, feed, rows in ready:
+            # The scheduler feeds a prompt without waiting, so the scores of one cannot be put off.
+            if spent > SAMPLING_SECONDS_PER_STEP and not job.is_prefill(feed):
+                self._deferred.append(_Logits(job, feed, rows.copy()))  # The next decode overwrites the rows.
+                continue
+            output, seconds = _advance(job, feed, rows)
+            spent += seconds
+            self._groups[job.sequence.group].recent_seconds += seconds
+            if output:
+                outputs.append(output)
         return outputs
 
     def _drop(self, job_id: int) -> None:
-        if job := self._jobs.pop(job_id, None):
-            self._scheduler.remove(job.sequence)
+        if not (job := self._jobs.pop(job_id, None)):
+            return
+        self._scheduled.discard(job_id)
+        self._scheduler.remove(job.sequence)
+        group = job.sequence.group
+        del self._groups[group].jobs[job_id]
+        if not self._groups[group].jobs:
+            del self._groups[group]
+            self._grammars.remove(group)
+
+
+def _advance(job: Job, feed: Feed, rows: Floats) -> tuple[Output | None, float]:
+    """A job's next output, and the CPU seconds that it took."""
+    started = thread_time()
+    try:
+        output = job.advance(feed, rows)
+        if job.constraint and thread_time() - started > MAX_GRAMMAR_SECONDS:
+            raise GrammarError(f"one token takes more than {MAX_GRAMMAR_SECONDS} seconds")
+    except Exception as error:  # Whatever went wrong belongs to this sequence alone.
+        output = _failure(job.sequence.id, error)
+    return output, thread_time() - started
+
+
+def _failure(job_id: int, error: BaseException) -> Output:
+    return Output(job_id, finished=True, error=str(error), grammar_failed=isinstance(error, GrammarError))

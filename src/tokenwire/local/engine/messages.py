@@ -3,6 +3,7 @@
 from msgspec import Struct, msgpack
 
 from tokenwire.core.request import Sampling
+from tokenwire.local.grammar.turn import Grammar
 
 HEADER_BYTES = 4
 
@@ -39,19 +40,23 @@ class Prepare(_Message):
 
 
 class Submit(_Message):
-    """One prompt, to be continued once for each id."""
+    """One request. Each prompt is continued for an equal share of the ids, in their order."""
 
-    group: int
-    """The same for all prompts of one request."""
     ids: list[int]
-    prompt: list[int]
-    max_tokens: int
+    prompts: list[list[int]]
+    max_tokens: list[int]
+    """One for each prompt."""
     sampling: Sampling
     end_tokens: list[int]
     banned_tokens: list[int]
     top_logprobs: int | None = None
     score_prompt: bool = False
-    grammar: str | None = None
+    grammar: Grammar | None = None
+
+    @property
+    def group(self) -> int:
+        """What names the request as a whole."""
+        return self.ids[0]
 
 
 class Embed(_Message):
@@ -104,6 +109,8 @@ class Output(Struct, array_like=True):
     error: str | None = None
     vectors: list[bytes] = []
     """The embeddings of a request's next inputs."""
+    grammar_failed: bool = False
+    """The `error` is the fault of the request's grammar."""
 
 
 def frame(message: object) -> bytes:

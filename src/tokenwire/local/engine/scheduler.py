@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, Memory
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, KVCache
 
 # A request waits for another's prefill only when that spares it this many tokens.
 _WORTH_WAITING = 32
@@ -52,9 +52,9 @@ def common_prefix(first: list[int], second: list[int]) -> int:
 
 
 class Scheduler:
-    def __init__(self, memory: Memory, slots: int, *, shared_chunk: int, solo_chunk: int) -> None:
+    def __init__(self, cache: KVCache, slots: int, *, shared_chunk: int, solo_chunk: int) -> None:
         """A step prefills `shared_chunk` tokens beside running streams, and `solo_chunk` without any."""
-        self._memory = memory
+        self._cache = cache
         self._slots = [_Slot() for _ in range(slots)]
         self._waiting: dict[int, list[Sequence]] = {}
         self._shared_chunk = shared_chunk
@@ -77,7 +77,7 @@ class Scheduler:
         running = [slot.sequence for slot in self._slots if slot.sequence]
         self._slots = [_Slot() for _ in self._slots]
         for index in range(len(self._slots)):
-            self._memory.trim(index, 0)
+            self._cache.trim(index, 0)
         return running
 
     def plan(self) -> list[tuple[Sequence, Feed]]:
@@ -146,7 +146,7 @@ class Scheduler:
 
     def _reusable(self, cached: list[int], wanted: list[int]) -> int:
         shared = common_prefix(cached, wanted)
-        return shared if self._memory.can_trim or shared == len(cached) else 0
+        return shared if self._cache.can_trim or shared == len(cached) else 0
 
     def _worth_waiting(self, wanted: list[int], ready: int) -> bool:
         for slot in self._slots:
@@ -167,9 +167,9 @@ class Scheduler:
             target = min((slot for slot in self._slots if not slot.sequence), key=lambda slot: slot.last_used)
         index, keep = self._slots.index(target), ready[target]
         if (shared - keep) * _COPY_ADVANTAGE > len(source.cached):
-            self._memory.copy(self._slots.index(source), index)
+            self._cache.copy(self._slots.index(source), index)
             keep = shared
-        sequence.reused = self._memory.trim(index, keep)
+        sequence.reused = self._cache.trim(index, keep)
         sequence.tokens = list(sequence.tokens)
         target.cached = sequence.tokens[: sequence.reused]
         target.sequence, target.prompt_length, target.last_used = sequence, sequence.prompt_length, self._step
@@ -181,5 +181,5 @@ class Scheduler:
         self._steps_with_gap = self._steps_with_gap + 1 if has_gap else 0
         if self._steps_with_gap > _STEPS_BEFORE_PACKING:
             gap = next(index for index in range(busy[0], busy[-1]) if index not in busy)
-            self._memory.swap(gap, busy[-1])
+            self._cache.swap(gap, busy[-1])
             self._slots[gap], self._slots[busy[-1]] = self._slots[busy[-1]], self._slots[gap]

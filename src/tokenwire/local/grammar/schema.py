@@ -2,23 +2,19 @@
 
 import json
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, permutations
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer
-
+from tokenwire.local.grammar.length import required_length
 from tokenwire.markup.values import resolved
 
 MAX_SCHEMA_BYTES = 128 * 1024
-_MOST_DEFINITIONS = 1000
+MAX_REQUIRED_LENGTH = 50_000
+_MAX_REFERENCES = 1000
 # Any of them may come next, and past this many the work for one token would hold up other streams.
-_MOST_OPTIONAL_KEYS = 1000
+_MAX_OPTIONAL_KEYS = 1000
 _LARGEST_LISTED_SET = 8
 _LARGEST_SET_IN_ANY_ORDER = 4
-_STACK_BYTES = 192 * 2**20
-_BYTES = LLTokenizer("byte")
 
 _SUBSCHEMA = ("items", "additionalItems", "additionalProperties", "not", "propertyNames")
 _SUBSCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
@@ -37,18 +33,26 @@ _STRICTER_PATTERNS = {
     r"^(?!\.)(?!.*\.\.)": r"^[a-z0-9]+([._-][a-z0-9]+)*@([a-z0-9]+\.)+[a-z]{2,}$",  # zod's e-mail address
     r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$": r"^-?[0-9]+(\.[0-9]+)?$",  # pydantic's Decimal
 }
-_COMBINING = ("allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties")
+_APPLICATORS = ("allOf", "anyOf", "oneOf", "$ref")
+_KEEP_OBJECT_OPEN = (*_APPLICATORS, "patternProperties", "minProperties")
 
 
 class Unenforceable(Exception):
-    """The message names the keyword at fault."""
+    """No grammar can hold an answer to a schema. The message names the keyword at fault."""
 
 
 def narrowed(schema: Any) -> Any:
-    if len(json.dumps(schema)) > MAX_SCHEMA_BYTES:
+    """Check a schema against the limits, and rewrite it in the keywords that llguidance knows."""
+    text = json.dumps(schema)
+    if len(text) > MAX_SCHEMA_BYTES:
         raise Unenforceable(f"it is larger than {MAX_SCHEMA_BYTES // 1024} KiB")
-    if json.dumps(schema).count('"$ref"') > _MOST_DEFINITIONS:
-        raise Unenforceable(f"it has more than {_MOST_DEFINITIONS} uses of '$ref'")
+    if text.count('"$ref"') > _MAX_REFERENCES:
+        raise Unenforceable(f"it has more than {_MAX_REFERENCES} uses of '$ref'")
+    if required_length(schema) > MAX_REQUIRED_LENGTH:
+        raise Unenforceable(
+            f"it can require more than {MAX_REQUIRED_LENGTH:,} characters, "
+            "through 'minItems', 'minLength', 'minProperties', 'required', a constant or the repeats of a 'pattern'"
+        )
     # Where schemas are intersected, closing one object would shut out the other's properties.
     return _narrow(schema, schema, may_close=not _intersects(schema))
 
@@ -59,7 +63,7 @@ def _intersects(node: Any) -> bool:
     if not isinstance(node, dict):
         return False
     several = isinstance(node.get("allOf"), list) and len(node["allOf"]) > 1
-    beside = "properties" in node and any(key in node for key in _COMBINING[:4])
+    beside = "properties" in node and any(key in node for key in _APPLICATORS)
     return several or beside or any(map(_intersects, node.values()))
 
 
@@ -104,7 +108,7 @@ def _narrow_union(node: dict[str, Any]) -> None:
 
 
 def _narrow_set(node: dict[str, Any], root: Any) -> None:
-    """No grammar keeps items apart in general, but the sets of a few known values can be listed."""
+    """Replace `uniqueItems` over a few known values by a list of their sets. No grammar does it in general."""
     options = resolved(node.get("items"), root).get("enum")
     if not node.get("uniqueItems"):
         node.pop("uniqueItems", None)
@@ -126,10 +130,10 @@ def _narrow_object(node: dict[str, Any], root: Any, may_close: bool) -> None:
             del node["propertyNames"]
     declared, required = node.get("properties", {}), node.get("required", [])
     countable = isinstance(declared, dict) and isinstance(required, list)
-    if countable and len(declared.keys() - map(str, required)) > _MOST_OPTIONAL_KEYS:
-        raise Unenforceable(f"one 'properties' has more than {_MOST_OPTIONAL_KEYS} keys that are not required")
+    if countable and len(declared.keys() - map(str, required)) > _MAX_OPTIONAL_KEYS:
+        raise Unenforceable(f"one 'properties' has more than {_MAX_OPTIONAL_KEYS} keys that are not required")
     # Left open, a small model invents keys until it runs out of tokens.
-    if not (may_close and declared and isinstance(declared, dict)) or any(key in node for key in _COMBINING):
+    if not (may_close and declared and isinstance(declared, dict)) or any(key in node for key in _KEEP_OBJECT_OPEN):
         return
     if isinstance(required, list) and all(isinstance(name, str) and name in declared for name in required):
         node.setdefault("additionalProperties", False)
@@ -148,25 +152,3 @@ def as_rule(schema: Any, *, spaced: bool) -> str:
     options = {"whitespace_flexible": False} | ({"item_separator": ", ", "key_separator": ": "} if spaced else {})
     body = schema if isinstance(schema, dict) else {"allOf": [schema]}
     return "%json " + json.dumps({**body, "x-guidance": options})
-
-
-def check(grammar: str) -> None:
-    with compiling_pool(1) as pool:
-        pool.submit(_check, grammar).result()
-
-
-def compiling_pool(threads: int) -> ThreadPoolExecutor:
-    """llguidance recurses along references, and a long chain of them would overflow the usual stack."""
-    threading.stack_size(_STACK_BYTES)
-    return ThreadPoolExecutor(threads)
-
-
-def _check(grammar: str) -> None:
-    matcher = LLMatcher(_BYTES, grammar, log_level=0)
-    if not matcher.is_error() and not any(matcher.compute_logit_bias()[:256]):
-        raise Unenforceable("nothing satisfies it, as when a '$ref' leads only to itself")
-    if matcher.is_error():
-        # The first lines give the cause. The rest quote the grammar.
-        cause = " ".join(re.split(r"\n\s*\d+ \|", matcher.get_error())[0].split())
-        cause = re.sub(r"^at \d+\(\d+\): (?:failed to compile JSON schema: )?", "", cause)[:400]
-        raise Unenforceable(f"'pattern' is not a regular language: {cause}" if "regex" in cause else cause)

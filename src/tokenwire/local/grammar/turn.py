@@ -1,31 +1,60 @@
-"""What one conversation allows the model to write: the grammar that holds it to that, and the parser that reads it."""
+"""What one conversation allows the model to write: the grammar that it needs, and the parser that reads it."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
-from tokenwire.core.request import Conversation, Tool
-from tokenwire.local.grammar import schema as schemas
-from tokenwire.local.grammar.grammar import Offer, TurnGrammar
-from tokenwire.markup.families import BUILT_IN, Family
+from tokenwire.core.request import AnswerFormat, Conversation, Tool
+from tokenwire.markup.families import Family
 from tokenwire.markup.parser import OutputParser
+
+
+class GrammarSpec(Struct, frozen=True):
+    """All that a turn's grammar is built from."""
+
+    family: str
+    tools: list[Tool]
+    """Those that may be called."""
+    must_call: bool
+    parallel: bool
+    answer_format: AnswerFormat | None
+    thinking_until: str | None
+    may_think: bool
+
+    @property
+    def param(self) -> str:
+        """The parameter to name when the grammar as a whole is at fault."""
+        return self.answer_format.param if self.answer_format else "tools"
+
+
+class Grammar(Struct, frozen=True):
+    """A Lark grammar that is known to compile."""
+
+    source: str
+    enforced: frozenset[str]
+    """The tools whose arguments it holds to their schemas."""
+    memory: int = 0
+    """The bytes that building and compiling it took."""
+    slow: bool = False
+    """It took too long to build for other grammars to wait behind it."""
 
 
 @dataclass(frozen=True)
 class Turn:
     family: Family
-    tools: dict[str, Tool] = field(default_factory=dict)
-    enforced: frozenset[str] = frozenset()
-    thinking_until: str | None = None
-    continued: bool = False
-    grammar: str | None = None
-    json_answer: bool = False
+    tools: dict[str, Tool]
+    thinking_until: str | None
+    continued: bool
+    json_answer: bool
+    grammar_spec: GrammarSpec | None
+    """None if the model is free to write anything."""
 
-    def parser(self) -> OutputParser:
+    def parser(self, grammar: Grammar | None = None) -> OutputParser:
         return OutputParser(
             self.family,
             self.tools,
-            enforced=self.enforced,
+            enforced=grammar.enforced if grammar else frozenset(),
             thinking_until=self.thinking_until,
             continued=self.continued,
             json_answer=self.json_answer,
@@ -35,58 +64,22 @@ class Turn:
 def plan_turn(
     conversation: Conversation, family: Family, *, thinking_until: str | None, may_think: bool, continued: bool
 ) -> Turn:
+    """Decide what the model may write next. No schema is read yet: that is `GrammarBuilder`'s work."""
     tools, must_call = conversation.callable_tools, conversation.tool_choice == "required"
-    answer = None
-    if conversation.answer_format and not must_call:
-        answer = _answer_schema(conversation.answer_format.schema, conversation.answer_format.param)
-    offers = [Offer(tool.name, _tool_schema(tool, family, tool.strict or must_call)) for tool in tools]
-    grammar = None
-    if conversation.tools or answer is not None:
-        parallel = conversation.parallel_calls and not conversation.named_tool
-        grammar = TurnGrammar(family, offers, parallel=parallel).source(
-            must_call=must_call, answer=answer, thinking_until=thinking_until, may_think=may_think and not continued
+    answer_format = None if must_call else conversation.answer_format
+    spec = None
+    if conversation.tools or answer_format:
+        spec = GrammarSpec(
+            family.name,
+            tools,
+            must_call=must_call,
+            parallel=conversation.parallel_calls and not conversation.named_tool,
+            answer_format=answer_format,
+            thinking_until=thinking_until,
+            may_think=may_think and not continued,
         )
-        if len(offers) > 1:
-            try:
-                schemas.check(grammar)
-            except schemas.Unenforceable as cause:
-                raise _refusal("tools", cause) from None
-    enforced = frozenset(offer.name for offer in offers if offer.schema is not None)
-    by_name = {tool.name: tool for tool in tools}
-    return Turn(family, by_name, enforced, thinking_until, continued, grammar, answer is not None)
+    return Turn(family, {tool.name: tool for tool in tools}, thinking_until, continued, bool(answer_format), spec)
 
 
-def _refusal(param: str, cause: Exception) -> ApiError:
+def schema_error(param: str, cause: object) -> ApiError:
     return ApiError(f"The schema in '{param}' cannot be enforced: {cause}", param=param, code="invalid_json_schema")
-
-
-def _answer_schema(schema: Any, param: str) -> Any:
-    try:
-        narrow = schemas.narrowed({"type": "object"} if schema is None else schema)
-        schemas.check(f"start: {schemas.as_rule(narrow, spaced=False)}")
-    except schemas.Unenforceable as cause:
-        raise _refusal(param, cause) from None
-    return narrow
-
-
-def _tool_schema(tool: Tool, family: Family, must_hold: bool) -> Any:
-    # A grammar fixes the order of keys, and a model that knows tools loses an argument that it meant to write later.
-    # One that was never trained on them gains far more than it loses.
-    if not must_hold and family is not BUILT_IN:
-        return None
-    try:
-        given = {"type": "object", **tool.parameters}
-        if given["type"] != "object":
-            raise schemas.Unenforceable("its 'type' must be \"object\"")
-        if given.keys() <= {"type", "properties", "required", "title", "description"} and not given.get("required"):
-            given["additionalProperties"] = False
-        narrow = schemas.narrowed(given)
-        schemas.check(f"start: {schemas.as_rule(narrow, spaced=True)}")
-        if family.arguments:
-            alone = TurnGrammar(family, [Offer(tool.name, narrow)], parallel=False)
-            schemas.check(alone.source(must_call=True, answer=None, thinking_until=None, may_think=False))
-    except schemas.Unenforceable as cause:
-        if must_hold:
-            raise _refusal(tool.param, cause) from None
-        return None
-    return narrow

@@ -11,6 +11,7 @@ import llama_cpp as lib
 
 from tokenwire.local.llama.library import load_file, read_metadata
 from tokenwire.local.markers import GUARD, Markers
+from tokenwire.local.segments import segments
 
 _RUN = 2048
 _ONE_RUN = re.compile(r"\s+|\S+")
@@ -122,17 +123,20 @@ class Vocabulary:
         """Tokens of `text`, with no BOS. Control tokens are read only on request, and never where escaped."""
         if not parse_control:
             return self._encode_plain(text)
-        tokens: list[int] = []
+        return [token for run in self.encode_in_runs(text) for token in run]
+
+    def encode_in_runs(self, text: str) -> Iterator[list[int]]:
+        """Yield the tokens of `text`, control tokens included, a bounded number at a time."""
         for before, plain, after in self.markers.split(text):
             if before is not None and self._attributes[before] & lib.LLAMA_TOKEN_ATTR_RSTRIP:
                 plain = plain.lstrip(" \t\n\r\v\f")
             if after is not None and self._attributes[after] & lib.LLAMA_TOKEN_ATTR_LSTRIP:
                 plain = plain.rstrip(" \t\n\r\v\f")
             for piece in self._eager_markers.escape(plain).split(GUARD):
-                tokens += self._encode_plain(piece)
+                for index, segment in enumerate(segments(piece)):
+                    yield self.encode_inside(segment) if index else self._encode_plain(segment)
             if after is not None:
-                tokens.append(after)
-        return tokens
+                yield [after]
 
     def encode_inside(self, text: str) -> list[int]:
         """Tokens that spell exactly `text`, as in the middle of an answer: no space is put before it."""

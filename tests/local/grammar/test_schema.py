@@ -3,16 +3,20 @@
 import datetime
 import enum
 import json
+import re
 import uuid
 from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import AnyUrl, BaseModel, Field
 
-from tests.local.formats.wandering import allows, turn_for, walks
+from tests.local.grammar.wandering import allows, turn_for, walks
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import AnswerFormat, Tool
+from tokenwire.local.grammar.length import required_length
 from tokenwire.markup.families import BUILT_IN, FAMILIES
 
 
@@ -144,17 +148,63 @@ def test_a_schema_that_cannot_be_enforced_is_refused_by_name(schema, named):
 
 
 def test_a_long_chain_of_references_is_enforced():
-    assert allows(answering(chain(100)), '{"next":' * 100 + "null" + "}" * 100)
+    assert allows(answering(chain(50)), '{"next":' * 50 + "null" + "}" * 50)
 
 
-def test_the_deepest_schema_within_the_limits_does_not_crash_the_process():
-    def nested(inner):
-        return json.loads('{"items":' * 110 + json.dumps(inner) + "}" * 110)
+def doubling(levels):
+    links = {f"d{n}": obj(**{key: {"$ref": f"#/$defs/d{n + 1}"} for key in "ab"}) for n in range(levels)}
+    return {"$ref": "#/$defs/d0", "$defs": links | {f"d{levels}": {"type": "null"}}}
 
-    links = {f"d{n}": nested({"$ref": f"#/$defs/d{n + 1}"}) for n in range(100)}
-    with pytest.raises(ApiError, match="too large"):
-        answering({"$ref": "#/$defs/d0", "$defs": links | {"d100": {}}})
-    assert answering(chain(990)).grammar
+
+def array(items, least):
+    return {"type": "array", "items": items, "minItems": least}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "pattern": "^a{10000000}$"},
+        {"type": "string", "pattern": "^(?:b|((a{100}){100,}){100})$"},
+        {"type": "string", "pattern": r"^[)]\p{L}{300}{300}$"},
+        {"type": "string", "minLength": 10**400},
+        {"const": "x" * 60_000},
+        array({"const": "a"}, 400_000),
+        array(array(array({"const": 1}, 100), 100), 100),
+        array({"type": "string", "pattern": "^a{1000}$"}, 1000),
+        {"type": "object", "minProperties": 10**6},
+        {"anyOf": [{"type": "null"}, {"properties": {"late": array({}, 10**6)}}]},
+        doubling(40),
+    ],
+)
+def test_a_schema_that_can_force_endless_text_is_refused(schema):
+    with pytest.raises(ApiError, match="can require more than 50,000 characters"):
+        answering(schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        array({"type": "number"}, 4096),
+        array(array({"type": "integer"}, 30), 30),
+        {"type": "array", "maxItems": 1_000_000, "items": {"type": "string", "maxLength": 1_000_000}},
+        {"type": "string", "minLength": 10_000},
+        {"type": "string", "pattern": "^([a-z0-9]{1,63}[.]){1,127}[a-z]{2,63}$"},
+        {"enum": [f"a rather long choice, number {n}" for n in range(3000)]},
+        obj(**{f"field_number_{n}": {"type": "string"} for n in range(1000)}),
+    ],
+)
+def test_a_large_schema_that_people_write_is_accepted(schema):
+    assert not allows(answering(schema), "null")
+
+
+@given(st.from_regex(r"\A(\(?[ab](\{[1-4](,9)?\})?\)?(\{[1-4]\})?){1,6}\Z"))
+def test_a_pattern_counts_as_its_shortest_match(pattern):
+    try:
+        shortest, _ = re._parser.parse(pattern).getwidth()
+    except re.error:
+        assert required_length({"pattern": pattern}) > 0
+    else:
+        assert required_length({"pattern": pattern}) == max(shortest, len("null"))
 
 
 def test_only_a_tool_that_must_hold_is_refused_for_its_schema():

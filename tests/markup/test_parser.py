@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.local.formats.reading import read
+from tests.markup.reading import read
 from tokenwire.core.request import Tool
 from tokenwire.markup.families import FAMILIES
 from tokenwire.markup.parser import OutputParser, open_thinking

@@ -6,8 +6,8 @@ from functools import partial
 import jsonschema
 import pytest
 
-from tests.local.formats import wandering
-from tests.local.formats.wandering import allows, walks
+from tests.local.grammar import wandering
+from tests.local.grammar.wandering import allows, walks
 from tokenwire.core.request import AnswerFormat, Tool
 from tokenwire.markup.families import FAMILIES, Tags
 from tokenwire.markup.writing import write_calls

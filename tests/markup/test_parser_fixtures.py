@@ -2,7 +2,7 @@
 
 from random import Random
 
-from tests.local.formats.reading import cut, fixtures, is_right, parser_for, read
+from tests.markup.reading import cut, fixtures, is_right, parser_for, read
 
 FIXTURES = list(fixtures())
 # docs/formats.md says why.

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from tests.local.formats.reading import canonical, cut, read
+from tests.markup.reading import canonical, cut, read
 from tokenwire.core.request import Tool
 from tokenwire.markup.arguments import marker
 from tokenwire.markup.calls import Arguments

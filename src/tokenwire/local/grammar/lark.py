@@ -14,6 +14,7 @@ from tokenwire.markup import values
 from tokenwire.markup.arguments import marker
 from tokenwire.markup.families import Family, Literal, Tags
 
+_EMPTY = '""'
 _ANY = "/(?s:.*)/"
 _SPACE = r"/\s*/"
 # Enough for the line breaks that templates put after thinking, and too few to run on in.
@@ -22,15 +23,18 @@ _PLACEHOLDERS = {"¶": r"/\n?/", "№": "/[0-9]{1,4}/", "§": "/[A-Za-z0-9]{9}/"
 _KEYED_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "definitions"}
 
 
-class Offer(NamedTuple):
+class GrammarTool(NamedTuple):
+    """A tool that may be called."""
+
     name: str
     schema: Any
     """Narrowed. None lets any arguments through, as long as they parse."""
 
 
 def _text(written: str) -> str:
+    """The Lark expression for a text of the family table, with its placeholders."""
     parts = [_PLACEHOLDERS.get(part) or _exact(part) for part in re.split("([¶№§])", written) if part]
-    return " ".join(parts) or '""'
+    return " ".join(parts) or _EMPTY
 
 
 def _exact(text: str) -> str:
@@ -42,6 +46,8 @@ def _either(options: Iterable[str]) -> str:
 
 
 class _Lark:
+    """The definitions of a grammar. Each method defines a symbol once, and returns its name."""
+
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], str] = {}
 
@@ -63,7 +69,7 @@ class _Lark:
 
 
 class TurnGrammar:
-    def __init__(self, family: Family, tools: Sequence[Offer], *, parallel: bool) -> None:
+    def __init__(self, family: Family, tools: Sequence[GrammarTool], *, parallel: bool) -> None:
         self._family = family
         self._tools = tools
         self._parallel = parallel and family.again is not None
@@ -71,19 +77,19 @@ class TurnGrammar:
         self._recursive_rules = ""
 
     def source(self, *, must_call: bool, answer: Any, thinking_until: str | None, may_think: bool) -> str:
-        """`answer` is the schema of a text answer, or None for free text."""
+        """Write the grammar. `answer` is the schema of a text answer, or None for free text."""
         family, lark = self._family, self._lark
         free = answer is None and not must_call
 
         def body(gap: str, opened: bool) -> str:
-            return self._free_body(gap) if free else self._bound_body(gap, opened, must_call, answer)
+            return self._free_body(gap) if free else self._constrained_body(gap, opened, must_call, answer)
 
         # After thinking, a header family's next message needs its opening, and any other may leave a gap.
         gap = _text(family.next_message) if family.next_message else _GAP
         if thinking_until:
             start = self._thought(thinking_until, body(gap, False))
         else:
-            options = [body('""', True)]
+            options = [body(_EMPTY, True)]
             for opening, close in family.thinking if may_think or free else ():
                 opened = lark.lazy(_SPACE if free else _GAP, _text(opening))
                 options.append(f"{opened} {self._thought(close, body(gap, False))}")
@@ -105,7 +111,7 @@ class TurnGrammar:
         lark, family = self._lark, self._family
         if not self._tools:
             # Tools exist and may not be used, so a call must not even open.
-            openers = _either(map(_text, [*family.opens, *filter(None, [family.section])]))
+            openers = _either(map(_text, family.call_markers))
             return lark.terminal(_ANY, "&", f"~({_ANY} {openers} {_ANY})")
         options = [lark.terminal(_ANY), *self._triggered_calls()]
         if family.bare:
@@ -118,13 +124,13 @@ class TurnGrammar:
 
     def _triggered_calls(self) -> list[str]:
         family, options = self._family, []
-        for trigger in [*family.opens, *filter(None, [family.section])]:
+        for trigger in family.call_markers:
             rests = [lead.partition(trigger)[2] for lead in family.leads if trigger in lead] or [""]
             options.append(f"{self._lark.lazy(_ANY, _text(trigger))} {self._calls(_either(map(_text, rests)))}")
         return options
 
-    def _bound_body(self, gap: str, opened: bool, must_call: bool, answer: Any) -> str:
-        """`opened`: the prompt may already have opened the answer's wrapper."""
+    def _constrained_body(self, gap: str, opened: bool, must_call: bool, answer: Any) -> str:
+        """Calls, or an answer under a schema. With `opened`, the prompt may have opened the answer's wrapper."""
         lark, (before, after) = self._lark, self._family.answer
         before = f"({_text(before)})?" if opened and after else _text(before)
         options = []
@@ -132,18 +138,19 @@ class TurnGrammar:
             empty_answer = f"{before} {_text(after)}" if after else ""
             options.append(self._calls(f"{gap} {empty_answer} {_either(map(_text, self._family.leads))}"))
         if not must_call:
-            opening = (
-                ""
-                if (gap, before) == ('""', '""')
-                else lark.terminal(gap, before) + "?" * (before == '""' or (opened and bool(after)))
-            )
+            if gap == before == _EMPTY:
+                opening = ""
+            elif before == _EMPTY or (opened and after):
+                opening = f"{lark.terminal(gap, before)}?"
+            else:
+                opening = lark.terminal(gap, before)
             options.append(f"{opening} {lark.rule(schemas.as_rule(answer, spaced=False))}")
         return _either(options)
 
     def _calls(self, lead: str) -> str:
         return f"{self._one_call(lead)} {self._after_first_call()}"
 
-    def _named(self, tool: Offer) -> str:
+    def _named(self, tool: GrammarTool) -> str:
         after, syntax = _either(map(_text, self._family.after_name)), self._family.arguments
         return f"{_exact(tool.name)} {after}" if syntax or self._family.after_name != ("",) else _exact(tool.name)
 
@@ -159,7 +166,7 @@ class TurnGrammar:
         more = f"({self._one_call(_text(family.again or ''))} {close})*" if self._parallel else ""
         return f"{close} {more} {lark.terminal(_text(family.end)) if family.end else ''}"
 
-    def _arguments(self, tool: Offer) -> str:
+    def _arguments(self, tool: GrammarTool) -> str:
         syntax, lark = self._family.arguments, self._lark
         if syntax is None:
             return lark.rule(schemas.as_rule({"type": "object"} if tool.schema is None else tool.schema, spaced=True))
@@ -188,9 +195,10 @@ class TurnGrammar:
         first = rest = ""
         for key, schema in reversed(members):
             opening, following = (self._member(key, schema, root, syntax, comma) for comma in (False, True))
-            skip = key not in required
-            first = lark.rule(f"{opening} {rest}" + f" | {first}" * skip)
-            rest = lark.rule(f"{following} {rest}" + f" | {rest}" * skip)
+            if key in required:
+                first, rest = lark.rule(f"{opening} {rest}"), lark.rule(f"{following} {rest}")
+            else:
+                first, rest = lark.rule(f"{opening} {rest} | {first}"), lark.rule(f"{following} {rest} | {rest}")
         return first
 
     def _member(self, key: str, schema: Any, root: Any, syntax: Tags | Literal, comma: bool) -> str:
@@ -199,15 +207,15 @@ class TurnGrammar:
         value = schemas.as_rule({"type": "null"} if nullable else schemas.part_of(root, schema), spaced=True)
         options = []
         if isinstance(syntax, Literal):
-            named = ("/, ?/" if comma else '""', _exact(key + syntax.assign))
+            named = ("/, ?/" if comma else _EMPTY, _exact(key + syntax.assign))
             if choices is not None and syntax.quote:
                 quote = _text(syntax.quote)
                 text = lark.lazy(quote, _either(map(_exact, choices)) if choices else _ANY, quote)
-                options = [text] + [lark.rule(value)] * nullable
+                options = [text, lark.rule(value)] if nullable else [text]
             else:
                 options = [lark.rule(schemas.as_rule(schemas.part_of(root, schema), spaced=True))]
             return f"{lark.terminal(*named)} {_either(options)}"
-        pad = "\n" * syntax.padded
+        pad = syntax.padding
         close = _text(pad + syntax.value_close)
 
         def head(attributes: Iterable[str]) -> str:

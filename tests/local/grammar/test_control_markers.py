@@ -14,6 +14,7 @@ from tokenwire.local.choice import ChoiceWriter
 from tokenwire.local.engine.constraint import Compiler, Constraint
 from tokenwire.local.engine.job import Job
 from tokenwire.local.generation import LocalGeneration
+from tokenwire.local.grammar.build import build_grammar
 from tokenwire.local.prompt import ChatSettings, Prompter
 from tokenwire.markup.families import FAMILIES
 
@@ -30,10 +31,12 @@ def answer(vocabulary, monkeypatch):
         """The tokens and events of a model with no preference, so all that it writes is the grammar's doing."""
         asked = request([ASK], temperature=0, max_tokens=60, **fields)
         (prompt,), worker = prompter.build(asked), Mock(**{"loaded.context": 2048, "listen.return_value": 0})
+        prompt = replace(prompt, grammar=build_grammar(prompt.grammar_spec))
         LocalGeneration(asked, [prompt], vocabulary, worker)
         (submit,) = worker.submit.call_args.args
         job, choice = Job(submit, 0, vocabulary.size), ChoiceWriter(0, asked, prompt, vocabulary)
-        job.constraint = Constraint(Compiler(vocabulary, prompter.markers).compile(submit.grammar), submit.end_tokens)
+        matcher = Compiler(vocabulary, prompter.markers).compile(submit.grammar.source)
+        job.constraint = Constraint(matcher, submit.end_tokens)
         tokens, found = [], []
         while not choice.finished:
             output = job.advance(Feed(0, len(prompt.tokens), [0], 1), np.zeros((1, vocabulary.size), np.float32))
