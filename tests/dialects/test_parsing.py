@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +8,7 @@ from tokenwire.core.errors import ApiError
 from tokenwire.dialects import completions
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat import parse as chat
-from tokenwire.server.http.body import read_object
+from tokenwire.server.http.body import make_strict
 
 
 @pytest.mark.parametrize("dialect", [chat, completions])
@@ -25,7 +23,8 @@ def test_any_value_in_any_field_is_read_or_refused_by_name(dialect, data):
         field: data.draw(json_values),
     }
     try:
-        call = dialect.parse(read_object(json.dumps(body).encode()), Options())
+        make_strict(body)
+        call = dialect.parse(body, Options())
     except ApiError as error:
         assert error.status == 400
         assert error.param.startswith(field)

@@ -1,5 +1,4 @@
 import copy
-import json
 from contextlib import suppress
 
 import pytest
@@ -12,7 +11,7 @@ from tokenwire.core.errors import ApiError
 from tokenwire.core.request import FilePart, ImagePart, Message, TextPart, ToolCall
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.messages.parse import parse
-from tokenwire.server.http.body import read_object
+from tokenwire.server.http.body import make_strict
 
 LOOK = {"name": "look", "input_schema": {"type": "object"}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
@@ -177,4 +176,5 @@ def test_any_value_anywhere_is_read_or_refused(data, value):
     holder, key = found[data.draw(st.integers(0, len(found) - 1))]
     holder[key] = value
     with suppress(ApiError):
-        assert parse(read_object(json.dumps(ASK | body).encode()), Options()).request.input.messages
+        make_strict(body)
+        assert parse(ASK | body, Options()).request.input.messages
