@@ -18,7 +18,7 @@ VENV = ROOT / ".venv"
 VENV_PYTHON = VENV / "bin" / "python"
 
 # The fast tests skip whatever imports one of these.
-HEAVY_REQUIREMENT = re.compile(r"(llama-cpp-python|onnxruntime|playwright|ray)(?![\w-])")
+HEAVY_REQUIREMENT = re.compile(r"(llama-cpp-python|llguidance|onnxruntime|playwright|ray)(?![\w-])")
 
 # Only pip knows whether it has an installed, cached or prebuilt engine, so its output is the cue.
 ENGINE_BUILD = re.compile(r"Building wheels for collected packages:.*llama.cpp.python")

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+FAST_EXAMPLES = 20
+
 pytest.register_assert_rewrite("tests.support")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("TOKENWIRE_API_KEY", None)
@@ -29,6 +31,14 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: needs nothing heavy, but takes too long for `--fast`")
     if config.getoption("--fast"):
         begin_fast_run()
+
+
+def pytest_collection_modifyitems(config, items):
+    """A fast run tries few examples of each property, whatever number the test itself asks for."""
+    for item in items if config.getoption("--fast") else ():
+        if own := getattr(getattr(item, "function", None), "_hypothesis_internal_use_settings", None):
+            fewer = min(own.max_examples, FAST_EXAMPLES)
+            item.function._hypothesis_internal_use_settings = settings(own, max_examples=fewer)
 
 
 def pytest_runtest_setup(item):

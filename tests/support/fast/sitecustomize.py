@@ -6,7 +6,7 @@ import sys
 
 PARENT_VARIABLE = "FAST_TESTS_PID"
 # The packages that scripts/install.py leaves out for `make test-fast`, and the module that downloads models.
-HEAVY_PACKAGES = {"llama_cpp", "onnxruntime", "playwright", "ray", "tokenwire.local.store.hub"}
+HEAVY_PACKAGES = {"llama_cpp", "llguidance", "onnxruntime", "playwright", "ray", "tokenwire.local.store.hub"}
 
 
 class HeavyImports:
