@@ -29,8 +29,9 @@ run: $(STAMP)-local
 test: lint
 	$(PYTEST) --dist loadfile $(ARGS)
 
+# The tests start the command hundreds of times, and without bytecode each start compiles it again.
 test-fast: $(STAMP)-fast
-	$(PYTEST) --dist loadfile --fast -rfE $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) --dist loadfile --fast -rfE $(ARGS)
 
 test-clients: $(STAMP)-dev
 	$(PYTEST) --dist loadgroup tests/clients -o timeout_func_only=true $(ARGS)
