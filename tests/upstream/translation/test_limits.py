@@ -32,7 +32,6 @@ def last_event(*pieces):
         ("LOGPROBS", b"", SCORED),
         ("VENDOR_BYTES", b"", chunk(delta={"reasoning_opaque": "x" * 100})),
         ("VENDOR_VALUES", call_chunk(0, '{"a":', name="f"), call_chunk(0, extra_content=[{}] * 10)),
-        ("HELD_BYTES", b"", call_chunk(0, "x" * 100)),
     ],
 )
 def test_an_answer_that_keeps_growing_fails(monkeypatch, limit, opening, piece):

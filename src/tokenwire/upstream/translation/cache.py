@@ -126,10 +126,3 @@ class CallerCache:
 
     def _digest(self, key: tuple[str, ...]) -> bytes:
         return sha256(dumps([self._model, *key])).digest()
-
-
-class Recollection(CallerCache):
-    """What `chat_body` takes in place of a field's name."""
-
-    def opaque(self, call_id: str, name: str) -> Any:
-        return self._get("call", call_id, name) or {}

@@ -61,8 +61,6 @@ class ChatEvents:
         self.ended = False
         self.reasoning_field: str | None = None
         """The name that the upstream wrote its reasoning under."""
-        self._held_bytes = 0
-        """What has been fed since the reader last gave anything."""
         self._extra_bytes = 0
         self._stops = request.stop
         self._wants_logprobs = request.top_logprobs is not None
@@ -82,19 +80,16 @@ class ChatEvents:
 
     @property
     def backlog(self) -> int:
-        """The bytes that the next feed may go through beside its own: an unfinished event, and calls' vendor fields."""
+        """The bytes that the next feed may go through beside its own: the reader's, and calls' vendor fields."""
         has_calls = self._extra_bytes and any(choice.calls for choice in self._choices.values())
-        return self._held_bytes + (self._extra_bytes if has_calls else 0)
+        return self._reader.backlog + (self._extra_bytes if has_calls else 0)
 
     def feed(self, data: bytes) -> list[events.Event]:
         """Take the next bytes, and give the events that they complete. Empty data is the end."""
-        self._held_bytes += len(data)
         if data:
             self._reader.framer.feed(data)
         else:
             self._reader.framer.end(None)
-        if self._held_bytes > limits.HELD_BYTES.most and not self.ended:
-            self._fail(limits.AnswerTooLarge(limits.HELD_BYTES))
         return self._take()
 
     def break_off(self, error: ApiError) -> list[events.Event]:
@@ -109,11 +104,10 @@ class ChatEvents:
         return batch
 
     def comment(self, line: bytes) -> None:
-        self._held_bytes = 0
+        """Drop a comment. The caller's stream has pings of its own."""
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         checkpoint()
-        self._held_bytes = 0
         if self.ended:
             return
         self._usage = read_usage(chunk) or self._usage

@@ -18,8 +18,6 @@ ARGUMENT_VALUES = Limit(500_000, "values in arguments")
 LOGPROBS = Limit(200_000, "logprobs")
 VENDOR_BYTES = Limit(48 * 2**20, "bytes of vendor fields")
 VENDOR_VALUES = Limit(3_000_000, "values in vendor fields")
-# Repair holds chunks back, as it does until a call has a name. This is just above the largest event.
-HELD_BYTES = Limit(33 * 2**20, "bytes in a row that add nothing to it")
 
 
 class AnswerTooLarge(ApiError):
