@@ -7,7 +7,7 @@ from tests.markup.reading import cut, fixtures, parser_for, read
 from tokenwire.core import events
 from tokenwire.core.request import Tool
 from tokenwire.local.parts import PartWriter
-from tokenwire.local.text import Piece
+from tokenwire.local.text import TextPiece
 from tokenwire.markup.families import FAMILIES
 from tokenwire.markup.parser import OutputParser
 
@@ -32,7 +32,7 @@ def write(tokens, stops=(), parser=None):
     writer = PartWriter(0, parser or OutputParser(FAMILIES["hermes"], {"f": Tool("f")}), stops)
     for number, token in enumerate(tokens):
         if writer.stops.matched is None:
-            writer.add(Piece(token, [events.TokenLogprob(token.encode(), -1.0, (), number)]))
+            writer.add(TextPiece(token, [events.TokenLogprob(token.encode(), -1.0, (), number)]))
     writer.end()
     parts, is_open = [], False
     for event in writer.take():

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenwire.local.text import Detokenizer, Piece, StopFilter
+from tokenwire.local.text import Detokenizer, StopFilter, TextPiece
 
 words = st.text("ab\n", min_size=1, max_size=4)
 
@@ -23,7 +23,7 @@ def test_a_stop_cuts_where_reading_by_characters_would(tokens, stops):
     stop_filter, out = StopFilter(stops), []
     for token in tokens:
         if stop_filter.matched is None:
-            out += [piece.text for piece in stop_filter.add(Piece(token))]
+            out += [piece.text for piece in stop_filter.add(TextPiece(token))]
     out += [piece.text for piece in stop_filter.flush()]
     assert "".join(out) == expected
     assert out[:-1] == tokens[: max(0, len(out) - 1)]
@@ -31,5 +31,5 @@ def test_a_stop_cuts_where_reading_by_characters_would(tokens, stops):
 
 def test_text_waits_only_while_it_may_be_a_stop():
     stop_filter = StopFilter(["END"])
-    released = [[piece.text for piece in stop_filter.add(Piece(token))] for token in ["a", " E", "N", "T", "b"]]
+    released = [[piece.text for piece in stop_filter.add(TextPiece(token))] for token in ["a", " E", "N", "T", "b"]]
     assert released == [["a"], [], [], [" E", "N", "T"], ["b"]]

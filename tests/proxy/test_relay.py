@@ -202,3 +202,24 @@ def test_only_the_callers_key_is_sent_by_default(proxy, upstream):
     proxy.http.get("/models")
     proxy.http.get("/models", headers={"authorization": "Bearer mine"})
     assert [request.headers["authorization"] for request in upstream.requests] == [None, "Bearer mine"]
+
+
+LATE_SYSTEM = [{"role": "user", "content": "Name a fruit."}, {"role": "system", "content": "One word."}]
+
+
+@pytest.mark.parametrize(("message", "tries"), [("System message must be at the beginning.", 2), ("Out of memory", 1)])
+def test_a_history_is_sent_again_only_if_the_refusal_names_it(proxy, upstream, message, tries):
+    upstream.answer(json_reply({"error": {"message": message}}, 500), Reply(exact_stream("Hi")))
+    response = proxy.http.post(CHAT, json={"model": "m", "messages": LATE_SYSTEM, "vendor": 1})
+    assert (response.status_code, len(upstream.requests)) == (200 if tries == 2 else 500, tries)
+    if tries == 2:
+        sent = upstream.last.json
+        assert ({each["role"] for each in sent["messages"]}, sent["vendor"]) == ({"user"}, 1)
+        assert "One word." in sent["messages"][-1]["content"]
+
+
+def test_an_overflow_gains_the_code_that_agents_compact_on(proxy, upstream):
+    message = "The input (9000 tokens) is longer than the model's context length (4096 tokens)."
+    upstream.answer(json_reply({"object": "error", "message": message, "code": 400}, 400))
+    error = proxy.http.post(CHAT, json=ask()).json()["error"]
+    assert (error["code"], error["message"]) == ("context_length_exceeded", message)

@@ -95,11 +95,11 @@ def until(condition):
 @contextmanager
 def working(server):
     """The big batch, once the worker is at it. Yields its connection."""
-    data, before = json.dumps(BIG).encode(), server.workers[0].cpu_times().user
+    data, before = json.dumps(BIG).encode(), server.worker.cpu_times().user
     with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as connection:
         connection.sendall(b"POST /v1/embeddings HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n")
         connection.sendall(b"Content-Length: %d\r\n\r\n%s" % (len(data), data))
-        until(lambda: server.workers[0].cpu_times().user > before + 0.2)
+        until(lambda: server.worker.cpu_times().user > before + 0.2)
         yield connection
 
 
@@ -110,9 +110,9 @@ def answer_on(connection):
 
 
 def rests(server):
-    before = server.workers[0].cpu_times().user
+    before = server.worker.cpu_times().user
     time.sleep(0.5)
-    return server.workers[0].cpu_times().user == before
+    return server.worker.cpu_times().user == before
 
 
 def test_vectors_agree_with_onnx(embedder, reference):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +61,13 @@ class Server:
 
     @property
     def workers(self):
-        return psutil.Process(self.process.pid).children()
+        """The models' processes, without those that build grammars."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "tokenwire.local.grammar" not in child.cmdline():
+                    found.append(child)
+        return found
 
     @property
     def worker(self):

@@ -33,11 +33,11 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Call:
+class ParsedRequest:
     request: Request
     streamed: bool
     encoder: Callable[[str], Encoder]
     """Makes the encoder, given the name of the model that answers."""
 
 
-Parser = Callable[[Json, Options], Call]
+Parser = Callable[[Json, Options], ParsedRequest]

@@ -1,7 +1,5 @@
-"""Reading a request body: JSON first, then typed fields, with errors that name the parameter."""
+"""Reading a request's fields as types, with errors that name the parameter."""
 
-import json
-import math
 import re
 from itertools import islice
 from typing import Any, TypeVar
@@ -11,43 +9,9 @@ import msgspec
 from tokenwire.core.errors import ApiError
 from tokenwire.core.log import warn_once
 
-MAX_NESTING = 128
-
 T = TypeVar("T")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _LOCATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
-
-
-def read_object(data: bytes) -> dict[str, Any]:
-    try:
-        # Not msgspec: JavaScript clients that cut a string inside an emoji send half a surrogate pair.
-        body = _cleaned(json.loads(data, parse_float=_finite, parse_constant=_finite), MAX_NESTING)
-    except RecursionError:
-        raise ApiError(f"The request body is nested more than {MAX_NESTING} levels deep.") from None
-    except ValueError as error:
-        raise ApiError(f"The request body is not valid JSON: {error}", code="invalid_json") from None
-    if not isinstance(body, dict):
-        raise ApiError("The request body must be a JSON object.", code="invalid_json")
-    return body
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-def _cleaned(value: Any, room: int) -> Any:
-    if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-    if not isinstance(value, list | dict):
-        return value
-    if not room:
-        raise RecursionError
-    if isinstance(value, list):
-        return [_cleaned(item, room - 1) for item in value]
-    return {_cleaned(key, room): _cleaned(item, room - 1) for key, item in value.items()}
 
 
 def typed(body: dict[str, Any], shape: type[T]) -> T:

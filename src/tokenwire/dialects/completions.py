@@ -11,7 +11,7 @@ from tokenwire.core.answer import Choice
 from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import Prompts, Request
-from tokenwire.dialects.base import Call, Options
+from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chunks import ChunkEncoder
 from tokenwire.dialects.parameters import (
@@ -36,7 +36,7 @@ class _Body(Parameters, kw_only=True):
     best_of: int | None = None
 
 
-def parse(body: Json, options: Options) -> Call:
+def parse(body: Json, options: Options) -> ParsedRequest:
     given = read_parameters(body, _Body)
     if given.best_of not in (None, 1, given.n):
         raise unsupported("best_of", "'best_of' is not supported here. Use 'n' with 'logprobs'.")
@@ -58,7 +58,7 @@ def parse(body: Json, options: Options) -> Call:
     )
     if request.choices > MAX_CHOICES:
         raise invalid("prompt", f"it asks for {request.choices} choices, and the limit is {MAX_CHOICES}")
-    return Call(request, given.stream, partial(_Encoder, request, options, given.include_usage))
+    return ParsedRequest(request, given.stream, partial(_Encoder, request, options, given.include_usage))
 
 
 def _prompts(prompt: str | list[Any]) -> list[str] | list[list[int]]:

@@ -8,7 +8,7 @@ from tokenwire.local.engine.messages import Output, Score
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.parts import PartWriter
 from tokenwire.local.prompt import Prompt
-from tokenwire.local.text import Detokenizer, Piece
+from tokenwire.local.text import Detokenizer, TextPiece
 
 
 class ChoiceWriter:
@@ -56,7 +56,7 @@ class ChoiceWriter:
         self._started = True
         self.reused = output.reused
         if isinstance(self._request.input, Prompts) and self._request.input.echo:
-            self._parts.echo(Piece(self._prompt.text, self._echoed(output.prompt_scores)))
+            self._parts.echo(TextPiece(self._prompt.text, self._echoed(output.prompt_scores)))
 
     def _echoed(self, scores: list[Score]) -> list[events.TokenLogprob]:
         if self._request.top_logprobs is None:
@@ -71,7 +71,7 @@ class ChoiceWriter:
         detokenizer = Detokenizer(vocabulary.pieces, frozenset(), -1 if added_space else 0)
         pieces = []
         if not added_bos:
-            pieces.append(Piece("", [events.TokenLogprob(vocabulary.pieces[tokens[0]], None, (), 0)]))
+            pieces.append(TextPiece("", [events.TokenLogprob(vocabulary.pieces[tokens[0]], None, (), 0)]))
             detokenizer.add(tokens[0], None)
         for token, score in zip(tokens[1:], scores, strict=True):
             pieces += detokenizer.add(token, score)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from tokenwire.core import events
-from tokenwire.local.text import Piece, StopFilter
+from tokenwire.local.text import StopFilter, TextPiece
 from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
 from tokenwire.markup.parser import OutputParser, Parsed, Span
 
@@ -32,10 +32,10 @@ class PartWriter:
     def thought_until(self) -> int:
         return self._parser.thought_until if self._parser else 0
 
-    def echo(self, piece: Piece) -> None:
+    def echo(self, piece: TextPiece) -> None:
         self._emit("text", piece)
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: TextPiece) -> None:
         self.length += len(piece.text)
         if self._parser is None:
             self._text(piece)
@@ -51,7 +51,7 @@ class PartWriter:
             self._handle(self._parser.end())
             self._send_begun()
         if self._silent and self.stops.matched is None and self._kind != "reasoning" and not self.calls:
-            self._text(Piece("", self._silent))
+            self._text(TextPiece("", self._silent))
         self._end_part()
 
     def take(self) -> list[events.Event]:
@@ -77,7 +77,7 @@ class PartWriter:
                         events.PartStarted(self._choice, "tool_call", f"call_{secrets.token_hex(12)}", name)
                     )
                 case Arguments(text, end):
-                    self._emit("tool_call", Piece(text, self._claim(end, partly=True)))
+                    self._emit("tool_call", TextPiece(text, self._claim(end, partly=True)))
                 case CallClosed(complete):
                     self.broken_call |= not complete
                     self._end_part()
@@ -114,16 +114,16 @@ class PartWriter:
     def _send(self, span: Span) -> None:
         logprobs = self._claim(span.end, partly=True)
         if span.kind == "text":
-            self._text(Piece(span.text, logprobs))
+            self._text(TextPiece(span.text, logprobs))
         else:
             self._flush_text()
-            self._emit("reasoning", Piece(span.text))
+            self._emit("reasoning", TextPiece(span.text))
 
-    def _text(self, piece: Piece) -> None:
+    def _text(self, piece: TextPiece) -> None:
         for free in self.stops.add(piece):
             self._emit("text", free)
 
-    def _emit(self, kind: events.PartKind, piece: Piece) -> None:
+    def _emit(self, kind: events.PartKind, piece: TextPiece) -> None:
         if kind != self._kind:
             self._close_part()
             self._kind = kind

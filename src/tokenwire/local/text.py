@@ -9,7 +9,7 @@ from tokenwire.core.events import TokenLogprob
 from tokenwire.local.engine.messages import Score
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
     """One token's text, or that of the few tokens that make up a character."""
 
     text: str
@@ -25,7 +25,7 @@ class Detokenizer:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._logprobs: list[TokenLogprob] = []
 
-    def add(self, token: int, score: Score | None) -> list[Piece]:
+    def add(self, token: int, score: Score | None) -> list[TextPiece]:
         pieces = self._pieces
         if score:
             alternatives = [(pieces[other], logprob) for other, logprob in score.alternatives]
@@ -33,14 +33,14 @@ class Detokenizer:
         text = "" if token in self._silent else self._decoder.decode(pieces[token])
         return [self._release(text)] if text else []
 
-    def flush(self) -> list[Piece]:
+    def flush(self) -> list[TextPiece]:
         text = self._decoder.decode(b"", final=True)
         return [self._release(text)] if text or self._logprobs else []
 
-    def _release(self, text: str) -> Piece:
+    def _release(self, text: str) -> TextPiece:
         logprobs, self._logprobs = self._logprobs, []
         self._offset += len(text)
-        return Piece(text, logprobs)
+        return TextPiece(text, logprobs)
 
 
 class StopFilter:
@@ -49,12 +49,12 @@ class StopFilter:
     def __init__(self, stops: Sequence[str]) -> None:
         self.matched: str | None = None
         self._stops = stops
-        self._held: deque[Piece] = deque()
+        self._held: deque[TextPiece] = deque()
         self._text = ""
         self._starts = [0] * len(stops)
         """For each stop, the earliest place in the held text where it may begin. No place is tried twice."""
 
-    def add(self, piece: Piece) -> list[Piece]:
+    def add(self, piece: TextPiece) -> list[TextPiece]:
         if not self._stops:
             return [piece]
         self._held.append(piece)
@@ -65,16 +65,16 @@ class StopFilter:
             _, start, self.matched = min(found)
             released = self._release(start)
             if rest := start - (len(text) - len(self._text)):
-                released.append(Piece(self._text[:rest], self._held[0].logprobs))
+                released.append(TextPiece(self._text[:rest], self._held[0].logprobs))
             self._held.clear()
             return released
         self._starts = [_possible_start(text, stop, start) for stop, start in candidates]
         return self._release(min(self._starts))
 
-    def flush(self) -> list[Piece]:
+    def flush(self) -> list[TextPiece]:
         return self._release(len(self._text))
 
-    def _release(self, length: int) -> list[Piece]:
+    def _release(self, length: int) -> list[TextPiece]:
         """The whole pieces within the first `length` characters."""
         released, used = [], 0
         while self._held and used + len(self._held[0].text) <= length:

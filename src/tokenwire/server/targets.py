@@ -1,6 +1,6 @@
 """What can answer a call: a local model, or an upstream that either has the caller's API or is translated for."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -69,25 +69,16 @@ class UpstreamTarget:
         backend = UpstreamBackend(self.upstream, self.cache, model, call.http.scope["headers"])
         return _served(call, operation, backend, self.defaults)
 
-    @asynccontextmanager
-    async def _relayed(self, call: Call, operation: Operation) -> AsyncIterator[Response]:
-        body = call.body
+    def _relayed(self, call: Call, operation: Operation) -> Opening:
+        body, outgoing = call.body, self._outgoing(call, operation.api)
         changes = self.defaults.missing_from(body.fields or {}, call.route.path)
         if self.model and body.model != self.model and (body.model or operation.serve):
             changes["model"] = self.model
+        if operation.api == "chat":
+            return relay.complete(self.upstream, outgoing, body, changes, usage_on_finish=self.usage_on_finish)
+        return relay.pass_through(self.upstream, outgoing, body, changes)
 
-        def edit(more: Json) -> Awaitable[bytes]:
-            return body.edited(changes | more)
-
-        outgoing = self._outgoing(call, await edit({}), operation.api)
-        async with (
-            relay.complete(self.upstream, outgoing, body.fields, edit, usage_on_finish=self.usage_on_finish)
-            if operation.api == "chat"
-            else relay.pass_through(self.upstream, outgoing)
-        ) as response:
-            yield response
-
-    def _outgoing(self, call: Call, body: bytes, api: Api) -> Outgoing:
+    def _outgoing(self, call: Call, api: Api) -> Outgoing:
         scope = call.http.scope
         path, query = (quote(scope[part], safe=_LEFT_AS_TYPED) for part in ("raw_path", "query_string"))
         path = route_of({**scope, "path": path})
@@ -95,7 +86,7 @@ class UpstreamTarget:
             raise NoRoute
         # Anthropic's clients also list models and upload files, and say who they are with this header.
         anthropic = "messages" in self.native and (api == "messages" or "anthropic-version" in call.http.headers)
-        return Outgoing(scope["method"], path.removeprefix("/v1"), query, scope["headers"], body, anthropic)
+        return Outgoing(scope["method"], path.removeprefix("/v1"), query, scope["headers"], anthropic=anthropic)
 
 
 Target = LocalTarget | UpstreamTarget

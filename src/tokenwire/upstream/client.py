@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -123,9 +123,11 @@ class Reply:
         self._watchdog.cancel()
         self._response.close()
 
-    async def read_all(self) -> bytes:
+    async def read_all(self, reserve: Callable[[int], None] = lambda _: None) -> bytes:
+        """Read the whole body. `reserve` is told of each piece before it is kept."""
         body = BytesIO()
         while piece := await self.read():
+            reserve(len(piece))
             body.write(piece)
             if body.tell() > MAX_ANSWER_BYTES:
                 message = f"The upstream's answer is larger than {MAX_ANSWER_BYTES // 2**20} MiB."

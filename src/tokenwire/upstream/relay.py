@@ -1,64 +1,116 @@
 """Relaying a request in an API that the upstream has itself. Completions are repaired, and the rest is copied."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from tokenwire import sse
+from tokenwire.core.budget import Reservation
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
-from tokenwire.core.offload import INLINE_BYTES, in_thread, offload
+from tokenwire.core.log import warn_once
+from tokenwire.core.offload import offload
 from tokenwire.core.record import current, warn
-from tokenwire.core.response import JSON_TYPE, Piece, Response, Stream, Whole
+from tokenwire.core.response import JSON_TYPE, Headers, Piece, Response, Stream, Whole
 from tokenwire.upstream import completion
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Interrupted, Outgoing, Reply, Upstream
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
+from tokenwire.upstream.translation.failures import error_text, read_error, with_overflow_code
+from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, Negotiation
+from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.chat.repair import Repairer
 
-Editor = Callable[[Json], Awaitable[bytes]]
-"""Gives the request's body with these fields changed."""
+# A relayed request is changed only for a refusal that names the cause, and never on a guess.
+_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in HISTORY_FALLBACKS)
+
+
+class RelayedBody(Protocol):
+    """The caller's body."""
+
+    fields: Json | None
+    memory: Reservation
+
+    async def edited(self, changes: Json) -> bytes: ...
 
 
 @asynccontextmanager
 async def complete(
-    upstream: Upstream, outgoing: Outgoing, request: Json | None, edit: Editor, *, usage_on_finish: bool
+    upstream: Upstream, outgoing: Outgoing, body: RelayedBody, changes: Json, *, usage_on_finish: bool
 ) -> AsyncIterator[Response]:
-    """Relay a completion, and repair its answer. `request` is the parsed body, if that is a JSON object."""
-    address = upstream.address
-    for_usage = _usage_option(request) if usage_on_finish else {}
-    async with _asking(upstream, outgoing, await edit(for_usage) if for_usage else None) as reply:
-        headers = without(reply.headers, ABOUT_THE_BODY)
-        if reply.status == 200 and completion.wants_stream(request, reply.content_type):
-            start = partial(Repairer, request, live=True, usage_on_finish=usage_on_finish)
-            repairer = await offload(start, len(outgoing.body))
-            async with aclosing(_repaired(reply, repairer, address)) as pieces:
-                yield Stream(pieces, lambda: sse.KEEP_ALIVE, headers, relayed=True)
-        elif reply.status == 200:
-            body = await reply.read_all()
-            status, body = await offload(lambda: completion.repaired(body, request, address.redact), len(body))
-            yield Whole(body, [*headers, JSON_TYPE], status)
-        elif reply.status < 300 or reply.status == 304:
-            yield _copy(reply)
+    """Relay a completion with these changes to its body, and repair its answer.
+
+    It is sent again without our own request for usage if that may be what was refused, and with another form of a
+    history that the upstream cannot take.
+    """
+    for_usage = _usage_option(body.fields) if usage_on_finish else {}
+    history: Json = {}
+    while True:
+        outgoing = replace(outgoing, body=await body.edited(changes | for_usage | history))
+        async with _asking(upstream, outgoing) as reply:
+            if reply.status < 300 or reply.status == 304:
+                async with _answer(reply, body, upstream.address, usage_on_finish) as response:
+                    yield response
+                return
+            refusal = await reply.read_all(body.memory.grow)
+        messages = history.get("messages") or (body.fields or {}).get("messages")
+        if accepted := await offload(partial(_other_history, messages, refusal, reply.status), body.memory.size):
+            history = accepted
+        elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
+            for_usage = {}
         else:
-            body = await reply.read_all()
-            body = await offload(lambda: completion.enveloped(address.redact(body), reply.status), len(body))
-            yield Whole(body, [*headers, JSON_TYPE], reply.status)
+            break
+    error = await offload(lambda: completion.enveloped(upstream.address.redact(refusal), reply.status), len(refusal))
+    yield Whole(with_overflow_code(error, reply.status), _json_headers(reply), reply.status)
 
 
 @asynccontextmanager
-async def pass_through(upstream: Upstream, outgoing: Outgoing) -> AsyncIterator[Response]:
-    """Relay any other request. Only an error is changed, where it quotes a secret of ours."""
+async def _answer(reply: Reply, body: RelayedBody, address: Address, usage_on_finish: bool) -> AsyncIterator[Response]:
+    if reply.status != 200:
+        yield _copy(reply)
+    elif completion.wants_stream(body.fields, reply.content_type):
+        start = partial(Repairer, body.fields, live=True, usage_on_finish=usage_on_finish)
+        async with aclosing(_repaired(reply, await offload(start, body.memory.size // 4), address)) as pieces:
+            yield Stream(pieces, lambda: sse.KEEP_ALIVE, without(reply.headers, ABOUT_THE_BODY), relayed=True)
+    else:
+        given = await reply.read_all(body.memory.grow)
+        repair = partial(completion.repaired, given, body.fields, address.redact)
+        status, answer = await offload(repair, body.memory.size // 4 + len(given))
+        yield Whole(answer, _json_headers(reply), status)
+
+
+@asynccontextmanager
+async def pass_through(
+    upstream: Upstream, outgoing: Outgoing, body: RelayedBody, changes: Json
+) -> AsyncIterator[Response]:
+    """Relay any other request. Of its answer only an error is changed, where it quotes a secret of ours."""
     address = upstream.address
-    async with _asking(upstream, outgoing, None) as reply:
+    async with _asking(upstream, replace(outgoing, body=await body.edited(changes))) as reply:
         if reply.status >= 400 and address.secrets:
-            body = await reply.read_all()
+            error = await reply.read_all(body.memory.grow)
             headers = without(reply.headers, frozenset({b"content-length"}))
-            yield Whole(await offload(lambda: address.redact(body), len(body)), headers, reply.status)
+            yield Whole(await offload(lambda: address.redact(error), len(error)), headers, reply.status)
         else:
             yield _copy(reply)
+
+
+def _json_headers(reply: Reply) -> Headers:
+    return [*without(reply.headers, ABOUT_THE_BODY), JSON_TYPE]
+
+
+def _other_history(messages: object, refusal: bytes, status: int) -> Json:
+    """The change to the messages that a refusal asks for, if it asks for one."""
+    error = read_error(refusal, status)
+    if not isinstance(messages, list) or read_overflow(error, status):
+        return {}
+    negotiation = Negotiation({"messages": messages}, _FALLBACKS)
+    if not negotiation.fall_back(status, error_text(error)):
+        return {}
+    warn_once("The relay %s, after a refusal by the upstream.", negotiation.applied[-1].name)
+    return negotiation.body
 
 
 def _usage_option(request: Json | None) -> Json:
@@ -70,15 +122,9 @@ def _usage_option(request: Json | None) -> Json:
 
 
 @asynccontextmanager
-async def _asking(upstream: Upstream, outgoing: Outgoing, preferred_body: bytes | None) -> AsyncIterator[Reply]:
-    """Try our version of the body first, if there is one. The caller never sees a refusal of that."""
+async def _asking(upstream: Upstream, outgoing: Outgoing) -> AsyncIterator[Reply]:
+    """Make the request, and put our own words for its failure in the log."""
     try:
-        if preferred_body is not None:
-            async with upstream.request(replace(outgoing, body=preferred_body)) as reply:
-                # Not every server names the field that it refuses.
-                if reply.status not in (400, 422):
-                    yield reply
-                    return
         async with upstream.request(outgoing) as reply:
             yield reply
     except ApiError as error:
@@ -88,24 +134,23 @@ async def _asking(upstream: Upstream, outgoing: Outgoing, preferred_body: bytes 
 
 async def _repaired(reply: Reply, repairer: Repairer, address: Address) -> AsyncGenerator[Piece]:
     """One piece for each read."""
-    record, unfinished = current(), 0
+    record = current()
     try:
         while not repairer.ended:
-            failure = None
+            failure, size = None, repairer.backlog
             try:
                 data = await reply.read()
                 step = partial(repairer.feed, data) if data else repairer.end
-                unfinished += len(data)
+                size += len(data)
             except Interrupted as error:
                 step, failure = partial(repairer.fail, error.message, Interrupted.CODE), error
             except ApiError as error:
                 warn(error.message)
                 step = partial(repairer.end, error.message)
             # Any read may be the one that completes a huge event.
-            events = step() if unfinished <= INLINE_BYTES else await in_thread(step, unfinished)
+            events = await offload(step, size)
             if repairer.gave_tokens:
                 record.token()
-                unfinished = 0
             if not repairer.ended or events.endswith(sse.DONE):
                 yield Piece(events, repairer.gave_tokens or repairer.ended)
             else:

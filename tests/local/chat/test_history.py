@@ -22,7 +22,7 @@ from tests.local.chat.real_templates import (
     said,
     tool,
 )
-from tests.local.formats.reading import read
+from tests.markup.reading import read
 from tests.support.llama_source import llama_models, template_source
 from tokenwire.core.errors import ApiError
 from tokenwire.local.chat.render import ChatRenderer

@@ -14,7 +14,7 @@ from tests.local.chat.real_templates import (
     result,
     said,
 )
-from tests.local.formats.reading import read
+from tests.markup.reading import read
 from tokenwire.core.errors import ApiError
 
 QWEN3, GPT_OSS, MINISTRAL = "Qwen-Qwen3-0.6B", "openai-gpt-oss-120b", "mistralai-Ministral-3-14B-Reasoning-2512"

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Message, Request, Tool
-from tokenwire.dialects.base import Call, Options
+from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
 from tokenwire.dialects.content import Location
@@ -67,7 +67,7 @@ class _Body(Parameters, kw_only=True):
     add_generation_prompt: bool | None = None
 
 
-def parse(body: Json, options: Options) -> Call:
+def parse(body: Json, options: Options) -> ParsedRequest:
     given = read_parameters(body, _Body)
     if given.top_logprobs and not given.logprobs:
         raise invalid("top_logprobs", "it needs 'logprobs' set to true")
@@ -83,7 +83,7 @@ def parse(body: Json, options: Options) -> Call:
         top_logprobs=given.top_logprobs if given.logprobs else None,
     )
     encoder = partial(ChatEncoder, request, options, given.include_usage, bool(given.functions))
-    return Call(request, given.stream, encoder)
+    return ParsedRequest(request, given.stream, encoder)
 
 
 def _conversation(given: _Body) -> Conversation:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Request
-from tokenwire.dialects.base import Call, Options
+from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import invalid, report_unknown, typed
 from tokenwire.dialects.content import report_dropped
 from tokenwire.dialects.messages.encode import MessageEncoder, ThinkingDisplay
@@ -68,7 +68,7 @@ class _Body(_Prompt, kw_only=True):
     stop_sequences: Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = field(default_factory=list)
 
 
-def parse(body: Json, options: Options) -> Call:
+def parse(body: Json, options: Options) -> ParsedRequest:
     given = typed(body, _Body)
     if given.compaction is not None:
         raise unsupported("compaction", "'compaction' is not supported here. Ask the model for a summary.")
@@ -81,7 +81,7 @@ def parse(body: Json, options: Options) -> Call:
         max_tokens=token_limit(given.max_tokens, "max_tokens", least=0),
         stop=tuple(filter(None, given.stop_sequences)),
     )
-    return Call(request, given.stream, partial(MessageEncoder, _display(given.thinking)))
+    return ParsedRequest(request, given.stream, partial(MessageEncoder, _display(given.thinking)))
 
 
 def parse_count(body: Json) -> Request:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import AnswerFormat, Conversation, Message, Request
-from tokenwire.dialects.base import Call, Options
+from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import invalid, typed
 from tokenwire.dialects.content import report_dropped, string
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
@@ -104,7 +104,7 @@ def references(body: Json) -> References:
     return References(given.previous_response_id, list(filter(None, ids)))
 
 
-def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Call:
+def parse(body: Json, options: Options, recalled: Recalled | None = None) -> ParsedRequest:
     given = _read_body(body)
     earlier = _earlier(given.previous_response_id, recalled)
     inputs = _inputs(given.input, earlier, recalled)
@@ -138,7 +138,7 @@ def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Cal
     )
     echo = _echo(given, tools, stored=given.store and options.keep_responses > 0)
     asked = Asked(echo, toolbox, "reasoning.encrypted_content" in given.include, earlier, inputs)
-    return Call(request, given.stream, partial(ResponseEncoder, asked))
+    return ParsedRequest(request, given.stream, partial(ResponseEncoder, asked))
 
 
 def _read_body(body: Json) -> _Body:

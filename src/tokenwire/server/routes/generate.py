@@ -12,8 +12,7 @@ from tokenwire.core.log import log
 from tokenwire.core.offload import offload
 from tokenwire.core.record import current
 from tokenwire.core.response import Piece, Response, Stream, Whole, json_response
-from tokenwire.dialects.base import Call as Parsed
-from tokenwire.dialects.base import Encoder, Options, Parser
+from tokenwire.dialects.base import Encoder, Options, ParsedRequest, Parser
 from tokenwire.dialects.messages.parse import parse_count
 from tokenwire.server.http.failures import internal_error
 from tokenwire.server.http.router import Call
@@ -39,7 +38,7 @@ async def count_message_tokens(call: Call, fields: Json, backend: Backend) -> Wh
 
 @asynccontextmanager
 async def respond(
-    call: Call, parsed: Parsed, encoder: Encoder, backend: Backend, keep: Keeper | None = None
+    call: Call, parsed: ParsedRequest, encoder: Encoder, backend: Backend, keep: Keeper | None = None
 ) -> AsyncIterator[Response]:
     async with backend.generate(parsed.request) as generation:
         # An answer may repeat its request, as a response does with the tools.

@@ -7,8 +7,7 @@ from tokenwire.core.backend import Backend
 from tokenwire.core.home import home
 from tokenwire.core.json import Json
 from tokenwire.core.response import Response, Whole, json_response
-from tokenwire.dialects.base import Call as Parsed
-from tokenwire.dialects.base import Options
+from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.responses.encode import ResponseEncoder
 from tokenwire.dialects.responses.parse import Recalled, parse, references
 from tokenwire.server.http.router import Call
@@ -27,7 +26,7 @@ def store_of(call: Call, options: Options) -> ResponseStore | None:
     return ResponseStore(home() / "responses.sqlite3", options.keep_responses, owner, call.body.memory.grow)
 
 
-async def _parse(options: Options, call: Call, fields: Json) -> Parsed:
+async def _parse(options: Options, call: Call, fields: Json) -> ParsedRequest:
     recalled = None
     if store := store_of(call, options):
         previous, ids = await call.body.offload(lambda: references(fields))

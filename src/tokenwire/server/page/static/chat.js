@@ -62,7 +62,7 @@ async function send(text) {
   if (conversation !== turns) return;
   if (turn.recording.tokens.length || turn.recording.state === "complete") return finish(turn);
 
-  // Nothing came, so the conversation goes back to how it was, and the user can mend the cause and send again.
+  // Nothing came, so the conversation goes back to how it was, and the user can fix the cause and send again.
   for (const taken of turns.splice(before)) taken.element.remove();
   $("welcome").hidden = turns.length > 0;
   last?.reopen();

@@ -13,7 +13,7 @@ export function showFindings(container, findings, { clean = "No findings. The st
   const repairable = findings.filter((finding) => finding.repaired).length;
   const tally = h("b", {}, `${count(errors, "error")}, ${count(findings.length - errors, "warning")}`);
   container.replaceChildren(
-    h("p.verdict", {}, tally, repairable && `Repair mends ${repairable} of ${findings.length}.`),
+    h("p.verdict", {}, tally, repairable && `Repair fixes ${repairable} of ${findings.length}.`),
     ...findings.map((finding, index) => entry(finding, index === 0, onEvent)),
   );
 }
