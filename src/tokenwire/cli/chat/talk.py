@@ -7,9 +7,8 @@ from tokenwire.cli.chat.partner import ChatModel
 from tokenwire.cli.chat.screen import Screen
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.request import Conversation, Message, Request, Sampling
-from tokenwire.upstream.translation.failures import CONTEXT_EXCEEDED
 from tokenwire.wire.values import whole_characters
 
 
@@ -109,7 +108,7 @@ class ChatSession:
 
     def _explain(self, error: ApiError, *, began: bool) -> str:
         message = error.message.strip().rstrip(".")
-        if error.code == CONTEXT_EXCEEDED:
+        if isinstance(error, ContextOverflow):
             cause = f"it holds {self._partner.context} tokens" if self._partner.context else message[:500]
             return f"The context is full: {cause}. {self._advice(bool(self._turns))}"
         hint = (

@@ -27,7 +27,7 @@ _PINGS_PER_EVENT = 8
 
 
 @dataclass(frozen=True)
-class Asked:
+class ResponseContext:
     """What a response needs to know of its request."""
 
     echo: Json
@@ -67,8 +67,8 @@ def _replayed(answer: Answer) -> Iterator[events.Event]:
 class ResponseEncoder:
     """Builds one response from events, and writes each step of that as a numbered event."""
 
-    def __init__(self, asked: Asked, model: str) -> None:
-        self.asked = asked
+    def __init__(self, context: ResponseContext, model: str) -> None:
+        self.context = context
         self.response: Json = {
             "id": new_id("response"),
             "object": "response",
@@ -79,7 +79,7 @@ class ResponseEncoder:
             "incomplete_details": None,
             "model": model,
             "output": [],
-            **asked.echo,
+            **context.echo,
             # Zeros until the end: OpenAI's schema has no null here, and that of Open Responses needs the field.
             "usage": _usage(events.Usage(0, 0)),
         }
@@ -166,11 +166,11 @@ class ResponseEncoder:
 
     def _output(self, part: events.PartStarted) -> output.Output:
         if part.kind == "tool_call":
-            callee = self.asked.toolbox.callee(part.name)
+            callee = self.context.toolbox.callee(part.name)
             return (output.CustomCall if callee.custom else output.FunctionCall)(part.call_id, callee)
         if part.kind == "reasoning":
-            summary = self.asked.echo["reasoning"]["summary"]
-            return (output.Summary if summary else output.Reasoning)(self.asked.pack_reasoning)
+            summary = self.context.echo["reasoning"]["summary"]
+            return (output.Summary if summary else output.Reasoning)(self.context.pack_reasoning)
         return output.Text() if part.kind == "text" else output.Refusal()
 
     def _start(self, started: output.Output) -> None:

@@ -12,7 +12,7 @@ from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import invalid, typed
 from tokenwire.dialects.content import report_dropped, string
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
-from tokenwire.dialects.responses.encode import Asked, ResponseEncoder
+from tokenwire.dialects.responses.encode import ResponseContext, ResponseEncoder
 from tokenwire.dialects.responses.history import as_messages
 from tokenwire.dialects.responses.items import TOOL_LISTS, new_id, read_item, referred_id
 from tokenwire.dialects.responses.toolbox import Mode, Toolbox
@@ -137,8 +137,8 @@ def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Par
         top_logprobs=given.top_logprobs if logprobs else None,
     )
     echo = _echo(given, tools, stored=given.store and options.keep_responses > 0)
-    asked = Asked(echo, toolbox, "reasoning.encrypted_content" in given.include, earlier, inputs)
-    return ParsedRequest(request, given.stream, partial(ResponseEncoder, asked))
+    context = ResponseContext(echo, toolbox, "reasoning.encrypted_content" in given.include, earlier, inputs)
+    return ParsedRequest(request, given.stream, partial(ResponseEncoder, context))
 
 
 def _read_body(body: Json) -> _Body:

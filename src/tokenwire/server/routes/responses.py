@@ -45,7 +45,7 @@ async def create(options: Options, call: Call, fields: Json, backend: Backend) -
 
     async def keep() -> None:
         if store:
-            await store.save(encoder.response, encoder.asked.earlier, encoder.asked.inputs)
+            await store.save(encoder.response, encoder.context.earlier, encoder.context.inputs)
 
     async with respond(call, parsed, encoder, backend, keep) as response:
         yield response

@@ -14,8 +14,6 @@ from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
 
-CONTEXT_EXCEEDED = "context_length_exceeded"
-
 MAX_ERROR_BYTES = 2**20
 """No more of an error's body is worth reading."""
 
