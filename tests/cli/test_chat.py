@@ -30,6 +30,8 @@ from tests.support.upstream import (
 )
 from tokenwire.cli.chat.screen import Screen
 
+pytestmark = pytest.mark.slow
+
 OPEN = chunk("", role="assistant")
 LOCAL = (STARTER, "--threads", 1, "--temperature", 0)
 

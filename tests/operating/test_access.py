@@ -97,4 +97,4 @@ def test_the_factorys_app_is_guarded_wherever_it_is_mounted(tmp_path, upstream, 
         assert [host.get(path).status_code for path in ("/llm/health", "/llm/v1/models")] == [200, 401]
         answer = host.post("/llm/v1/chat/completions", json=ask(model="m"), headers={"api-key": KEY})
         assert answer.json()["choices"][0]["message"]["content"] == "Hi"
-        host.portal.call(inner.life.close)
+        host.portal.call(inner.lifespan.close)

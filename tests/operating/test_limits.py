@@ -17,6 +17,8 @@ from tests.support.exact import events, exact_chunks, texts
 from tests.support.process import eventually, running
 from tests.support.upstream import HANG, PATIENCE, Reply, chunk, exact_stream
 
+pytestmark = pytest.mark.slow
+
 IMPATIENT = """
 from tokenwire.server.http import exchange
 exchange.BODY_SECONDS, exchange.STALL_SECONDS, exchange.KEEP_ALIVE_SECONDS = 0.5, 0.5, 0.1

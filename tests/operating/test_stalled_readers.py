@@ -15,6 +15,8 @@ from tests.support.exact import events, exact_chunks, texts
 from tests.support.process import STARTER, eventually, running
 from tests.support.upstream import HANG, Reply, chunk, exact_stream
 
+pytestmark = pytest.mark.slow
+
 # With small kernel buffers, it is certain where an answer's bytes come to rest.
 NARROW = """
 import socket

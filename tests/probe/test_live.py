@@ -8,6 +8,8 @@ from tests.support.process import STARTER, running, tokenwire
 from tokenwire.probe.run import PROBES
 from tokenwire.probe.transport import Arrival
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-test-0123456789abcdef"
 
 

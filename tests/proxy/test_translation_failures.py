@@ -221,7 +221,7 @@ def test_a_disconnect_closes_the_upstream_request(proxy, upstream, caller, strea
 def test_an_upstream_that_is_slow_to_start_does_not_hold_up_the_stream(upstream, messages):
     upstream.answer(Reply([HANG]))
     with (
-        running("proxy", upstream.url) as proxy,
+        running("proxy", upstream.url, "--drain", 0) as proxy,
         proxy.http.stream("POST", "/messages", json=messages.body(stream=True)) as response,
     ):
         lines = response.iter_lines()

@@ -13,7 +13,7 @@ from tokenwire.dialects.chat import parse as chat
 from tokenwire.dialects.messages import parse as messages
 from tokenwire.server.catalog import Catalog
 from tokenwire.server.failover import first_to_answer
-from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_RELAYED_BYTES
+from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_RELAYED_BYTES, check_size
 from tokenwire.server.http.router import Call, Handler, Route, route_of, whole
 from tokenwire.server.routes import embeddings, generate, responses, stored_responses
 from tokenwire.server.targets import Api, Operation
@@ -58,7 +58,11 @@ async def _parse(call: Call) -> None:
 @asynccontextmanager
 async def _to_named_model(catalog: Catalog, operation: Operation, call: Call) -> AsyncIterator[Response]:
     await _parse(call)
-    name = None if catalog.is_plain_proxy else call.body.require_fields().get("model")
+    name = None
+    if not catalog.is_plain_proxy:
+        if call.body.fields is None:
+            check_size(len(call.body.data), MAX_BODY_BYTES)  # It names no upstream, so the larger limit is not for it.
+        name = call.body.require_fields().get("model")
     if not isinstance(name, str | None):
         raise ApiError("Invalid 'model': it must be a string.", param="model", code="invalid_type")
     async with first_to_answer(catalog.resolve(name), call, operation) as response:
