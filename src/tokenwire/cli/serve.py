@@ -31,6 +31,20 @@ if TYPE_CHECKING:
 @click.option("--context", type=click.IntRange(16, 2**24), help="Tokens per request.  [default: what fits]")
 @click.option("--parallel", type=click.IntRange(1, MAX_SLOTS), help="Requests at once.  [default: what fits]")
 @click.option("--gpu-layers", type=click.IntRange(-1, 2**20), help="Layers on the GPU.  [default: all, with a GPU]")
+@click.option("--mmap/--no-mmap", default=None, help="Map the weights' file.  [default: when they do not fit in RAM]")
+@click.option(
+    "--cache-type",
+    type=click.Choice(["f16", "q8_0"], case_sensitive=False),
+    default="f16",
+    show_default=True,
+    help="How the attention cache is stored. q8_0 takes about half the memory.",
+)
+@click.option(
+    "--cache-ram",
+    metavar="SIZE",
+    help="Keep conversations that lose their slot in so much RAM. 0 keeps none.  [default: what is spare, up to 8GiB]",
+)
+@click.option("--cache-disk", metavar="SIZE", help="Keep conversations on disk, across restarts. It stores prompts.")
 @click.option(
     "--queue",
     type=click.IntRange(0),
@@ -107,6 +121,6 @@ def _with_models(config: Config, sources: tuple[str, ...], flags: dict[str, Any]
             raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
     local = {name: with_flags(model, flags) for name, model in models.items() if isinstance(model, LocalModel)}
-    if not local and (unused := [name for name in flags if name in LocalModel.__struct_fields__]):
+    if not local and (unused := [name for name in flags if name in (*LocalModel.__struct_fields__, "cache_disk")]):
         raise SetupError(f"--{unused[0].replace('_', '-')} applies to local models, and this server has none.")
     return replace(config, models=models | local)

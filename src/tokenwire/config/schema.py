@@ -25,6 +25,7 @@ Text = Annotated[str, Meta(min_length=1)]
 NativeApi = Literal["responses", "messages"]
 SECONDS = Written(values.Amount, values.seconds)
 BYTES = Written(values.Amount, values.size)
+BYTES_OR_ZERO = Written(values.Amount, values.size_or_zero)
 
 
 class Server(Struct, frozen=True, kw_only=True):
@@ -34,6 +35,8 @@ class Server(Struct, frozen=True, kw_only=True):
     no_auth: bool = False
     cors: Annotated[list[str], Written(Text | list[Text], values.origins)] = []
     memory: Annotated[int | None, BYTES] = None
+    cache_ram: Annotated[int | None, BYTES_OR_ZERO] = None
+    cache_disk: Annotated[int, BYTES_OR_ZERO] = 0
     idle: Annotated[float, SECONDS] = 900
     drain: Annotated[float, SECONDS] = 30
     log_prompts: bool = False
@@ -48,6 +51,9 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     context: Annotated[int, Meta(ge=16, le=2**24)] | None = None
     parallel: Annotated[int, Meta(ge=1)] | None = None
     gpu_layers: Annotated[int, Meta(ge=-1, le=2**20)] | None = None
+    cache_type: Literal["f16", "q8_0"] = "f16"
+    cache_ram: Annotated[int | None, BYTES_OR_ZERO] = None
+    mmap: bool | None = None
     queue: Annotated[int, Meta(ge=0)] = 64
     chat_template: Text | None = None
     tool_format: Text | None = None

@@ -37,6 +37,10 @@ def size(value: Amount, where: str) -> int:
     return int(found)
 
 
+def size_or_zero(value: Amount, where: str) -> int:
+    return 0 if _amount(value, _BYTES) == 0 else size(value, where)
+
+
 def seconds(value: Amount, where: str) -> float:
     if (found := _amount(value, _SECONDS)) is None:
         raise SetupError(f'{where}: {value!r} is no duration. Give seconds, or a unit as in "90s", "15m" or "2h".')

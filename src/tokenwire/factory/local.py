@@ -24,7 +24,17 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
     pool, backends = Pool(len(models), server.memory), {}
     for name, model in models.items():
         path = _path(name, model, server.memory)
-        settings = Settings(str(path), model.threads, model.context, model.parallel, model.gpu_layers)
+        settings = Settings(
+            str(path),
+            model.threads,
+            model.context,
+            model.parallel,
+            model.gpu_layers,
+            cache_type=model.cache_type,
+            mmap=model.mmap,
+            cache_ram=server.cache_ram if model.cache_ram is None else model.cache_ram,
+            cache_disk=server.cache_disk,
+        )
         idle = (0 if model.preload else server.idle) if model.idle is None else model.idle
         backends[name] = LocalBackend(name, settings, chat[name], pool, queue=model.queue, idle_seconds=idle)
 

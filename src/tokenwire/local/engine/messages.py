@@ -31,6 +31,10 @@ class Settings(_Message):
     parallel: int | None = None
     gpu_layers: int | None = None
     neighbours: Neighbours = Neighbours()
+    cache_type: str = "f16"
+    mmap: bool | None = None
+    cache_ram: int | None = None
+    cache_disk: int = 0
 
 
 class Prepare(_Message):
@@ -82,6 +86,13 @@ class Loaded(_Message):
     dimensions: int = 0
     """The length of an embedding model's vectors. A model that generates has none."""
     pooling: str | None = None
+    engine: str = ""
+    """Which build of llama.cpp runs it, in words."""
+    mapped: bool = False
+    """The weights are read from the file as they are needed."""
+    cache_ram: int = 0
+    """The most that conversations without a slot may hold."""
+    needs_checkpoints: bool = False
 
 
 class LoadFailed(_Message):
