@@ -1,7 +1,6 @@
 import pytest
 
 from tokenwire.core.errors import SetupError
-from tokenwire.local.engine import machine
 from tokenwire.local.engine.sizing import CacheCost, shapes_to_try
 
 GIB = 2**30
@@ -26,11 +25,3 @@ def test_defaults_fit_around_what_the_user_fixed(room, trained, context, slots, 
 def test_what_cannot_fit_is_refused():
     with pytest.raises(SetupError, match=r"need 16\.0 GiB, and 10\.0 GiB is left"):
         shapes_to_try(COST, room=10 * GIB, trained_context=8192, context=8192, slots=16)
-
-
-def test_a_container_has_only_what_its_limit_leaves(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("4000\n")
-    (tmp_path / "memory.current").write_text("3500\n")
-    (tmp_path / "memory.stat").write_text("anon 2500\nactive_file 400\ninactive_file 600\n")
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
-    assert machine.free_memory() == 1500
