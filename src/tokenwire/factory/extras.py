@@ -4,14 +4,15 @@ from importlib.util import find_spec
 
 from tokenwire.core.errors import SetupError
 
-_LOCAL_MODULES = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "llguidance", "psutil", "safetensors", "tokenizers")
+_ENGINES = ("xllamacpp", "llama_cpp")
+_LOCAL_MODULES = ("gguf", "huggingface_hub", "jinja2", "llguidance", "psutil", "safetensors", "tokenizers")
 
 
 def require_engine() -> None:
-    if not all(find_spec(module) for module in _LOCAL_MODULES):
+    if not (any(map(find_spec, _ENGINES)) and all(map(find_spec, _LOCAL_MODULES))):
         raise SetupError(
-            "Local models need the engine. In the tokenwire checkout, run: pip install '.[local]' "
-            "(it compiles llama.cpp for some minutes; docs/install.md has the prebuilt and GPU routes)"
+            "Local models need the engine. In the tokenwire checkout, run: pip install '.[prebuilt]' "
+            "(or pip install '.[local]', which compiles llama.cpp for some minutes; docs/install.md has the GPU routes)"
         )
 
 

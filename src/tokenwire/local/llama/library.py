@@ -34,6 +34,10 @@ class EngineError(Exception):
     """llama.cpp refused a call."""
 
 
+class BackendFailed(EngineError):
+    """The device or its driver failed, and this process cannot be trusted to compute again."""
+
+
 def has_gpu() -> bool:
     return bool(lib.llama_supports_gpu_offload())
 
