@@ -59,6 +59,14 @@ def model_path():
 
 
 @pytest.fixture(scope="session")
+def tiny_models(model_path, tmp_path_factory):
+    """The paths of random-weight models, by their kind of cache."""
+    from tests.support.tiny_models import build_all
+
+    return build_all(model_path, tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
 def vocabulary(model_path):
     from tokenwire.local.llama import Vocabulary
 

@@ -13,7 +13,7 @@ from tokenwire.local.pool import Pool
 class Model:
     def __init__(self, name, needs, history, idle=0):
         self.name, self.needs, self.history, self.idle_seconds = name, needs, history, idle
-        self.size, self.resident = 0, False
+        self.size, self.resident, self.cache_limit = 0, False, None
 
     async def load(self, neighbours):
         await asyncio.sleep(0)
@@ -26,6 +26,9 @@ class Model:
         self.resident = False
         self.history.append(f"-{self.name}")
         await asyncio.sleep(0)
+
+    def limit_cache(self, size):
+        self.cache_limit = size
 
 
 async def use(pool, model, until=None):
@@ -49,6 +52,20 @@ def test_the_least_recently_used_makes_room(budget, needs):
         return list(history)
 
     assert asyncio.run(scenario([])) == ["+a", "+b", "-b", "+c", "-a", "+b"]
+
+
+def test_ram_caches_share_what_the_models_leave_of_the_budget():
+    async def scenario(history):
+        pool, a, b = Pool(2, 50), Model("a", 10, history), Model("b", 20, history)
+        await use(pool, a)
+        alone = a.cache_limit
+        await use(pool, b)
+        together = a.cache_limit, b.cache_limit
+        pool.retire(b)
+        await settle()
+        return alone, together, a.cache_limit
+
+    assert asyncio.run(scenario([])) == (40, (10, 10), 40)
 
 
 def test_a_busy_model_leaves_after_its_streams_and_takes_no_new_ones():

@@ -17,7 +17,7 @@ from tokenwire.core.log import log
 from tokenwire.core.offload import in_thread
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
-from tokenwire.local.engine.messages import Loaded, Neighbours, Prepare, Settings
+from tokenwire.local.engine.messages import LimitCache, Loaded, Neighbours, Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.grammar.builder import GrammarBuilder
 from tokenwire.local.llama import Vocabulary
@@ -80,8 +80,11 @@ class LocalBackend:
         log.info("Loaded %s in %.1f s: %s", self.name, time.monotonic() - started, shape)
 
     async def unload(self) -> None:
-        await self._worker.stop()
+        await self._worker.stop(persist=self._settings.cache_disk > 0)
         await self._grammars.stop()
+
+    def limit_cache(self, size: int) -> None:
+        self._worker.submit(LimitCache(size))
 
     def _file_stamp(self) -> tuple[int, int]:
         stat = Path(self._settings.path).stat()
@@ -93,7 +96,9 @@ class LocalBackend:
             raise SetupError(f"{self.name} is an embedding model, so it takes no chat template and no tool format.")
         stamp, vocabulary = self._file_stamp(), Vocabulary(Path(self._settings.path))
         self._inputs = InputEncoder(vocabulary, loaded.context) if loaded.dimensions else None
-        self._prompter = None if loaded.dimensions else Prompter(vocabulary, self._chat, loaded.context)
+        self._prompter = (
+            None if loaded.dimensions else Prompter(vocabulary, self._chat, loaded.context, loaded.needs_checkpoints)
+        )
         renderer = self._prompter.renderer if self._prompter else None
         self.tool_format = renderer.family.name if renderer else None
         self._vocabulary = vocabulary

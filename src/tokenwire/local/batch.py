@@ -1,4 +1,4 @@
-"""What the scheduler asks of a context."""
+"""What the scheduler and the prompt cache ask of a context."""
 
 from typing import NamedTuple, Protocol
 
@@ -15,13 +15,21 @@ class Feed(NamedTuple):
     outputs: int
 
 
+State = bytes | memoryview
+"""A slot's state as llama.cpp saves it. It is never changed."""
+
+
 class KVCache(Protocol):
-    """The attention state behind the slots."""
+    """The model's state behind the slots. Its partial state is the part that cannot be cut at any token."""
 
-    can_trim: bool
+    def trim(self, slot: int, keep: int) -> int:
+        """Forget all but the first `keep` tokens. Returns how many are left: `keep`, or none."""
+        ...
 
-    def trim(self, slot: int, keep: int) -> int: ...
+    def state_bytes(self, slot: int, *, partial: bool = False) -> int: ...
 
-    def copy(self, source: int, target: int) -> None: ...
+    def save(self, slot: int, *, partial: bool = False) -> State: ...
 
-    def swap(self, first: int, second: int) -> None: ...
+    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool:
+        """Put a saved state in a slot, and say whether that worked."""
+        ...

@@ -115,6 +115,7 @@ def _submission(
         ids,
         [prompt.tokens for prompt in prompts],
         max_tokens=[min(wanted, context - len(prompt.tokens)) for prompt in prompts],
+        boundaries=[prompt.boundaries for prompt in prompts],
         sampling=request.sampling,
         end_tokens=end_tokens + [token for token in stops if token in vocabulary.control],
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),

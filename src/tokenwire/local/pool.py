@@ -25,6 +25,10 @@ class Loadable(Protocol):
 
     async def unload(self) -> None: ...
 
+    def limit_cache(self, size: int) -> None:
+        """Keep no more than this in its RAM cache, which `size` does not count."""
+        ...
+
 
 class _Residency:
     """One period of a model in memory. Its users count from before the load, so no eviction can come between."""
@@ -123,6 +127,7 @@ class Pool:
             retry_at = monotonic() + min(2**times - 2, _LONGEST_BACK_OFF)
             self._failures[residency.model], loaded = _Failure(str(residency.error), times, retry_at), False
         finally:
+            self._share_spare()
             residency.settled.set()
         if not loaded:
             self._close(residency)
@@ -133,6 +138,7 @@ class Pool:
         finally:
             await residency.model.unload()
             self._resident.remove(residency)
+            self._share_spare()
             self._notify()
 
     async def _load(self, residency: _Residency) -> bool:
@@ -146,6 +152,8 @@ class Pool:
             async with self._loading:
                 while await self._make_room(residency, for_others):
                     held = self._held
+                    # Before its first load, a model may need all that is left.
+                    self._share_spare(reserved=model.size or self._budget or 0)
                     try:
                         await model.load(Neighbours(self._models - 1, held, self._budget))
                     except OutOfMemory as error:
@@ -163,6 +171,12 @@ class Pool:
     @property
     def _held(self) -> int:
         return sum(residency.model.size for residency in self._resident)
+
+    def _share_spare(self, reserved: int = 0) -> None:
+        """Divide what the models leave of the budget between their RAM caches, so that a cache never evicts a model."""
+        if self._budget:
+            for residency in self._resident:
+                residency.model.limit_cache(max(self._budget - self._held - reserved, 0) // len(self._resident))
 
     async def _make_room(self, newcomer: _Residency, for_others: float) -> bool:
         """Unload until the rest hold at most `for_others`, unless that needs a model that is busy."""

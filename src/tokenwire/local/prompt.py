@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.local import boundaries
 from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
+from tokenwire.local.engine.messages import Boundaries
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
 from tokenwire.local.llama import Vocabulary
 from tokenwire.markup.families import FAMILIES
@@ -24,6 +26,7 @@ MAX_ECHOED_LOGPROBS = 1_000_000
 @dataclass(frozen=True)
 class Prompt:
     tokens: list[int]
+    boundaries: Boundaries
     end_tokens: frozenset[int]
     end_markers: tuple[str, ...] = ()
     """Text that ends the turn, for a template whose marker is no token of this model."""
@@ -60,12 +63,15 @@ def _check_echo(request: Request, prompts: list[Prompt]) -> None:
 
 
 class Prompter:
-    def __init__(self, vocabulary: Vocabulary, settings: ChatSettings, context: int) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, settings: ChatSettings, context: int, needs_checkpoints: bool = False
+    ) -> None:
         self.markers: frozenset[int] = frozenset()
         """The control tokens that the model's format for calls and reasoning is written in."""
         self.renderer: ChatRenderer | None = None
         self._vocabulary = vocabulary
         self._context = context
+        self._needs_checkpoints = needs_checkpoints
         self._end_of_turn = vocabulary.end_tokens
         self._end_markers: tuple[str, ...] = ()
         self._thinking_markers: frozenset[int] = frozenset()
@@ -128,7 +134,17 @@ class Prompter:
         tokens = self._with_bos(self._encode(text, "messages"))
         # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.
         markers = self.markers if turn.tools or turn.json_answer else self._thinking_markers
-        return Prompt(tokens, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
+        parting = self._boundaries(tokens, text, conversation)
+        return Prompt(tokens, parting, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
+
+    def _boundaries(self, tokens: list[int], text: str, conversation: Conversation) -> Boundaries:
+        history_end = boundaries.history_end(tokens, self._end_of_turn)
+        if not self._needs_checkpoints or len(tokens) > self._context:
+            return Boundaries(history_end)
+        opening = self._vocabulary.encode(boundaries.before_first_question(text, conversation), True)
+        # Its last tokens may merge with the question's first.
+        system_end = max(len(self._with_bos(opening)) - 2, 0)
+        return Boundaries(history_end, system_end, boundaries.turn_ends(tokens, self._vocabulary.control))
 
     def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
         checkpoint()
@@ -146,7 +162,9 @@ class Prompter:
             tokens = [before, *tokens, after, *self._encode(prompts.suffix, "suffix"), middle]
         if isinstance(item, str) or prompts.suffix:
             tokens = self._with_bos(tokens)
-        return Prompt(tokens, vocabulary.end_tokens, text=text)
+        turns = boundaries.turn_ends(tokens[: self._context], vocabulary.control) if self._needs_checkpoints else []
+        parting = Boundaries(boundaries.history_end(tokens, vocabulary.end_tokens), turn_ends=turns)
+        return Prompt(tokens, parting, vocabulary.end_tokens, text=text)
 
     def _with_bos(self, tokens: list[int]) -> list[int]:
         bos = self._vocabulary.bos

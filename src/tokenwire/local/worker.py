@@ -13,21 +13,26 @@ from typing import Self
 from msgspec import msgpack
 
 from tokenwire.core.errors import OutOfMemory, SetupError
-from tokenwire.core.log import log
+from tokenwire.core.log import log, warn_once
 from tokenwire.local.engine.messages import (
     HEADER_BYTES,
     Cancel,
     Embed,
+    LimitCache,
     Loaded,
     LoadFailed,
+    Notice,
     Output,
     Prepare,
     Settings,
+    Stop,
     Submit,
     frame,
 )
 
-_decoder = msgpack.Decoder(list[Output])
+_decoder = msgpack.Decoder(list[Output] | Notice | Loaded | LoadFailed)
+# How long a worker that is told to stop may go on writing its disk cache.
+_PERSIST_SECONDS = 20
 
 
 def environment() -> dict[str, str]:
@@ -90,17 +95,23 @@ class Worker(asyncio.SubprocessProtocol):
         self._listeners[sequence_id] = listener
         return sequence_id
 
-    def submit(self, message: Submit | Prepare | Embed) -> None:
+    def submit(self, message: Submit | Prepare | Embed | LimitCache) -> None:
         self._send(message)
 
     def cancel(self, ids: list[int]) -> None:
         if running := [sequence_id for sequence_id in ids if self._listeners.pop(sequence_id, None)]:
             self._send(Cancel(running))
 
-    async def stop(self) -> None:
+    async def stop(self, *, persist: bool = False) -> None:
+        """End the process. With `persist`, it first has some time to write its disk cache."""
+        if persist:
+            self._send(Stop())
         self.alive = False
-        with suppress(ProcessLookupError):
-            self._transport.kill()
+        try:
+            await asyncio.wait([self._gone], timeout=_PERSIST_SECONDS if persist else 0)
+        finally:
+            with suppress(ProcessLookupError):
+                self._transport.kill()
         await asyncio.shield(self._gone)
 
     def _send(self, message: object) -> None:
@@ -121,17 +132,18 @@ class Worker(asyncio.SubprocessProtocol):
     def _dispatch(self, payload: bytearray) -> None:
         if self._loading.cancelled():
             return
-        if not self._loading.done():
-            match msgpack.decode(payload, type=Loaded | LoadFailed):
-                case LoadFailed(message, shortfall):
-                    self._loading.set_exception(OutOfMemory(message, shortfall) if shortfall else SetupError(message))
-                case loaded:
-                    self._loading.set_result(loaded)
-            return
-        for output in _decoder.decode(payload):
-            find = self._listeners.pop if output.finished else self._listeners.get
-            if listener := find(output.id, None):
-                listener(output)
+        match _decoder.decode(payload):
+            case list(outputs):
+                for output in outputs:
+                    find = self._listeners.pop if output.finished else self._listeners.get
+                    if listener := find(output.id, None):
+                        listener(output)
+            case Notice(message):
+                warn_once(message)
+            case LoadFailed(message, shortfall):
+                self._loading.set_exception(OutOfMemory(message, shortfall) if shortfall else SetupError(message))
+            case loaded:
+                self._loading.set_result(loaded)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._loading.done():

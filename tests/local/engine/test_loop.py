@@ -10,9 +10,11 @@ import pytest
 
 from tokenwire.core.request import Sampling
 from tokenwire.local.engine import loop
+from tokenwire.local.engine.cache.prompt_cache import PromptCache
+from tokenwire.local.engine.cache.ram import RamCache
 from tokenwire.local.engine.compiling import CompileQueue
 from tokenwire.local.engine.job import MAX_TOKENS_PER_STEP
-from tokenwire.local.engine.messages import Prepare, Submit
+from tokenwire.local.engine.messages import Boundaries, Prepare, Submit
 from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.grammar.turn import Grammar
 
@@ -34,14 +36,15 @@ def start(vocabulary):
             rows[0, feed.tokens[-1] + 1] = 1
         return buffer[: len(feeds)]
 
-    cache = Mock(**{"trim.return_value": 0})
-    engine = loop.Engine(Mock(decode=decode), Scheduler(cache, 8, shared_chunk=64, solo_chunk=64), vocabulary)
+    cache = PromptCache(Mock(**{"trim.return_value": 0}), 8, RamCache(0))
+    engine = loop.Engine(Mock(decode=decode), cache, Scheduler(cache, shared_chunk=64, solo_chunk=64), vocabulary)
     inbox = SimpleQueue()
     engine.handle(Prepare([]), inbox.put)
 
     def submit(ids, prompts, max_tokens, source=None):
         limits, held_to = [max_tokens] * len(prompts), source and grammar(source)
-        engine.handle(Submit(ids, prompts, limits, Sampling(temperature=0), [2], [], grammar=held_to), inbox.put)
+        ends = [Boundaries(0)] * len(prompts)
+        engine.handle(Submit(ids, prompts, limits, ends, Sampling(temperature=0), [2], [], grammar=held_to), inbox.put)
         if source:
             engine.handle(inbox.get(), inbox.put)
         return engine

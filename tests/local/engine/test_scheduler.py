@@ -1,39 +1,57 @@
-"""The scheduler against a memory that only remembers tokens, and objects to any misuse."""
+"""The scheduler and the prompt cache, against a model that only remembers tokens and objects to any misuse."""
 
+import json
 from itertools import count
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tokenwire.local.engine.cache.prompt_cache import PromptCache
+from tokenwire.local.engine.cache.ram import RamCache
+from tokenwire.local.engine.messages import Boundaries
 from tokenwire.local.engine.scheduler import Scheduler, Sequence
 
 
 class Rig:
-    def __init__(self, slots, can_trim=True):
+    """Each slot has tokens that can be cut anywhere, and with checkpoints a summary of them that cannot."""
+
+    def __init__(self, slots, can_trim=True, ram=0):
         self.can_trim = can_trim
-        self.slots = [[] for _ in range(slots)]
-        self.scheduler = Scheduler(self, slots, shared_chunk=16, solo_chunk=64)
+        self.slots, self.summaries = [[] for _ in range(slots)], [[] for _ in range(slots)]
+        self.cache = PromptCache(self, slots, RamCache(ram), None, None if can_trim else 4)
+        self.scheduler = Scheduler(self.cache, shared_chunk=16, solo_chunk=64)
         self.ids = count()
         self.wanted = {}
         self.computed = 0
 
     def trim(self, slot, keep):
-        if not self.can_trim and keep != len(self.slots[slot]):
-            keep = 0
-        del self.slots[slot][keep:]
+        assert self.can_trim or keep in (0, len(self.summaries[slot]))
+        del self.slots[slot][keep:], self.summaries[slot][keep:]
         return keep
 
-    def copy(self, source, target):
-        self.slots[target] = list(self.slots[source])
+    def state_bytes(self, slot):
+        return len(self.save(slot))
 
-    def swap(self, first, second):
-        self.slots[first], self.slots[second] = self.slots[second], self.slots[first]
+    def save(self, slot, partial=False):
+        return json.dumps([None if partial else self.slots[slot], self.summaries[slot]]).encode()
 
-    def add(self, prompt, generate=1, group=None):
-        sequence = Sequence(next(self.ids), group or next(self.ids), list(prompt))
+    def restore(self, slot, state, partial=False):
+        tokens, self.summaries[slot] = json.loads(state)
+        self.slots[slot] = self.slots[slot] if partial else tokens
+        return True
+
+    def add(self, prompt, generate=1, group=None, system=0):
+        boundaries = Boundaries(max(len(prompt) - 3, 0), system)
+        sequence = Sequence(next(self.ids), group or next(self.ids), list(prompt), boundaries)
         self.wanted[sequence] = len(prompt) + generate
         self.scheduler.add(sequence)
         return sequence
+
+    def ask(self, prompt, **options):
+        sequence = self.add(prompt, **options)
+        self.finish()
+        return sequence.reused
 
     def remove(self, sequence):
         del self.wanted[sequence]
@@ -43,16 +61,19 @@ class Rig:
         batch = self.scheduler.plan()
         assert batch
         for sequence, feed in batch:
-            memory = self.slots[feed.slot]
-            assert feed.position == len(memory)
-            memory += feed.tokens
-            assert memory == sequence.tokens[: len(memory)]
+            assert feed.position == len(self.slots[feed.slot])
+            for memory in self.slots[feed.slot], self.summaries[feed.slot]:
+                memory += feed.tokens
+                assert memory == sequence.tokens[: feed.position + len(feed.tokens)]
             self.computed += len(feed.tokens)
+        self.scheduler.commit(batch)
+        for sequence, feed in batch:
             if feed.outputs:
-                assert memory == sequence.tokens
+                assert self.slots[feed.slot] == sequence.tokens
                 sequence.tokens.append(9)
                 if len(sequence.tokens) == self.wanted[sequence]:
                     self.remove(sequence)
+        assert sum(entry.size for entry in self.cache.ram.entries) <= self.cache.ram.limit
         return dict(batch)
 
     def finish(self):
@@ -67,9 +88,9 @@ prompts = st.builds(
 actions = st.one_of(st.tuples(prompts, st.integers(1, 12)), st.sampled_from(["step", "steps", "cancel"]))
 
 
-@given(st.integers(1, 5), st.booleans(), st.lists(actions, max_size=40))
-def test_every_sequence_finishes_on_exactly_its_own_tokens(slots, can_trim, script):
-    rig = Rig(slots, can_trim)
+@given(st.integers(1, 5), st.booleans(), st.sampled_from([0, 5000, 10**6]), st.lists(actions, max_size=40))
+def test_every_sequence_finishes_on_exactly_its_own_tokens(slots, can_trim, ram, script):
+    rig = Rig(slots, can_trim, ram)
     for action in script:
         if isinstance(action, tuple):
             rig.add(*action)
@@ -140,3 +161,43 @@ def test_busy_slots_become_neighbours():
     for _ in range(10):
         batch = rig.step()
     assert [feed.slot for feed in batch.values()] == [0, 1]
+
+
+@pytest.mark.parametrize("can_trim", [True, False])
+def test_ram_keeps_the_conversations_that_were_used_last(can_trim):
+    rig = Rig(1, can_trim, ram=10**6)
+    for token in 1, 2, 3, 4:
+        rig.ask([token] * 200)
+    rig.cache.ram.resize(sum(entry.size for entry in rig.cache.ram.entries) - 1)
+    assert [rig.ask([token] * 200) for token in (2, 3, 4, 1)] == [199, 199, 199, 0]
+
+
+def test_a_conversations_turns_replace_each_other_in_ram():
+    rig = Rig(1, ram=10**6)
+    for turn in range(1, 6):
+        for token in 1, 2:
+            rig.ask([token] * 100 * turn)
+    assert [len(entry.tokens) for entry in rig.cache.ram.entries] == [500]
+
+
+def test_where_two_prompts_parted_a_third_finds_a_checkpoint():
+    rig = Rig(1, can_trim=False)
+    reused = [rig.ask([0] * 1000 + [token] * 1500) for token in (1, 2, 3)]
+    assert (reused[1] < 1000, reused[2]) == (True, 1000)
+
+
+def test_the_end_of_the_system_prompt_keeps_its_checkpoint_through_a_long_conversation():
+    rig = Rig(1, can_trim=False)
+    for turn in range(1, 20):
+        rig.ask([0] * 50 + [1] * 100 * turn, system=50)
+    assert rig.ask([0] * 50 + [2] * 10, system=50) == 50
+
+
+def test_copies_of_state_take_the_place_of_prefill_beside_a_running_stream():
+    rig = Rig(4, ram=10**6)
+    rig.ask([1] * 2000)
+    stream = rig.add([3], generate=100)
+    rig.step()
+    others = [rig.add([1] * 1900 + [token] * 100) for token in (4, 5)]
+    assert list(rig.step()) == [stream]
+    assert [sequence.reused for sequence in others] == [1900, 0]

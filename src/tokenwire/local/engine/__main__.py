@@ -3,19 +3,36 @@
 import os
 import signal
 import sys
-from queue import SimpleQueue
-from threading import Thread
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
 from typing import Any
 
 from msgspec import msgpack
 
 from tokenwire.core.errors import OutOfMemory, SetupError
+from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.load import load
-from tokenwire.local.engine.messages import HEADER_BYTES, Cancel, Embed, LoadFailed, Prepare, Settings, Submit, frame
+from tokenwire.local.engine.loop import Engine
+from tokenwire.local.engine.messages import (
+    HEADER_BYTES,
+    Cancel,
+    Embed,
+    LimitCache,
+    LoadFailed,
+    Notice,
+    Prepare,
+    Settings,
+    Stop,
+    Submit,
+    frame,
+)
+
+# After so long without work, conversations go to the disk cache, so that even a kill does not lose them.
+_IDLE_SECONDS = 2.0
 
 
 def _read_messages(inbox: SimpleQueue[Any]) -> None:
-    decoder = msgpack.Decoder(Settings | Prepare | Submit | Embed | Cancel)
+    decoder = msgpack.Decoder(Settings | Prepare | Submit | Embed | Cancel | LimitCache | Stop)
     try:
         while header := sys.stdin.buffer.read(HEADER_BYTES):
             inbox.put(decoder.decode(sys.stdin.buffer.read(int.from_bytes(header))))
@@ -27,26 +44,43 @@ def main() -> None:
     # A service manager signals every process. The server ends its streams first, and then this worker.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Native code prints now and then, and that must not land among the messages.
-    channel = os.fdopen(os.dup(1), "wb")
+    channel, sending = os.fdopen(os.dup(1), "wb"), Lock()
     os.dup2(2, 1)
 
     def send(message: object) -> None:
-        channel.write(frame(message))
-        channel.flush()
+        with sending:
+            channel.write(frame(message))
+            channel.flush()
 
     inbox: SimpleQueue[Any] = SimpleQueue()
     Thread(target=_read_messages, args=[inbox]).start()
     try:
-        engine, loaded = load(inbox.get())
+        engine, loaded = load(inbox.get(), lambda message: send(Notice(message)))
     except SetupError as error:
         send(LoadFailed(str(error), error.shortfall if isinstance(error, OutOfMemory) else 0))
         return
     send(loaded)
-    while True:
-        while not (engine.busy and inbox.empty()):
-            engine.handle(inbox.get(), inbox.put)
-        if outputs := engine.step():
+    while not isinstance(message := _next_message(engine, inbox), Stop):
+        if message:
+            engine.handle(message, inbox.put)
+        elif outputs := engine.step():
             send(outputs)
+    if isinstance(engine, Engine):
+        engine.persist(closing=True)
+    os._exit(0)
+
+
+def _next_message(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any]) -> Any:
+    """Wait for a message, or give None if the engine has a step to take first."""
+    if engine.busy and inbox.empty():
+        return None
+    while isinstance(engine, Engine):
+        try:
+            return inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            if not engine.persist(closing=False):
+                break
+    return inbox.get()
 
 
 try:

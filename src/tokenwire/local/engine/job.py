@@ -18,7 +18,9 @@ class Job:
         """Make the job for `submit.ids[index]`."""
         prompt, self._choice = divmod(index, len(submit.ids) // len(submit.prompts))
         self._prompt, self._max_tokens = submit.prompts[prompt], submit.max_tokens[prompt]
-        self.sequence = Sequence(submit.ids[index], submit.group, self._prompt, submit.score_prompt)
+        self.sequence = Sequence(
+            submit.ids[index], submit.group, self._prompt, submit.boundaries[prompt], submit.score_prompt
+        )
         self.end_tokens = submit.end_tokens
         self.constraint: Constraint | None = None
         self._submit = submit

@@ -1,11 +1,16 @@
 """From settings to a running engine."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from tokenwire.core.errors import OutOfMemory, SetupError
 from tokenwire.local import llama
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
 from tokenwire.local.engine import machine
+from tokenwire.local.engine.cache.checkpoints import checkpoints_per_conversation
+from tokenwire.local.engine.cache.prompt_cache import PromptCache
+from tokenwire.local.engine.cache.ram import RamCache
+from tokenwire.local.engine.cache.setup import disk_cache, ram_limit
 from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
@@ -21,14 +26,14 @@ _EMBEDDING_CONTEXT = 8192
 _EMBEDDING_SLOTS_ON_GPU = 32
 
 
-def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
+def load(settings: Settings, warn: Callable[[str], None] = print) -> tuple[Engine | EmbeddingEngine, Loaded]:
     gpu_layers = settings.gpu_layers
     if gpu_layers is None:
         gpu_layers = -1 if llama.has_gpu() else 0
     elif gpu_layers and not llama.has_gpu():
         raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
     try:
-        return _load(settings, gpu_layers)
+        return _load(settings, gpu_layers, warn)
     except OutOfMemory:
         raise
     except SetupError as error:
@@ -36,7 +41,7 @@ def load(settings: Settings) -> tuple[Engine | EmbeddingEngine, Loaded]:
         raise (OutOfMemory(str(error), 1) if gpu_layers and settings.neighbours.held else error) from None
 
 
-def _load(settings: Settings, gpu_layers: int) -> tuple[Engine | EmbeddingEngine, Loaded]:
+def _load(settings: Settings, gpu_layers: int, warn: Callable[[str], None]) -> tuple[Engine | EmbeddingEngine, Loaded]:
     path, threads = Path(settings.path), settings.threads or machine.usable_cores()
     # Weights on a GPU take none of the machine's memory, and still count against a budget.
     size = path.stat().st_size
@@ -49,7 +54,7 @@ def _load(settings: Settings, gpu_layers: int) -> tuple[Engine | EmbeddingEngine
     if not model.generates:
         raise SetupError(f"{path.name} is neither a model that generates text nor an embedding model.")
     try:
-        cost = _measure_cache(model, threads)
+        cost, checkpoints = _measure_cache(model, threads)
         shapes = shapes_to_try(
             cost,
             room=room.most - model.weight_bytes,
@@ -63,16 +68,27 @@ def _load(settings: Settings, gpu_layers: int) -> tuple[Engine | EmbeddingEngine
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {path.name}: {error}. If memory is short, lower --context.") from None
 
+    ram = RamCache(ram_limit(settings, room.most - model.weight_bytes - cost.of(length, slots)))
+    # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
+    disk = disk_cache(settings, [path], (settings.cache_type, slots, bool(gpu_layers)), warn)
+    cache = PromptCache(context, slots, ram, disk, checkpoints)
     scheduler = Scheduler(
-        context,
-        slots,
+        cache,
         shared_chunk=MAX_BATCH_TOKENS if gpu_layers else _SHARED_CHUNK,
         solo_chunk=MAX_BATCH_TOKENS if gpu_layers else _SOLO_CHUNK,
     )
     loaded = Loaded(
-        threads, length, slots, gpu_layers, model.trained_context, model.weight_bytes, cost.of(length, slots)
+        threads,
+        length,
+        slots,
+        gpu_layers,
+        model.trained_context,
+        model.weight_bytes,
+        cost.of(length, slots),
+        cache_ram=ram.limit,
+        needs_checkpoints=model.needs_checkpoints,
     )
-    return Engine(context, scheduler, llama.Vocabulary(path)), loaded
+    return Engine(context, cache, scheduler, llama.Vocabulary(path)), loaded
 
 
 def _load_embedder(
@@ -95,15 +111,23 @@ def _load_embedder(
     return EmbeddingEngine(context, slots), loaded
 
 
-def _measure_cache(model: llama.Model, threads: int) -> CacheCost:
-    """Decode two tokens and watch the state grow. That holds for every architecture, and warms the weights."""
-    sizes = []
+def _measure_cache(model: llama.Model, threads: int) -> tuple[CacheCost, int | None]:
+    """What a slot costs, and how many checkpoints it keeps if it needs any.
+
+    It decodes two tokens and watches the state grow. That holds for every architecture, and warms the weights.
+    """
+    sizes, partial = [], []
     with llama.Context(model, context=256, slots=1, threads=threads) as probe:
         for position in range(2):
             probe.decode([Feed(0, position, [0], 1)])
             sizes.append(probe.state_bytes(0))
+            partial.append(probe.state_bytes(0, partial=True))
     per_token = sizes[1] - sizes[0]
-    return CacheCost(per_token, per_slot=sizes[0] - per_token)
+    if not model.needs_checkpoints:
+        return CacheCost(per_token, per_slot=sizes[0] - per_token), None
+    checkpoint_bytes = partial[0] + (partial[1] - partial[0]) * model.window
+    checkpoints = checkpoints_per_conversation(checkpoint_bytes)
+    return CacheCost(per_token, per_slot=sizes[0] - per_token + checkpoints * checkpoint_bytes), checkpoints
 
 
 def _first_that_fits(

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import thread_time
+from time import sleep, thread_time
 from typing import NamedTuple
 
 from tokenwire.local.batch import Feed
+from tokenwire.local.engine.cache.prompt_cache import PromptCache, SlotsLost
 from tokenwire.local.engine.compiling import CompileQueue, GrammarReady
 from tokenwire.local.engine.constraint import MAX_GRAMMAR_SECONDS, Compiler, Constraint, GrammarError
 from tokenwire.local.engine.job import Job
-from tokenwire.local.engine.messages import Cancel, Output, Prepare, Submit
+from tokenwire.local.engine.messages import Cancel, LimitCache, Output, Prepare, Submit
 from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.llama import Context, EngineError, Vocabulary
 
 # CPU seconds. Once a step has sampled for this long, its other sequences keep their logits for a later one.
 SAMPLING_SECONDS_PER_STEP = 0.05
+_DISK_POLL_SECONDS = 0.002
 
 
 @dataclass
@@ -36,7 +38,8 @@ class _Logits(NamedTuple):
 class Engine:
     _grammars: CompileQueue
 
-    def __init__(self, context: Context, scheduler: Scheduler, vocabulary: Vocabulary) -> None:
+    def __init__(self, context: Context, cache: PromptCache, scheduler: Scheduler, vocabulary: Vocabulary) -> None:
+        self._cache = cache
         self._context = context
         self._scheduler = scheduler
         self._vocabulary = vocabulary
@@ -51,7 +54,9 @@ class Engine:
     def busy(self) -> bool:
         return bool(self._scheduled or self._failures)
 
-    def handle(self, message: Prepare | Submit | GrammarReady | Cancel, post: Callable[[GrammarReady], None]) -> None:
+    def handle(
+        self, message: Prepare | Submit | GrammarReady | Cancel | LimitCache, post: Callable[[GrammarReady], None]
+    ) -> None:
         match message:
             case Prepare(markers):
                 self._grammars = CompileQueue(Compiler(self._vocabulary, frozenset(markers)).compile, post)
@@ -74,6 +79,12 @@ class Engine:
             case Cancel(ids):
                 for job_id in ids:
                     self._drop(job_id)
+            case LimitCache(size):
+                self._cache.ram.resize(size)
+
+    def persist(self, *, closing: bool) -> bool:
+        """Write conversations to the disk cache, and say whether some are left."""
+        return self._cache.persist(closing=closing)
 
     def _schedule(self, jobs: dict[int, Job]) -> None:
         self._scheduled.update(jobs)
@@ -84,7 +95,7 @@ class Engine:
         outputs, self._failures = self._failures, []
         try:
             outputs += self._sample(self._decode())
-        except EngineError as error:
+        except (EngineError, SlotsLost) as error:
             outputs += [_failure(lost.id, error) for lost in self._scheduler.reset()]
         for output in outputs:
             if output.finished:
@@ -93,8 +104,11 @@ class Engine:
 
     def _decode(self) -> list[_Logits]:
         if not (batch := self._scheduler.plan()):
+            if not self._deferred:
+                sleep(_DISK_POLL_SECONDS)  # All that want a slot wait for the disk.
             return []
         decoded = zip(batch, self._context.decode([feed for _, feed in batch]), strict=True)
+        self._scheduler.commit(batch)
         return [_Logits(self._jobs[sequence.id], feed, rows) for (sequence, feed), rows in decoded if feed.outputs]
 
     def _sample(self, decoded: list[_Logits]) -> list[Output]:

@@ -8,7 +8,7 @@ from tokenwire.local.grammar.turn import Grammar
 HEADER_BYTES = 4
 
 
-class _Message(Struct, tag=True, array_like=True):
+class _Message(Struct, tag=True):
     pass
 
 
@@ -43,13 +43,22 @@ class Prepare(_Message):
     markers: list[int]
 
 
+class Boundaries(Struct, array_like=True):
+    """The lengths at which a later prompt is likely to part from this one."""
+
+    history_end: int
+    system_end: int = 0
+    turn_ends: list[int] = []
+
+
 class Submit(_Message):
     """One request. Each prompt is continued for an equal share of the ids, in their order."""
 
     ids: list[int]
     prompts: list[list[int]]
     max_tokens: list[int]
-    """One for each prompt."""
+    boundaries: list[Boundaries]
+    """Like `max_tokens`, one for each prompt."""
     sampling: Sampling
     end_tokens: list[int]
     banned_tokens: list[int]
@@ -71,6 +80,22 @@ class Embed(_Message):
 
 class Cancel(_Message):
     ids: list[int]
+
+
+class LimitCache(_Message):
+    """Keep no more conversations in RAM than this. The rest of the memory budget is taken."""
+
+    size: int
+
+
+class Stop(_Message):
+    """Write what the disk cache lacks, and exit."""
+
+
+class Notice(_Message):
+    """From a worker, for the server's log. It holds nobody's text."""
+
+    message: str
 
 
 class Loaded(_Message):

@@ -1,17 +1,12 @@
-"""Which tokens go into the next batch. It knows no model, only slots and their token lists."""
+"""Which tokens go into the next batch. It knows no model, and asks the prompt cache what is known already."""
 
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, KVCache
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.engine.cache.prompt_cache import COPY_ADVANTAGE, PromptCache
+from tokenwire.local.engine.messages import Boundaries
 
-# A request waits for another's prefill only when that spares it this many tokens.
-_WORTH_WAITING = 32
-# Copying a cached token is about this many times cheaper than computing it.
-_COPY_ADVANTAGE = 100
-# The end of a prompt often changes in the next turn, where the template opens the answer.
-_PROMPT_TAIL = 8
 _STEPS_BEFORE_PACKING = 4
 # Each scored token returns a whole row of logits.
 _SCORED_CHUNK = 64
@@ -24,38 +19,26 @@ class Sequence:
     """Sequences of one request share a group, and groups share the slots fairly."""
     tokens: list[int]
     """The prompt, then what was generated. A new list once it has a slot."""
+    boundaries: Boundaries
     scores_prompt: bool = False
     reused: int = 0
+    admitted: int = 0
+    """The step in which it got its slot."""
     prompt_length: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)
 
 
-@dataclass(eq=False)
-class _Slot:
-    cached: list[int] = field(default_factory=list)
-    prompt_length: int = 0
-    sequence: Sequence | None = None
-    last_used: int = 0
-
-    @property
-    def to_prefill(self) -> int:
-        # The prompt's last token is decoded like a generated one. A repeated request then does the very
-        # same arithmetic from the cache as the first did, and siblings can copy the slot as it stands.
-        return max(0, self.prompt_length - 1 - len(self.cached)) if self.sequence else 0
-
-
-def common_prefix(first: list[int], second: list[int]) -> int:
-    lengths = range(1, min(len(first), len(second)) + 1)
-    return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
+Batch = list[tuple[Sequence, Feed]]
 
 
 class Scheduler:
-    def __init__(self, cache: KVCache, slots: int, *, shared_chunk: int, solo_chunk: int) -> None:
+    def __init__(self, cache: PromptCache, *, shared_chunk: int, solo_chunk: int) -> None:
         """A step prefills `shared_chunk` tokens beside running streams, and `solo_chunk` without any."""
         self._cache = cache
-        self._slots = [_Slot() for _ in range(slots)]
+        self._running: dict[int, Sequence] = {}
+        """By their slot."""
         self._waiting: dict[int, list[Sequence]] = {}
         self._shared_chunk = shared_chunk
         self._solo_chunk = solo_chunk
@@ -66,71 +49,82 @@ class Scheduler:
         self._waiting.setdefault(sequence.group, []).append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
-        """Free the sequence's place. What it cached stays for later prompts."""
         self._stop_waiting(sequence)
-        for slot in self._slots:
-            if slot.sequence is sequence:
-                slot.sequence, slot.last_used = None, self._step
+        for slot in [slot for slot, running in self._running.items() if running is sequence]:
+            del self._running[slot]
+            self._cache.release(slot)
 
     def reset(self) -> list[Sequence]:
         """Empty every slot, after a failure left their state unknown. Returns who was in them."""
-        running = [slot.sequence for slot in self._slots if slot.sequence]
-        self._slots = [_Slot() for _ in self._slots]
-        for index in range(len(self._slots)):
-            self._cache.trim(index, 0)
-        return running
+        lost, self._running = list(self._running.values()), {}
+        self._cache.clear()
+        return lost
 
-    def plan(self) -> list[tuple[Sequence, Feed]]:
-        """The next batch, in slot order. The caller must decode it."""
+    def plan(self) -> Batch:
+        """The next batch, in slot order. The caller must decode it, and then `commit` it."""
         self._step += 1
+        self._cache.moved = 0
         self._admit()
         self._pack()
-        counts = self._token_counts()
         batch = []
-        for index, slot in enumerate(self._slots):
-            if slot.sequence and (count := counts.get(slot)):
-                start = len(slot.cached)
-                tokens = slot.sequence.tokens[start : start + count]
-                slot.cached += tokens
-                if len(slot.cached) < slot.prompt_length:
-                    outputs = count if slot.sequence.scores_prompt else 0
-                else:
-                    outputs = int(len(slot.cached) == len(slot.sequence.tokens))
-                batch.append((slot.sequence, Feed(index, start, tokens, outputs)))
+        for slot, count in sorted(self._token_counts().items()):
+            sequence, start = self._running[slot], self._cache.length(slot)
+            if start + count < sequence.prompt_length:
+                outputs = count if sequence.scores_prompt else 0
+            else:
+                outputs = int(start + count == len(sequence.tokens))
+            if count:
+                batch.append((sequence, Feed(slot, start, sequence.tokens[start : start + count], outputs)))
         return batch
 
-    def _token_counts(self) -> dict[_Slot, int]:
+    def commit(self, batch: Batch) -> None:
+        for _, feed in batch:
+            self._cache.extend(feed.slot, feed.tokens)
+
+    def _to_prefill(self, slot: int) -> int:
+        # The prompt's last token is decoded like a generated one. A repeated request then does the very
+        # same arithmetic from the cache as the first did, and siblings can copy the slot as it stands.
+        return max(0, self._running[slot].prompt_length - 1 - self._cache.length(slot))
+
+    @property
+    def _copying(self) -> int:
+        """What this step's copies of state cost, in prompt tokens. Streams wait for both, so they share a chunk."""
+        return self._cache.moved // COPY_ADVANTAGE
+
+    def _token_counts(self) -> dict[int, int]:
         counts, prefilling = {}, []
-        for slot in self._slots:
-            if slot.to_prefill:
+        for slot, sequence in self._running.items():
+            if self._to_prefill(slot):
                 prefilling.append(slot)
-            elif slot.sequence:
-                pending = len(slot.sequence.tokens) - len(slot.cached)
-                counts[slot] = min(pending, MAX_BATCH_TOKENS // len(self._slots))
-        room = min(self._shared_chunk if counts else self._solo_chunk, MAX_BATCH_TOKENS - sum(counts.values()))
+            else:
+                pending = len(sequence.tokens) - self._cache.length(slot)
+                counts[slot] = min(pending, MAX_BATCH_TOKENS // len(self._cache))
+        chunk = max(self._shared_chunk - self._copying, 0) if counts else self._solo_chunk
+        room = min(chunk, MAX_BATCH_TOKENS - sum(counts.values()))
         # Taking turns between shortest and oldest lets a short prompt pass a long one, and starves neither.
-        prefilling.sort(key=lambda slot: slot.to_prefill if self._step % 2 else slot.last_used)
+        prefilling.sort(key=lambda slot: self._to_prefill(slot) if self._step % 2 else self._running[slot].admitted)
         for slot in prefilling:
-            scored = slot.sequence and slot.sequence.scores_prompt
-            counts[slot] = min(slot.to_prefill, room, _SCORED_CHUNK if scored else room)
+            most = _SCORED_CHUNK if self._running[slot].scores_prompt else room
+            counts[slot] = min(self._to_prefill(slot), room, most, self._cache.until_checkpoint(slot) or room)
             room -= counts[slot]
         return counts
 
     def _admit(self) -> None:
-        if not self._waiting:
-            return
-        # A sequence that waits for a shared prefix keeps its claim on a slot, so nothing overtakes it for ever.
-        for sequence in self._next_in_line():
-            wanted = [] if sequence.scores_prompt else sequence.tokens[:-1]
-            ready = {slot: self._reusable(slot.cached, wanted) for slot in self._slots}
-            if not self._worth_waiting(wanted, max(ready.values())):
-                self._place(sequence, ready)
+        # A sequence that waits for a prefix keeps its claim on a slot, so nothing overtakes it for ever.
+        for sequence in self._next_in_line() if self._waiting else ():
+            if self._copying >= self._shared_chunk // 2:
+                return
+            slot = self._cache.acquire(sequence.tokens[:-1], sequence.boundaries, reuse=not sequence.scores_prompt)
+            if slot is not None:
                 self._stop_waiting(sequence)
+                self._running[slot] = sequence
+                sequence.tokens = list(sequence.tokens)
+                sequence.reused, sequence.admitted = self._cache.length(slot), self._step
 
     def _next_in_line(self) -> list[Sequence]:
         """One for each free slot: from the request that would hold the fewest, and then the oldest."""
-        held = Counter(slot.sequence.group for slot in self._slots if slot.sequence)
-        free = len(self._slots) - held.total()
+        held = Counter(sequence.group for sequence in self._running.values())
+        free = len(self._cache) - held.total()
         ranked = [
             (held[group] + place, sequence)
             for group, line in self._waiting.items()
@@ -144,42 +138,12 @@ class Scheduler:
             if not line:
                 del self._waiting[sequence.group]
 
-    def _reusable(self, cached: list[int], wanted: list[int]) -> int:
-        shared = common_prefix(cached, wanted)
-        return shared if self._cache.can_trim or shared == len(cached) else 0
-
-    def _worth_waiting(self, wanted: list[int], ready: int) -> bool:
-        for slot in self._slots:
-            if slot.sequence and slot.to_prefill:
-                coming = self._reusable(slot.sequence.tokens[:-1], wanted)
-                if coming >= ready + _WORTH_WAITING or ready < coming == len(wanted):
-                    return True
-        return False
-
-    def _place(self, sequence: Sequence, ready: dict[_Slot, int]) -> None:
-        source = max(self._slots, key=lambda slot: (ready[slot], not slot.sequence, -len(slot.cached)))
-        shared = ready[source]
-        continues = shared >= min(source.prompt_length - _PROMPT_TAIL, sequence.prompt_length - 1)
-        if shared and continues and not source.sequence:
-            target = source
-        else:
-            # The source belongs to another conversation, which will want it back.
-            target = min((slot for slot in self._slots if not slot.sequence), key=lambda slot: slot.last_used)
-        index, keep = self._slots.index(target), ready[target]
-        if (shared - keep) * _COPY_ADVANTAGE > len(source.cached):
-            self._cache.copy(self._slots.index(source), index)
-            keep = shared
-        sequence.reused = self._cache.trim(index, keep)
-        sequence.tokens = list(sequence.tokens)
-        target.cached = sequence.tokens[: sequence.reused]
-        target.sequence, target.prompt_length, target.last_used = sequence, sequence.prompt_length, self._step
-
     def _pack(self) -> None:
         """Close a gap between busy slots: llama.cpp makes one pass over the weights per run of neighbours."""
-        busy = [index for index, slot in enumerate(self._slots) if slot.sequence]
+        busy = sorted(self._running)
         has_gap = bool(busy) and busy[-1] - busy[0] >= len(busy)
         self._steps_with_gap = self._steps_with_gap + 1 if has_gap else 0
-        if self._steps_with_gap > _STEPS_BEFORE_PACKING:
-            gap = next(index for index in range(busy[0], busy[-1]) if index not in busy)
+        if self._steps_with_gap > _STEPS_BEFORE_PACKING and not self._copying:
+            gap = next(slot for slot in range(busy[0], busy[-1]) if slot not in self._running)
             self._cache.swap(gap, busy[-1])
-            self._slots[gap], self._slots[busy[-1]] = self._slots[busy[-1]], self._slots[gap]
+            self._running[gap] = self._running.pop(busy[-1])

@@ -10,11 +10,12 @@ import llama_cpp as lib
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, State
 from tokenwire.local.llama.library import EngineError, last_error, load_file, read_metadata
 
 Logits = NDArray[np.float32]
 
+_PARTIAL_ONLY = 1
 _POOLINGS = {
     lib.LLAMA_POOLING_TYPE_MEAN: "mean",
     lib.LLAMA_POOLING_TYPE_CLS: "first token",
@@ -34,8 +35,11 @@ class Model:
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
         self.trained_context: int = lib.llama_model_n_ctx_train(model)
         self.weight_bytes: int = lib.llama_model_size(model)
-        # A recurrent state cannot be wound back to an earlier token.
-        self.can_trim = not (lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
+        self.window: int = lib.llama_model_n_swa(model)
+        """The tokens that its sliding-window layers see, or 0 if it has none."""
+        recurrent = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self.needs_checkpoints = bool(recurrent or self.window)
+        """Its state cannot be cut at any token."""
         self.dimensions: int = lib.llama_model_n_embd_out(model)
         architecture = read_metadata(model, "general.architecture")
         encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
@@ -49,8 +53,8 @@ class Model:
         """How an embedding model makes one vector of a text. Other models have none."""
 
 
-def _pointer(state: NDArray[np.uint8]) -> Any:
-    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+def _pointer(state: State) -> Any:
+    return np.frombuffer(state, np.uint8).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
 
 
 class _Batched:
@@ -130,9 +134,9 @@ class Context(_Batched):
         params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
         # A shared cache would make a request's output depend on its neighbours.
         params.kv_unified = False
-        params.swa_full = True  # Keeps old positions, so that sliding-window models reuse prefixes too.
+        params.swa_full = False  # Checkpoints stand in for what a sliding window has left behind.
         super().__init__(model, params, threads)
-        self.can_trim = model.can_trim
+        self._needs_checkpoints = model.needs_checkpoints
         self._vocabulary_size = model.vocabulary_size
 
     def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
@@ -156,30 +160,25 @@ class Context(_Batched):
             keep
             and lib.llama_memory_seq_rm(memory, slot, keep, -1)
             and lib.llama_memory_seq_pos_max(memory, slot) == keep - 1
-            and (not self.can_trim or lib.llama_memory_seq_pos_min(memory, slot) == 0)
+            and (self._needs_checkpoints or lib.llama_memory_seq_pos_min(memory, slot) == 0)
         ):
             return keep
         lib.llama_memory_seq_rm(memory, slot, -1, -1)
         return 0
 
-    def copy(self, source: int, target: int) -> None:
-        # `seq_cp` copies a slot's whole buffer; a saved state holds only the tokens in use.
-        self._restore(target, self._save(source))
+    def state_bytes(self, slot: int, *, partial: bool = False) -> int:
+        return int(lib.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_ONLY if partial else 0))
 
-    def swap(self, first: int, second: int) -> None:
-        state = self._save(first)
-        self.copy(second, first)
-        self._restore(second, state)
-
-    def state_bytes(self, slot: int) -> int:
-        return int(lib.llama_state_seq_get_size(self._context, slot))
-
-    def _save(self, slot: int) -> NDArray[np.uint8]:
-        state = np.empty(self.state_bytes(slot), np.uint8)
-        lib.llama_state_seq_get_data(self._context, _pointer(state), len(state), slot)
+    def save(self, slot: int, *, partial: bool = False) -> State:
+        state = np.empty(self.state_bytes(slot, partial=partial), np.uint8).data
+        flags = _PARTIAL_ONLY if partial else 0
+        if lib.llama_state_seq_get_data_ext(self._context, _pointer(state), len(state), slot, flags) != len(state):
+            raise EngineError(f"saving a slot's state failed: {last_error()}")
         return state
 
-    def _restore(self, slot: int, state: NDArray[np.uint8]) -> None:
-        self.trim(slot, 0)
-        if not lib.llama_state_seq_set_data(self._context, _pointer(state), len(state), slot):
-            raise EngineError(f"copying a cached prompt failed: {last_error()}")
+    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool:
+        """Put a saved state in a slot. `seq_cp` would copy a slot's whole buffer, and not only the tokens in use."""
+        if not partial:
+            self.trim(slot, 0)
+        flags = _PARTIAL_ONLY if partial else 0
+        return bool(lib.llama_state_seq_set_data_ext(self._context, _pointer(state), len(state), slot, flags))
