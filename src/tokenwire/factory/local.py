@@ -12,6 +12,7 @@ from tokenwire.local.engine.messages import Settings
 from tokenwire.local.engine.sizing import in_words
 from tokenwire.local.pool import Pool
 from tokenwire.local.prompt import ChatSettings
+from tokenwire.local.store.gguf_files import part_paths
 from tokenwire.local.store.obtain import obtain
 from tokenwire.markup.families import FAMILIES
 from tokenwire.server.service import Lifespan
@@ -54,7 +55,7 @@ def _path(name: str, model: LocalModel, budget: int | None) -> Path:
         path = obtain(model.source).path
     except SetupError as error:
         raise SetupError(f"{dotted('models', name, 'source')}: {error}") from None
-    if budget and (size := path.stat().st_size) > budget:
+    if budget and (size := sum(part.stat().st_size for part in part_paths(path))) > budget:
         raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} alone needs {in_words(size)}.")
     return path
 

@@ -16,6 +16,7 @@ from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.engine.sizing import CacheCost, Room, shapes_to_try
+from tokenwire.local.store.gguf_files import part_paths
 
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
 # llama.cpp's attention is far faster from 64 tokens on, and the first of a chunk goes with the streams' tokens.
@@ -29,8 +30,8 @@ _EMBEDDING_SLOTS_ON_GPU = 32
 def load(settings: Settings, warn: Callable[[str], None] = print) -> tuple[Engine | EmbeddingEngine, Loaded]:
     gpu_layers = settings.gpu_layers
     if gpu_layers is None:
-        gpu_layers = -1 if llama.has_gpu() else 0
-    elif gpu_layers and not llama.has_gpu():
+        gpu_layers = -1 if llama.gpus() else 0
+    elif gpu_layers and not llama.gpus():
         raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
     try:
         return _load(settings, gpu_layers, warn)
@@ -70,7 +71,7 @@ def _load(settings: Settings, gpu_layers: int, warn: Callable[[str], None]) -> t
 
     ram = RamCache(ram_limit(settings, room.most - model.weight_bytes - cost.of(length, slots)))
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
-    disk = disk_cache(settings, [path], (settings.cache_type, slots, bool(gpu_layers)), warn)
+    disk = disk_cache(settings, part_paths(path), (llama.BUILD, settings.cache_type, slots, bool(gpu_layers)), warn)
     cache = PromptCache(context, slots, ram, disk, checkpoints)
     scheduler = Scheduler(
         cache,
@@ -85,6 +86,7 @@ def _load(settings: Settings, gpu_layers: int, warn: Callable[[str], None]) -> t
         model.trained_context,
         model.weight_bytes,
         cost.of(length, slots),
+        engine=llama.ENGINE,
         cache_ram=ram.limit,
         needs_checkpoints=model.needs_checkpoints,
     )
@@ -107,7 +109,18 @@ def _load_embedder(
         context.embed([[0, 0]])  # A model that cannot run fails now, and not on a request.
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {name}: {error}. If memory is short, lower --context.") from None
-    loaded = Loaded(threads, length, slots, gpu_layers, trained, model.weight_bytes, 0, model.dimensions, model.pooling)
+    loaded = Loaded(
+        threads,
+        length,
+        slots,
+        gpu_layers,
+        trained,
+        model.weight_bytes,
+        0,
+        model.dimensions,
+        model.pooling,
+        llama.ENGINE,
+    )
     return EmbeddingEngine(context, slots), loaded
 
 

@@ -1,7 +1,9 @@
 """The one package that calls llama.cpp."""
 
-from tokenwire.local.llama.context import Context, EmbeddingContext, Model
-from tokenwire.local.llama.library import BackendFailed, EngineError, has_gpu
+from tokenwire.local.llama.context import Context, EmbeddingContext
+from tokenwire.local.llama.devices import gpus
+from tokenwire.local.llama.library import BackendFailed, EngineError
+from tokenwire.local.llama.model import Model, tensor_sizes
 from tokenwire.local.llama.native import BUILD, ENGINE
 from tokenwire.local.llama.vocabulary import Vocabulary
 
@@ -14,5 +16,6 @@ __all__ = [
     "EngineError",
     "Model",
     "Vocabulary",
-    "has_gpu",
+    "gpus",
+    "tensor_sizes",
 ]

@@ -1,60 +1,28 @@
-"""Weights, and the contexts that run batches through them."""
+"""The contexts that run batches through a model."""
 
-import ctypes
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
-import llama_cpp as lib
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, State
-from tokenwire.local.llama.library import EngineError, last_error, load_file, read_metadata
+from tokenwire.local.llama import native as lib
+from tokenwire.local.llama.devices import thread_pool
+from tokenwire.local.llama.library import EngineError, last_error
+from tokenwire.local.llama.model import Model
 
 Logits = NDArray[np.float32]
 
-_PARTIAL_ONLY = 1
-_POOLINGS = {
-    lib.LLAMA_POOLING_TYPE_MEAN: "mean",
-    lib.LLAMA_POOLING_TYPE_CLS: "first token",
-    lib.LLAMA_POOLING_TYPE_LAST: "last token",
-}
+_CACHE_TYPES = {"f16": lib.GGML_TYPE_F16, "q8_0": lib.GGML_TYPE_Q8_0}
 
 
-class Model:
-    """Loaded weights."""
-
-    def __init__(self, path: Path, gpu_layers: int) -> None:
-        params = lib.llama_model_default_params()
-        params.n_gpu_layers = gpu_layers
-        if sys.platform == "linux" and not gpu_layers:
-            params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # A mapped file gets no huge pages.
-        self.handle = model = load_file(path, params)
-        self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
-        self.trained_context: int = lib.llama_model_n_ctx_train(model)
-        self.weight_bytes: int = lib.llama_model_size(model)
-        self.window: int = lib.llama_model_n_swa(model)
-        """The tokens that its sliding-window layers see, or 0 if it has none."""
-        recurrent = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
-        self.needs_checkpoints = bool(recurrent or self.window)
-        """Its state cannot be cut at any token."""
-        self.dimensions: int = lib.llama_model_n_embd_out(model)
-        architecture = read_metadata(model, "general.architecture")
-        encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
-        self.causal = not encodes and read_metadata(model, f"{architecture}.attention.causal") != "false"
-        usable = encodes != decodes and not lib.llama_model_is_diffusion(model)
-        stated = int(read_metadata(model, f"{architecture}.pooling_type") or 0)
-        self.generates = bool(usable and self.causal and stated <= 0)
-        # An encoder that states no pooling gets the mean, as in sentence-transformers.
-        self.pooling_type: int = stated if stated > 0 else lib.LLAMA_POOLING_TYPE_MEAN
-        self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
-        """How an embedding model makes one vector of a text. Other models have none."""
+def _pointer(state: State) -> int:
+    return np.frombuffer(state, np.uint8).ctypes.data
 
 
-def _pointer(state: State) -> Any:
-    return np.frombuffer(state, np.uint8).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+def _flags(partial: bool) -> int:
+    return lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if partial else 0
 
 
 class _Batched:
@@ -66,6 +34,7 @@ class _Batched:
         self._context: Any = lib.llama_init_from_model(model.handle, params)
         if not self._context:
             raise EngineError(last_error())
+        lib.llama_attach_threadpool(self._context, thread_pool(threads), None)
         self._memory: Any = lib.llama_get_memory(self._context)
         self._batch: Any = lib.llama_batch_init(params.n_batch, 0, 1)
         for row in range(params.n_batch):
@@ -126,8 +95,9 @@ class EmbeddingContext(_Batched):
 class Context(_Batched):
     """Attention memory for `slots` sequences, and the batch that advances them together."""
 
-    def __init__(self, model: Model, *, context: int, slots: int, threads: int) -> None:
+    def __init__(self, model: Model, *, context: int, slots: int, threads: int, cache_type: str = "f16") -> None:
         params = lib.llama_context_default_params()
+        params.type_k = params.type_v = _CACHE_TYPES[cache_type]
         # llama.cpp gives each sequence an equal share, in steps of 256.
         params.n_ctx = -(-context // 256) * 256 * slots
         params.n_seq_max = slots
@@ -167,12 +137,12 @@ class Context(_Batched):
         return 0
 
     def state_bytes(self, slot: int, *, partial: bool = False) -> int:
-        return int(lib.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_ONLY if partial else 0))
+        return int(lib.llama_state_seq_get_size_ext(self._context, slot, _flags(partial)))
 
     def save(self, slot: int, *, partial: bool = False) -> State:
         state = np.empty(self.state_bytes(slot, partial=partial), np.uint8).data
-        flags = _PARTIAL_ONLY if partial else 0
-        if lib.llama_state_seq_get_data_ext(self._context, _pointer(state), len(state), slot, flags) != len(state):
+        written = lib.llama_state_seq_get_data_ext(self._context, _pointer(state), len(state), slot, _flags(partial))
+        if written != len(state):
             raise EngineError(f"saving a slot's state failed: {last_error()}")
         return state
 
@@ -180,5 +150,4 @@ class Context(_Batched):
         """Put a saved state in a slot. `seq_cp` would copy a slot's whole buffer, and not only the tokens in use."""
         if not partial:
             self.trim(slot, 0)
-        flags = _PARTIAL_ONLY if partial else 0
-        return bool(lib.llama_state_seq_set_data_ext(self._context, _pointer(state), len(state), slot, flags))
+        return bool(lib.llama_state_seq_set_data_ext(self._context, _pointer(state), len(state), slot, _flags(partial)))

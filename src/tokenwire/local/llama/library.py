@@ -6,21 +6,19 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-import llama_cpp as lib
-
 from tokenwire.core.errors import SetupError
+from tokenwire.local.llama import native as lib
 
-_ERROR_LEVEL = 4
 _errors: deque[str] = deque(maxlen=8)
 
 
-@lib.llama_log_callback  # type: ignore[untyped-decorator]
+@lib.llama_log_callback
 def _keep_errors(level: int, text: bytes, _: object) -> None:
-    if level == _ERROR_LEVEL:
+    if level == lib.GGML_LOG_LEVEL_ERROR:
         _errors.append(text.decode(errors="replace"))
 
 
-lib.llama_log_set(_keep_errors, ctypes.c_void_p())
+lib.llama_log_set(_keep_errors, None)
 
 
 def last_error() -> str:
@@ -36,10 +34,6 @@ class EngineError(Exception):
 
 class BackendFailed(EngineError):
     """The device or its driver failed, and this process cannot be trusted to compute again."""
-
-
-def has_gpu() -> bool:
-    return bool(lib.llama_supports_gpu_offload())
 
 
 def load_file(path: Path, params: Any) -> Any:

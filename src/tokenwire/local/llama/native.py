@@ -4,13 +4,25 @@ A library that is not the expected build raises `SetupError` here, before any st
 """
 
 import platform
-from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+)
 from ctypes import c_void_p as handle
 from typing import Any
 
 from tokenwire.local.llama import structs
 from tokenwire.local.llama.builds import choose_build
-from tokenwire.local.llama.structs import Batch, ModelParams, Opaque
+from tokenwire.local.llama.structs import Batch, GgufParams, ModelParams, Opaque
 
 _build = choose_build()
 _libraries = _build.open()
@@ -72,6 +84,12 @@ ggml_backend_dev_backend_reg = _function("ggml_backend_dev_backend_reg", handle,
 ggml_backend_reg_get_proc_address = _function("ggml_backend_reg_get_proc_address", handle, handle, c_char_p)
 ggml_threadpool_params_init = _function("ggml_threadpool_params_init", None, POINTER(Opaque), c_int32)
 
+gguf_init_from_file = _function("gguf_init_from_file", handle, c_char_p, GgufParams)
+gguf_free = _function("gguf_free", None, handle)
+gguf_get_n_tensors = _function("gguf_get_n_tensors", c_int64, handle)
+gguf_get_tensor_name = _function("gguf_get_tensor_name", c_char_p, handle, c_int64)
+gguf_get_tensor_size = _function("gguf_get_tensor_size", c_size_t, handle, c_int64)
+
 llama_model_load_from_file = _function("llama_model_load_from_file", handle, c_char_p, ModelParams)
 llama_model_free = _function("llama_model_free", None, handle)
 llama_model_get_vocab = _function("llama_model_get_vocab", handle, handle)
@@ -80,7 +98,6 @@ llama_model_chat_template = _function("llama_model_chat_template", c_char_p, han
 llama_model_size = _function("llama_model_size", c_uint64, handle)
 llama_model_n_ctx_train = _function("llama_model_n_ctx_train", c_int32, handle)
 llama_model_n_embd_out = _function("llama_model_n_embd_out", c_int32, handle)
-llama_model_n_layer = _function("llama_model_n_layer", c_int32, handle)
 llama_model_n_swa = _function("llama_model_n_swa", c_int32, handle)
 llama_model_has_encoder = _function("llama_model_has_encoder", c_bool, handle)
 llama_model_has_decoder = _function("llama_model_has_decoder", c_bool, handle)

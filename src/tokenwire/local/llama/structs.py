@@ -21,6 +21,10 @@ class Batch(Structure):
     )
 
 
+class GgufParams(Structure):
+    _fields_ = (("no_alloc", c_bool), ("ctx", c_void_p))
+
+
 class ModelParams(Structure):
     __slots__ = ()  # A misspelt field is an error, not a new attribute.
     _fields_ = (

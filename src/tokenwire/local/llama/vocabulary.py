@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import llama_cpp as lib
-
+from tokenwire.local.llama import native as lib
 from tokenwire.local.llama.library import load_file, read_metadata
 from tokenwire.local.markers import GUARD, Markers
 from tokenwire.local.segments import segments

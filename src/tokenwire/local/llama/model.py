@@ -1,0 +1,60 @@
+"""A model's weights."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokenwire.core.errors import SetupError
+from tokenwire.local.llama import native as lib
+from tokenwire.local.llama.library import last_error, load_file, read_metadata
+from tokenwire.local.llama.structs import GgufParams
+
+_POOLINGS = {
+    lib.LLAMA_POOLING_TYPE_MEAN: "mean",
+    lib.LLAMA_POOLING_TYPE_CLS: "first token",
+    lib.LLAMA_POOLING_TYPE_LAST: "last token",
+}
+
+
+def tensor_sizes(parts: Iterable[Path]) -> dict[str, int]:
+    """The bytes of each tensor in a model's files, from their headers alone."""
+    sizes = {}
+    for part in parts:
+        if not (header := lib.gguf_init_from_file(os.fsencode(part), GgufParams(no_alloc=True))):
+            raise SetupError(f"Cannot load {part}: {last_error()}")
+        for index in range(lib.gguf_get_n_tensors(header)):
+            name = lib.gguf_get_tensor_name(header, index).decode(errors="replace")
+            sizes[name] = lib.gguf_get_tensor_size(header, index)
+        lib.gguf_free(header)
+    return sizes
+
+
+class Model:
+    """Loaded weights."""
+
+    def __init__(self, path: Path, gpu_layers: int) -> None:
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = gpu_layers
+        if sys.platform == "linux" and not gpu_layers:
+            params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # A mapped file gets no huge pages.
+        self.handle = model = load_file(path, params)
+        self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
+        self.trained_context: int = lib.llama_model_n_ctx_train(model)
+        self.weight_bytes: int = lib.llama_model_size(model)
+        self.window: int = lib.llama_model_n_swa(model)
+        """The tokens that its sliding-window layers see, or 0 if it has none."""
+        recurrent = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self.needs_checkpoints = bool(recurrent or self.window)
+        """Its state cannot be cut at any token."""
+        self.dimensions: int = lib.llama_model_n_embd_out(model)
+        architecture = read_metadata(model, "general.architecture")
+        encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
+        self.causal = not encodes and read_metadata(model, f"{architecture}.attention.causal") != "false"
+        usable = encodes != decodes and not lib.llama_model_is_diffusion(model)
+        stated = int(read_metadata(model, f"{architecture}.pooling_type") or 0)
+        self.generates = bool(usable and self.causal and stated <= 0)
+        # An encoder that states no pooling gets the mean, as in sentence-transformers.
+        self.pooling_type: int = stated if stated > 0 else lib.LLAMA_POOLING_TYPE_MEAN
+        self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
+        """How an embedding model makes one vector of a text. Other models have none."""
