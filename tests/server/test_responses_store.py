@@ -56,6 +56,13 @@ def test_a_reference_stands_for_a_stored_item(api):
     assert refusal(api.post(input=[{"id": "msg_0"}]), 404)["param"] == "input[0].id"
 
 
+def test_a_reference_that_has_expired_leaves_the_conversation_going(api, path):
+    reference = {"type": "item_reference", "id": api.whole()["output"][0]["id"]}
+    sql(path, "UPDATE responses SET expires = 0")
+    history = [{"role": "user", "content": "a"}, reference, {"role": "user", "content": "b"}]
+    assert said(api, input=history) == ["a", "b"]
+
+
 def test_input_items_come_in_pages(api):
     *_, last = chain(api, "a", "b", "c")
     for order, step in ("asc", 1), ("desc", -1):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tokenwire.upstream.translation.failures import error_text, read_error
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, Negotiation
-from tokenwire.upstream.translation.history import late_system_as_user, notes_for_past_media
+from tokenwire.upstream.translation.history import alternating_turns, late_system_as_user, notes_for_past_media
 
 FIELDS = ["max_tokens", "chat_template_kwargs", "parallel_tool_calls", "continue_final_message", "reasoning_content"]
 BODY = dict.fromkeys(FIELDS, 9000) | {
@@ -102,6 +102,35 @@ def test_a_late_system_message_joins_the_user_messages_beside_it():
     assert late_system_as_user(body) == turns(*kept, ("user", joined), ("assistant", "F"), ("user", "G"))
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "Conversation roles must alternate user/assistant/user/assistant/...",
+        "After the (optional) system message(s), user and assistant roles should be alternating.",
+        "Please ensure that multiturn requests alternate between user and model.",
+        "deepseek-reasoner does not support successive user or assistant messages (messages[1] and messages[2])",
+        "The first message (except the system message) of deepseek-reasoner must be a user message",
+        "A conversation must start with a user message.",
+        "Unexpected role 'user' after role 'tool'",
+    ],
+)
+def test_turns_are_made_to_alternate_where_a_refusal_asks_for_it(refusal):
+    body = turns(("system", "A"), ("assistant", "B"), ("user", "C"), ("user", "D"), ("assistant", "E"))
+    body["messages"] += [{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}]
+    body["messages"] += turns(("tool", "F"), ("tool", "G"), ("user", "H"))["messages"]
+    start = ("system", "A"), ("user", "(empty)"), ("assistant", "B"), ("user", "C\n\nD"), ("assistant", "E")
+    expected = turns(*start, ("tool", "F"), ("tool", "G"), ("assistant", "(empty)"), ("user", "H"))
+    expected["messages"][4]["tool_calls"] = [{"id": "1"}]
+    negotiation = Negotiation(body)
+    assert negotiation.fall_back(400, refusal)
+    assert negotiation.body == expected
+
+
+def test_a_results_image_still_gets_its_note_after_turns_were_made_to_alternate():
+    body = notes_for_past_media(alternating_turns(turns(("tool", "A"), ("user", [IMAGE]))))
+    assert body["messages"][-1]["content"] == "[image omitted: the model cannot read it]"
+
+
 def test_only_the_question_being_asked_keeps_its_image():
     note = "[image omitted: the model cannot read it]"
     assert notes_for_past_media(turns(("user", [IMAGE]), ("user", [IMAGE]))) == turns(("user", note), ("user", [IMAGE]))
@@ -109,7 +138,9 @@ def test_only_the_question_being_asked_keeps_its_image():
 
 
 JUNK = st.sampled_from([None, 1, "text", [], {}, [1], [IMAGE], [{"type": []}], [{"type": "text", "text": 1}]])
-MESSAGES = st.fixed_dictionaries({"role": st.sampled_from(["system", "user", "tool"]) | JUNK, "content": JUNK})
+MESSAGES = st.fixed_dictionaries(
+    {"role": st.sampled_from(["system", "user", "assistant", "tool"]) | JUNK, "content": JUNK}
+)
 
 
 @pytest.mark.parametrize("fallback", HISTORY_FALLBACKS, ids=lambda fallback: fallback.apply.__name__)

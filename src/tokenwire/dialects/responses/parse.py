@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
+from tokenwire.core.record import warn
 from tokenwire.core.request import AnswerFormat, Conversation, Message, Request
 from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import invalid, typed
@@ -181,14 +182,19 @@ def _inputs(given: str | list[Json] | None, earlier: list[Json], recalled: Recal
     taken = {item["id"] for item in earlier}
     items = []
     for index, (entry, reference) in enumerate(zip(listed, referred, strict=True)):
+        is_last = index == len(listed) - 1
         if reference and reference not in found:
-            raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, recalled)
-        item = read_item(found[reference] if reference else entry, f"input[{index}]", index == len(listed) - 1)
+            if is_last:
+                raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, recalled)
+            continue  # A client that replays its history by reference would be refused on every later turn.
+        item = read_item(found[reference] if reference else entry, f"input[{index}]", is_last)
         # Ids are the cursors of `input_items`, so none may come twice.
         if not string(item, "id") or item["id"] in taken:
             item["id"] = new_id(item["type"])
         taken.add(item["id"])
         items.append(item)
+    if missing := len(listed) - len(items):
+        warn(f"Left out {missing} of the input's references, whose items are not stored.")
     return items
 
 

@@ -28,7 +28,7 @@ from tokenwire.core.request import (
 )
 
 _NO_RESULT = "No result: the call was not completed."
-_NO_CONTENT = "(empty)"
+NO_CONTENT = "(empty)"
 _NOT_IN_A_NAME = re.compile(r"[^\w.\-]", re.ASCII)
 
 
@@ -111,7 +111,7 @@ def _messages(messages: list[Message], reasoning_field: str) -> Iterator[Json]:
         if carried:
             yield _user(carried)
         text, carried = _split_at_media(message, f"the {message.role} message")
-        fields: Json = {"role": message.role, "content": text or (None if message.tool_calls else _NO_CONTENT)}
+        fields: Json = {"role": message.role, "content": text or (None if message.tool_calls else NO_CONTENT)}
         fields |= _filled({"name": message.name, reasoning_field: message.reasoning})
         calls = _calls(message)
         yield fields | _filled({"tool_calls": calls}) | message.extra
@@ -143,7 +143,7 @@ def _split_at_media(message: Message, source: str) -> tuple[str, list[ContentPar
 
 def _user(parts: list[ContentPart], name: str | None = None) -> Json:
     message = Message("user", parts)
-    content = list(map(_part, parts)) if message.has_media else message.text or _NO_CONTENT
+    content = list(map(_part, parts)) if message.has_media else message.text or NO_CONTENT
     return _filled({"role": "user", "content": content, "name": name})
 
 

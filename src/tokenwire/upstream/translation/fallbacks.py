@@ -96,6 +96,17 @@ HISTORY_FALLBACKS = (
         guessed_on=(*_BAD_REQUEST, 500),
     ),
     RequestFallback(
+        "makes the user's and the assistant's turns alternate",
+        history.alternating_turns,
+        _mentions(
+            r"(?:must|should) (?:be )?alternat(?:e|ing)\b|alternate between|(?:successive|consecutive) (?:user|assist)"
+            r"|role\W+user\W+after role|(?:first message[^.]{0,80}must|must start with)[^.]{0,20}user"
+        ),
+        # Joined ahead of a refusal, an earlier turn's image would count as the question's, and get no note.
+        lasting=False,
+        statuses=(*_BAD_REQUEST, 500, 502),
+    ),
+    RequestFallback(
         "sends a note in place of the images and files of earlier turns and tool results",
         history.notes_for_past_media,
         _mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),

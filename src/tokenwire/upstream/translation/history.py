@@ -6,8 +6,10 @@ from typing import Any
 from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
+from tokenwire.upstream.translation.chat_request import NO_CONTENT
 
 _MEDIA = {"image_url": "image", "file": "file", "input_audio": "audio", "video_url": "video"}
+_FILLER = {role: {"role": role, "content": NO_CONTENT} for role in ("user", "assistant")}
 
 
 def late_system_as_user(body: Json) -> Json:
@@ -24,13 +26,34 @@ def late_system_as_user(body: Json) -> Json:
     return {**body, "messages": fitted} if messages else body
 
 
+def alternating_turns(body: Json) -> Json:
+    """Join neighbours of one role, and put an empty turn where the first question or a result's answer is missing."""
+    fitted: list[Json] = []
+    for role, group in groupby(messages := _messages(body), lambda each: each.get("role")):
+        checkpoint()
+        if role == "assistant" and (not fitted or _is_system(fitted[-1])):
+            fitted.append(_FILLER["user"])
+        elif role == "user" and fitted and fitted[-1].get("role") == "tool":
+            fitted.append(_FILLER["assistant"])
+        run = list(group)
+        fitted += [_as_one(run)] if len(run) > 1 and role in ("user", "assistant") else run
+    return {**body, "messages": fitted} if messages else body
+
+
+def _as_one(run: list[Json]) -> Json:
+    fields = {name: value for message in run for name, value in message.items() if value}
+    calls = [call for each in run if _are_objects(each.get("tool_calls")) for call in each["tool_calls"]]
+    content = _content([part for each in run for part in _parts(each)])
+    return fields | {"content": content} | ({"tool_calls": calls} if calls else {})
+
+
 def notes_for_past_media(body: Json) -> Json:
     """Put a note in place of images, files and audio, except in the question being asked, which deserves its error.
 
     A user message straight after a tool result is no such question: it carries that result's media.
     """
     messages = _messages(body)
-    roles = [message.get("role") for message in messages[-2:]]
+    roles = [message.get("role") for message in messages[-3:] if message != _FILLER["assistant"]][-2:]
     past = len(messages) - 1 if roles[-1:] == ["user"] and roles[0] != "tool" else len(messages)
     return {**body, "messages": [*map(_with_notes, messages[:past]), *messages[past:]]} if messages else body
 
