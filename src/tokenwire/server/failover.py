@@ -38,6 +38,7 @@ async def first_to_answer(targets: Sequence[Target], call: Call, operation: Oper
             except ApiError as error:
                 if not _calls_for_another(error.status) or error.code == "server_shutting_down":
                     raise
+                error.__traceback__ = None  # As in the router: its frames hold the body.
                 warn(f"{target.name} failed with status {error.status}.")
                 current().passed_over.append(target.name)
             else:

@@ -56,7 +56,8 @@ class Body:
             self._unreadable = problem.reason
 
     def _parse(self) -> None:
-        if form := re.match(r'multipart/form-data;.*boundary="?([^";]+)', self._content_type, re.IGNORECASE):
+        # A boundary has at most 70 characters, and compiling a huge one would hold up the event loop.
+        if form := re.match(r'multipart/form-data;.*boundary="?([^";]{1,200})', self._content_type, re.IGNORECASE):
             self._form_model = re.search(b"--" + re.escape(form[1].encode("latin-1")) + _MODEL_PART, self.data)
         else:
             self.fields = read_object(self.data, self.memory.grow)

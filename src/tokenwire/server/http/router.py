@@ -98,6 +98,8 @@ class Router:
             if started or not isinstance(error, ApiError):
                 current().error = "server_error"
                 raise
+            # A frame that holds the error would form a cycle with it, and keep the body until the next collection.
+            error.__traceback__ = None
 
     def _matches(self, scope: Scope) -> list[tuple[Route, dict[str, str]]]:
         path = route_of(scope)
