@@ -11,7 +11,7 @@ import pytest
 from tests.support.api import CHAT, LEGACY, USAGE, ask, refusal
 from tests.support.exact import exact_chunks, texts
 from tests.support.process import running
-from tests.support.upstream import DIE, DONE, Reply, chunk, exact_stream, json_reply
+from tests.support.upstream import DIE, DONE, HANG, Reply, chunk, exact_stream, json_reply
 
 COUNTS = {"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 4}
 WITH_USAGE = [chunk("Hi", role="assistant"), chunk(finish="stop"), chunk(choices=[], usage=COUNTS), DONE]
@@ -216,6 +216,12 @@ def test_a_history_is_sent_again_only_if_the_refusal_names_it(proxy, upstream, m
         sent = upstream.last.json
         assert ({each["role"] for each in sent["messages"]}, sent["vendor"]) == ({"user"}, 1)
         assert "One word." in sent["messages"][-1]["content"]
+
+
+def test_only_the_start_of_an_endless_refusal_is_read(proxy, upstream):
+    upstream.answer(Reply([b"[" + b"[]," * 2**19, HANG], 400, "application/json"))
+    response = proxy.http.post(CHAT, json=ask())
+    assert (response.status_code, response.json()["error"]["message"][:7]) == (400, "[[],[],")
 
 
 def test_an_overflow_gains_the_code_that_agents_compact_on(proxy, upstream):

@@ -18,6 +18,7 @@ from tokenwire.upstream.headers import ACCOUNT, IDENTITY, Headers, for_caller, f
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
+MAX_ERROR_BYTES = 2**20
 PIECE_BYTES = 16 * 1024
 IMMEDIATE_SECONDS = 0.5
 """A kept connection that drops this soon after a request was already closing. A later drop may follow real work."""
@@ -133,6 +134,13 @@ class Reply:
                 message = f"The upstream's answer is larger than {MAX_ANSWER_BYTES // 2**20} MiB."
                 raise ApiError(message, status=502, code="upstream_error")
         return body.getvalue()
+
+    async def read_refusal(self) -> bytes:
+        """Read an error's body, and stop soon after `MAX_ERROR_BYTES`: no more of it is worth reading."""
+        body = bytearray()
+        while len(body) <= MAX_ERROR_BYTES and (piece := await self.read()):
+            body += piece
+        return bytes(body)
 
     async def linger(self) -> None:
         """Give the body's end a moment to follow its last event, so that the connection can be used again."""

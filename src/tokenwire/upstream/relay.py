@@ -55,9 +55,10 @@ async def complete(
                 async with _answer(reply, body, upstream.address, usage_on_finish) as response:
                     yield response
                 return
-            refusal = await reply.read_all(body.memory.grow)
+            refusal = await reply.read_refusal()
         messages = history.get("messages") or (body.fields or {}).get("messages")
-        if accepted := await offload(partial(_other_history, messages, refusal, reply.status), body.memory.size):
+        size = body.memory.size // 4 + len(refusal)
+        if accepted := await offload(partial(_other_history, messages, refusal, reply.status), size):
             history = accepted
         elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
             for_usage = {}

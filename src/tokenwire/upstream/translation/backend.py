@@ -21,7 +21,7 @@ from tokenwire.upstream.headers import Headers, credentials, for_translation
 from tokenwire.upstream.translation.cache import CallerCache, TranslationCache
 from tokenwire.upstream.translation.chat_events import ChatEvents
 from tokenwire.upstream.translation.chat_request import chat_body
-from tokenwire.upstream.translation.failures import MAX_ERROR_BYTES, api_error, error_text, read_error
+from tokenwire.upstream.translation.failures import api_error, error_text, read_error
 from tokenwire.upstream.translation.fallbacks import FALLBACKS, Negotiation
 from tokenwire.wire.values import dumps
 
@@ -108,10 +108,8 @@ class UpstreamBackend:
 
     async def _refusal(self, reply: Reply) -> tuple[ApiError, str]:
         """Read an error's body, as the caller is told it and as the text that fallbacks look at."""
-        body = bytearray()
-        while len(body) <= MAX_ERROR_BYTES and (piece := await reply.read()):
-            body += piece
-        error = await offload(lambda: read_error(bytes(body), reply.status), len(body))
+        body = await reply.read_refusal()
+        error = await offload(lambda: read_error(body, reply.status), len(body))
         return self._error(reply, reply.status, error), error_text(error)
 
     def _error(self, reply: Reply, status: int | None, error: Json) -> ApiError:

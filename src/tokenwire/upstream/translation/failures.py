@@ -14,9 +14,6 @@ from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
 
-MAX_ERROR_BYTES = 2**20
-"""No more of an error's body is worth reading."""
-
 _MAX_MESSAGE_LENGTH = 8000
 _MAX_OVERFLOW_BYTES = 64 * 1024
 
