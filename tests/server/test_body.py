@@ -1,5 +1,6 @@
 """The one parse of a request's body."""
 
+import asyncio
 import json
 from contextlib import suppress
 
@@ -7,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tokenwire.core.budget import MemoryBudget, Reservation
 from tokenwire.core.errors import ApiError
-from tokenwire.server.http.body import MAX_NESTING, make_strict, read_object
+from tokenwire.server.http.body import MAX_NESTING, Body, make_strict, read_object
 
 texts = st.text(st.sampled_from('a"\\é\ud83d'), max_size=5)
 values = st.recursive(st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner))
@@ -37,3 +39,13 @@ def test_what_a_relay_tolerates_is_refused_where_it_is_read(value):
     assert "a" in read_object(data, lambda _: None)
     with pytest.raises(ApiError, match=r"finite|nested"):
         strict(data)
+
+
+@pytest.mark.parametrize(("texts", "times"), [(["x" * 2**20, "🙂"], 3), (["x" * 2**20 + "🙂"], 9)])
+def test_an_emoji_reserves_memory_only_for_the_string_that_holds_it(texts, times):
+    data = json.dumps({"input": texts}, ensure_ascii=False).encode()
+    body = Body(data, "application/json", Reservation(MemoryBudget()))
+    body.memory.grow(len(data))
+    asyncio.run(body.parse())
+    asyncio.run(body.strict_fields())
+    assert round(body.memory.size / len(data)) == times

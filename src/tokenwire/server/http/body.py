@@ -76,7 +76,8 @@ class Body:
         """The fields, with no half characters, infinite numbers or deep nesting."""
         check_size(len(self.data), MAX_BODY_BYTES)
         fields = self.require_fields()
-        await self.offload(lambda: make_strict(fields))
+        # One emoji makes the whole decoded text four times as wide, but only the string that holds it stays so.
+        self.memory.shrink_to(len(self.data) + await self.offload(lambda: make_strict(fields)))
         return fields
 
     async def edited(self, changes: Json) -> bytes:
@@ -119,8 +120,8 @@ def _between_objects(parsed: Json) -> Json:
     return parsed
 
 
-def make_strict(holder: Json | list[Any], room: int = MAX_NESTING) -> None:
-    """Replace half characters in place, and refuse infinite numbers and deep nesting."""
+def make_strict(holder: Json | list[Any], room: int = MAX_NESTING) -> int:
+    """Replace half characters in place, and refuse infinite numbers and deep nesting. Returns the memory needed."""
     if not room:
         raise _too_deep()
     checkpoint()
@@ -129,13 +130,17 @@ def make_strict(holder: Json | list[Any], room: int = MAX_NESTING) -> None:
         holder.clear()
         holder.update(renamed)
     place: Any
+    text_bytes, inner = (sum(map(len, holder)) if isinstance(holder, dict) else 0), 0
     for place, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-        if isinstance(value, str) and not value.isascii():
-            holder[place] = _SURROGATE.sub("\ufffd", value)
+        if isinstance(value, str):
+            text_bytes += len(value) if value.isascii() else sys.getsizeof(value)
+            if not value.isascii():
+                holder[place] = _SURROGATE.sub("\ufffd", value)
         elif isinstance(value, dict | list):
-            make_strict(value, room - 1)
+            inner += make_strict(value, room - 1)
         elif isinstance(value, float) and not math.isfinite(value):
             raise UnreadableBody(f"is not valid JSON: {value} is not a finite number")
+    return inner + parsed_size(text_bytes, len(holder))
 
 
 def _too_deep() -> UnreadableBody:
