@@ -40,7 +40,7 @@ class RepairTransport(httpx2.BaseTransport):
         if response.status_code != 200:
             return response
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
-            return _streamed(response, _Stream(response, Repairer(asked, live=True)))
+            return _streamed(response, _Stream(response, completion.live_repairer(asked)))
         with closing(response):
             return _whole(response, *completion.repaired(response.read(), asked))
 
@@ -62,7 +62,7 @@ class AsyncRepairTransport(httpx2.AsyncBaseTransport):
         if response.status_code != 200:
             return response
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
-            return _streamed(response, _AsyncStream(response, Repairer(asked, live=True)))
+            return _streamed(response, _AsyncStream(response, completion.live_repairer(asked)))
         async with aclosing(response):
             return _whole(response, *completion.repaired(await response.aread(), asked))
 

@@ -11,7 +11,7 @@ import pytest
 from tests.support.api import CHAT, LEGACY, USAGE, ask, refusal
 from tests.support.exact import exact_chunks, texts
 from tests.support.process import running
-from tests.support.upstream import DIE, DONE, HANG, Reply, chunk, exact_stream, json_reply
+from tests.support.upstream import DIE, DONE, HANG, Reply, chunk, event, exact_stream, json_reply
 
 COUNTS = {"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 4}
 WITH_USAGE = [chunk("Hi", role="assistant"), chunk(finish="stop"), chunk(choices=[], usage=COUNTS), DONE]
@@ -224,8 +224,19 @@ def test_only_the_start_of_an_endless_refusal_is_read(proxy, upstream):
     assert (response.status_code, response.json()["error"]["message"][:7]) == (400, "[[],[],")
 
 
-def test_an_overflow_gains_the_code_that_agents_compact_on(proxy, upstream):
-    message = "The input (9000 tokens) is longer than the model's context length (4096 tokens)."
-    upstream.answer(json_reply({"object": "error", "message": message, "code": 400}, 400))
-    error = proxy.http.post(CHAT, json=ask()).json()["error"]
-    assert (error["code"], error["message"]) == ("context_length_exceeded", message)
+OVERFLOW = "The input (9000 tokens) is longer than the model's context length (4096 tokens)."
+
+
+@pytest.mark.parametrize("status", [400, 200])
+def test_an_overflow_gains_the_code_that_agents_compact_on(proxy, upstream, status):
+    upstream.answer(json_reply({"object": "error", "message": OVERFLOW, "code": 400}, status))
+    response = proxy.http.post(CHAT, json=ask())
+    error = response.json()["error"]
+    assert (response.status_code, error["code"], error["message"]) == (400, "context_length_exceeded", OVERFLOW)
+
+
+def test_an_overflow_inside_a_stream_gains_the_code_too(proxy, upstream):
+    upstream.answer(Reply([event({"error": {"message": OVERFLOW, "type": "BadRequestError", "code": 400}}), DONE]))
+    last = proxy.http.post(CHAT, json=ask(stream=True)).text.split("data: ")[-1]
+    error = json.loads(last)["error"]
+    assert (error["code"], error["message"]) == ("context_length_exceeded", OVERFLOW)

@@ -1,4 +1,4 @@
-"""A request's memory goes when it ends. The cycle collector counts objects and not bytes, so it may not come for long."""
+"""A request's memory goes when it ends. The cycle collector counts objects and not bytes, so it may come late."""
 
 import asyncio
 import gc

@@ -4,9 +4,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tokenwire.core.json import Json
 from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, current, warn
+from tokenwire.upstream.translation.failures import with_overflow_code
+from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.answer import repair_answer
+from tokenwire.wire.chat.repair import Repairer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
@@ -16,22 +20,20 @@ _MAX_ERROR_BYTES = 512 * 1024
 _ERROR_EXCERPT_BYTES = 4096
 
 
-def read_request(body: bytes) -> dict[str, Any] | None:
+def read_request(body: bytes) -> Json | None:
     """Parse a request, or return None for what is no JSON object. Refusing that is the upstream's business."""
     request = _json_or_none(body)
     return request if isinstance(request, dict) else None
 
 
-def wants_stream(request: dict[str, Any] | None, answer_type: str) -> bool:
+def wants_stream(request: Json | None, answer_type: str) -> bool:
     if request is None:
         return answer_type.startswith("text/event-stream")
     # Lenient servers take 1 and "true" for true.
     return request.get("stream") in (True, "true")
 
 
-def repaired(
-    body: bytes, request: dict[str, Any] | None, redact: Callable[[bytes], bytes] = bytes
-) -> tuple[int, bytes]:
+def repaired(body: bytes, request: Json | None, redact: Callable[[bytes], bytes] = bytes) -> tuple[int, bytes]:
     """The status and body for a non-streamed answer that came as a 200. Its usage goes on the record."""
     try:
         body, findings, current().usage = repair_answer(body, request)
@@ -41,7 +43,9 @@ def repaired(
     except StreamError as failure:
         # Its text stays out of the log: it may quote the caller's key or prompt.
         warn("The upstream's 200 answer is an error, or is cut short.")
-        return 502, redact(_encode({"error": failure.error}))
+        body = redact(_encode({"error": failure.error}))
+        # SDKs would retry a 502, and the same prompt can only overflow again.
+        return 400 if read_overflow(failure.error, 400) else 502, with_overflow_code(body)
     log_findings(findings)
     return 200, body
 
@@ -59,6 +63,11 @@ def enveloped(body: bytes, status: int) -> bytes:
     if 400 <= status < 500 and error["type"] == "server_error" and b"server_error" not in body:
         error["type"] = "rate_limit_error" if status == 429 else "invalid_request_error"
     return _encode({"error": error})
+
+
+def live_repairer(request: Json | None, *, usage_on_finish: bool = False) -> Repairer:
+    """The repairer of a streamed answer. An overflow that the stream reports gains its code."""
+    return Repairer(request, live=True, usage_on_finish=usage_on_finish, edit_failure=with_overflow_code)
 
 
 def log_findings(findings: Iterable[Finding]) -> None:

@@ -73,7 +73,7 @@ async def _answer(reply: Reply, body: RelayedBody, address: Address, usage_on_fi
     if reply.status != 200:
         yield _copy(reply)
     elif completion.wants_stream(body.fields, reply.content_type):
-        start = partial(Repairer, body.fields, live=True, usage_on_finish=usage_on_finish)
+        start = partial(completion.live_repairer, body.fields, usage_on_finish=usage_on_finish)
         async with aclosing(_repaired(reply, await offload(start, body.memory.size // 4), address)) as pieces:
             yield Stream(pieces, lambda: sse.KEEP_ALIVE, without(reply.headers, ABOUT_THE_BODY), relayed=True)
     else:

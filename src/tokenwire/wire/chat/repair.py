@@ -1,6 +1,6 @@
 """Foreign bytes in, the bytes of an exact stream out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokenwire import sse
@@ -15,7 +15,8 @@ from tokenwire.wire.values import dumps
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, edit_failure: Callable[[bytes], bytes]) -> None:
+        self._edit_failure = edit_failure
         self.events: list[bytes] = []
         self.error: Json | None = None
         self.without_tokens = 0
@@ -35,7 +36,7 @@ class _Writer:
     def close(self, failure: Json | None, raw: bytes | None) -> None:
         if failure:
             self.error = failure["error"]
-        self.events.append(sse.encode_event(raw or dumps(failure)) if failure else sse.DONE)
+        self.events.append(sse.encode_event(self._edit_failure(raw or dumps(failure))) if failure else sse.DONE)
         self.without_tokens += 1
 
 
@@ -43,12 +44,20 @@ class Repairer:
     """Repairs a stream piece by piece. Each call returns whole events or nothing, and a failure is an error event."""
 
     def __init__(
-        self, request: Mapping[str, Any] | None = None, *, live: bool = False, usage_on_finish: bool = False
+        self,
+        request: Mapping[str, Any] | None = None,
+        *,
+        live: bool = False,
+        usage_on_finish: bool = False,
+        edit_failure: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes."""
+        """`live` is for real traffic. Made-up ids are then random, where a capture's follow from its bytes.
+
+        `edit_failure` may change the JSON of an error event before it is written.
+        """
         self.gave_tokens = False
         """Whether the events of the last call add to the answer."""
-        self._writer = _Writer()
+        self._writer = _Writer(edit_failure)
         asked = Asked.read(request)
         self._reader = Reader(self._writer, asked, live=live, usage_on_finish=usage_on_finish, runs=self._writer)
 
