@@ -19,8 +19,9 @@ from bench.servers import OURS, Settings, proxied, running
 from bench.source import OPENING, delta, ending
 from bench.workloads import asking, cold_text
 from tokenwire.core.request import Conversation, Message, Tool
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.llama import Vocabulary
-from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.local.prompt import Prompter
 from tokenwire.markup.families import BUILT_IN
 from tokenwire.markup.parser import OutputParser
 

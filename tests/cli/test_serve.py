@@ -46,7 +46,7 @@ def test_a_file_is_known_by_its_stem_and_an_answer_ends_where_the_context_does(m
         answer = whole(server, ask(model="tiny", max_tokens=1000, ignore_eos=True))
         assert (answer["model"], answer["usage"]["total_tokens"]) == ("tiny", 64)
         assert answer["choices"][0]["finish_reason"] == "length"
-        banner = "".join(server.process.stdout.readline() for _ in range(7))
+        banner = server.banner()
     assert "64 tokens per request" in banner
     assert f"curl -N {server.url}/chat/completions" in banner
 

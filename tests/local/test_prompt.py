@@ -11,8 +11,9 @@ from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.offload import in_thread
 from tokenwire.core.request import Conversation, Message, Prompts, Request
 from tokenwire.local import segments
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.markers import Markers
-from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.local.prompt import Prompter
 
 fragments = st.sampled_from(["<|im_end|>", "<|im_start|>", "<|im_", "end|>", "<", " ", "\n", "é", "a", "\x00"])
 hostile = st.lists(fragments, max_size=8).map("".join)

@@ -44,6 +44,13 @@ class Server:
     def log(self):
         return self.log_path.read_text()
 
+    def banner(self):
+        """What start-up printed after its first line. It can be read once."""
+        lines = [self.process.stdout.readline()]
+        while lines[-1] and not lines[-1].startswith("  curl "):
+            lines.append(self.process.stdout.readline())
+        return "".join(lines)
+
     def logged(self, request_id):
         """A request's one line. It is written just after the answer's last byte."""
         (line,) = eventually(lambda: [line for line in self.log.splitlines() if f" id={request_id} " in line])

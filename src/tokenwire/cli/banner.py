@@ -3,23 +3,34 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tokenwire.config.schema import Config, UpstreamModel
+from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.config.values import KEY_VARIABLE
+from tokenwire.core.request import Sampling
+from tokenwire.dialects.defaults import Defaults
 from tokenwire.factory.build import Built
 from tokenwire.local.engine.messages import Loaded
+from tokenwire.local.engine.sizing import in_words
 from tokenwire.server.targets import ANY_MODEL
+
+_NO_SAMPLING = "temperature 1 and no cut-off: the model states no settings"
 
 
 def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
     name, *others = config.models
-    first = built.local.get(name)
-    if first and first.loaded and not (others or config.aliases):
-        rows = _settings(first.loaded, first.tool_format)
+    first, model = built.local.get(name), config.models[name]
+    if first and first.loaded and isinstance(model, LocalModel) and not (others or config.aliases):
+        rows, notes = _engine(first.loaded), []
+        if first.loaded.dimensions:
+            rows += _embedding(first.loaded)
+        else:
+            rows += _generation(first.loaded, model.cache_type, config.server.cache_disk)
+            rows.append(("sampling", _sampling(first.sampling.values, model.defaults) or _NO_SAMPLING))
+            rows.append(("tool format", first.tool_format or "none: the model has no chat template"))
     else:
-        rows = _listing(config, built)
-    if first and first.loaded and first.loaded.dimensions:
+        rows, notes = _listing(config, built), _shared(config, built)
+    if first and first.preview.embeds:
         command, example = f"curl {url}/embeddings", json.dumps({"model": name, "input": "Hello!"})
     else:
         command = f"curl -N {url}/chat/completions"
@@ -31,27 +42,62 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
         [
             f"Serving {f'{len(config.models)} models' if others else name} at {url}",
             *(f"  {label:{width}} {text}" for label, text in rows),
+            *notes,
             f"Open {url.removesuffix('v1')} in a browser, or try:",
             f"  {command}{key} -d {shlex.quote(example)}",
         ]
     )
 
 
-def _settings(loaded: Loaded, tool_format: str | None) -> list[tuple[str, str]]:
-    if loaded.dimensions:
-        context, parallel = "input", "per pass"
-        kind = ("vectors    ", f"{loaded.dimensions} dimensions, pooling: {loaded.pooling}")
-    else:
-        beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
-        context, parallel = f"request{beyond}", f"({loaded.cache_bytes / 2**20:.0f} MiB of cache)"
-        kind = ("tool format", tool_format or "none: the model has no chat template")
+def _engine(loaded: Loaded) -> list[tuple[str, str]]:
     return [
-        ("context", f"{loaded.context} tokens per {context}"),
-        ("parallel", f"{loaded.parallel} {parallel}"),
+        ("engine", loaded.engine),
+        ("weights", f"{in_words(loaded.weight_bytes)}, {'mapped from the file' if loaded.mapped else 'in memory'}"),
         ("threads", str(loaded.threads)),
         ("gpu layers", "all" if loaded.gpu_layers < 0 else str(loaded.gpu_layers)),
-        kind,
     ]
+
+
+def _embedding(loaded: Loaded) -> list[tuple[str, str]]:
+    return [
+        ("context", f"{loaded.context} tokens per input"),
+        ("parallel", f"{loaded.parallel} per pass"),
+        ("vectors", f"{loaded.dimensions} dimensions, pooling: {loaded.pooling}"),
+    ]
+
+
+def _generation(loaded: Loaded, cache_type: str, cache_disk: int) -> list[tuple[str, str]]:
+    beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
+    ram, disk = (f"up to {in_words(size)}" if size else "off" for size in (loaded.cache_ram, cache_disk))
+    return [
+        ("context", f"{loaded.context} tokens per request{beyond}"),
+        ("parallel", f"{loaded.parallel} ({in_words(loaded.cache_bytes)} of {cache_type} cache)"),
+        ("ram cache", ram),
+        ("disk cache", disk),
+    ]
+
+
+def _sampling(makers: Mapping[str, float], defaults: Defaults) -> str:
+    """The sampling settings of a request that states none, and where each comes from."""
+    configured = {
+        name: value for name in Sampling.__struct_fields__ if (value := getattr(defaults, name, None)) is not None
+    }
+    kept = {name: value for name, value in makers.items() if name not in configured}
+    return "; ".join(
+        f"{', '.join(f'{name} {value}' for name, value in settings.items())} (from {source})"
+        for source, settings in (("the config", configured), ("the model", kept))
+        if settings
+    )
+
+
+def _shared(config: Config, built: Built) -> list[str]:
+    """What holds for all local models."""
+    if not built.local:
+        return []
+    from tokenwire.local.llama import ENGINE
+
+    disk = f" The disk cache holds up to {in_words(config.server.cache_disk)}." * bool(config.server.cache_disk)
+    return [f"The engine is {ENGINE}.{disk}"]
 
 
 def _listing(config: Config, built: Built) -> list[tuple[str, str]]:
@@ -61,5 +107,8 @@ def _listing(config: Config, built: Built) -> list[tuple[str, str]]:
             asked = model.model or ("any other model" if name == ANY_MODEL else name)
             rows.append((name, f" {asked}, from {built.upstreams[name].address}"))
         else:
-            rows.append((name, " local, loaded" if built.local[name].status().memory else " local, loads on first use"))
+            status = built.local[name].status()
+            sampling = _sampling(status.sampling, model.defaults)
+            state = "loaded" if status.memory else "loads on first use"
+            rows.append((name, f" local, {state}" + f", with {sampling}" * bool(sampling)))
     return rows + [(alias, f" alias of {', then '.join(names)}") for alias, names in config.aliases.items()]

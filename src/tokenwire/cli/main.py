@@ -8,6 +8,7 @@ from tokenwire.cli.captures import accumulate, repair
 from tokenwire.cli.chat.command import chat
 from tokenwire.cli.check import check
 from tokenwire.cli.proxy import proxy
+from tokenwire.cli.ps import ps
 from tokenwire.cli.serve import serve
 from tokenwire.cli.store import models, pull, rm
 from tokenwire.core.errors import SetupError
@@ -27,5 +28,5 @@ def main() -> None:
     """Exact OpenAI-compatible streaming, at both ends of the wire."""
 
 
-for command in (serve, proxy, chat, pull, models, rm, accumulate, repair, check):
+for command in (serve, proxy, chat, ps, pull, models, rm, accumulate, repair, check):
     main.add_command(command)

@@ -1,6 +1,6 @@
 """What the server needs from anything that generates."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -21,6 +21,12 @@ class Status(NamedTuple):
     running: int
     queued: int
     loads: int
+    slots: int = 0
+    """0 while it is not loaded."""
+    busy_slots: int = 0
+    chats: bool | None = None
+    sampling: Mapping[str, float] = {}
+    """Its makers' settings, which fill the fields of `Sampling` that a request does not state."""
 
 
 class Backend(Protocol):

@@ -8,10 +8,10 @@ from tokenwire.config.schema import LocalModel, Server
 from tokenwire.core.errors import SetupError
 from tokenwire.local.backend import LocalBackend
 from tokenwire.local.batch import MAX_SLOTS
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.engine.messages import Settings
 from tokenwire.local.engine.sizing import in_words
 from tokenwire.local.pool import Pool
-from tokenwire.local.prompt import ChatSettings
 from tokenwire.local.store.gguf_files import part_paths
 from tokenwire.local.store.obtain import obtain
 from tokenwire.markup.families import FAMILIES

@@ -16,17 +16,26 @@ from tokenwire.core.errors import ApiError, SetupError, shutting_down
 from tokenwire.core.log import log
 from tokenwire.core.offload import in_thread
 from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
 from tokenwire.local.engine.messages import LimitCache, Loaded, Neighbours, Prepare, Settings
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.grammar.builder import GrammarBuilder
+from tokenwire.local.header import read_header
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.pool import Pool
-from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.local.preview import preview
+from tokenwire.local.prompt import Prompter
+from tokenwire.local.sampling import ModelSampling
 from tokenwire.local.worker import Worker
 
 # About what a vocabulary takes in its file. Reading one then holds up no small request.
 _VOCABULARY_BYTES = 2 * 2**20
+_UNKNOWN_CALLS = (
+    "The template of %s writes tool calls in a format that tokenwire does not know. The model gets the built-in "
+    "format, which it was not trained on. --tool-format chooses another: see docs/formats.md."
+)
+_SKIPPED_SAMPLING = "These sampling settings from the makers of %s are not applied: %s"
 
 
 class LocalBackend:
@@ -54,6 +63,7 @@ class LocalBackend:
         self._admitted = self._loads = 0
         self._open: set[LocalGeneration | LocalEmbedding] = set()
         self._closed = False
+        self._read_header()
 
     async def load(self, neighbours: Neighbours) -> None:
         started = time.monotonic()
@@ -90,6 +100,12 @@ class LocalBackend:
         stat = Path(self._settings.path).stat()
         return stat.st_size, stat.st_mtime_ns
 
+    def _read_header(self) -> None:
+        """Learn what can be known without a load."""
+        metadata = read_header(Path(self._settings.path))
+        self.preview = preview(metadata, self._settings.context, template_given=bool(self._chat.template))
+        self.sampling = ModelSampling.of(metadata)
+
     def _read_vocabulary(self, loaded: Loaded, *, alone: bool) -> None:
         # Beside other models, such a flag is meant for them.
         if alone and loaded.dimensions and self._chat != ChatSettings(None, None):
@@ -99,21 +115,32 @@ class LocalBackend:
         self._prompter = (
             None if loaded.dimensions else Prompter(vocabulary, self._chat, loaded.context, loaded.needs_checkpoints)
         )
-        renderer = self._prompter.renderer if self._prompter else None
-        self.tool_format = renderer.family.name if renderer else None
+        formats = self._prompter.formats if self._prompter else None
+        self.tool_format = formats.with_tools.renderer.family.name if formats else None
+        self._read_header()  # The file may have been replaced since start-up.
         self._vocabulary = vocabulary
         self._stamp: tuple[int, int] = stamp
+        if formats and formats.with_tools.unknown_calls:
+            log.warning(_UNKNOWN_CALLS, self.name)
+        if self.sampling.skipped:
+            log.warning(_SKIPPED_SAMPLING, self.name, ", ".join(self.sampling.skipped))
 
     def status(self) -> Status:
         loaded = self.loaded
         alive = loaded is not None and self._worker.alive
         running = min(len(self._open), loaded.parallel) if loaded else 0
+        slots = loaded.parallel if loaded and alive else 0
+        wanted = sum(work.slots if isinstance(work, LocalGeneration) else 1 for work in self._open)
         return Status(
-            context_length=self._settings.context,
+            context_length=loaded.context if loaded else self.preview.context,
             memory=self.size if alive else 0,
             running=running,
             queued=self._admitted - running,
             loads=self._loads,
+            slots=slots,
+            busy_slots=min(wanted, slots),
+            chats=self.tool_format is not None if loaded else self.preview.chats,
+            sampling=self.sampling.values,
         )
 
     def interrupt(self) -> None:
@@ -128,6 +155,7 @@ class LocalBackend:
         async with self._admission() as release:
             if not self._prompter:
                 raise cannot_generate(self.name)
+            request = self.sampling.fill(request)
             prompts = await in_thread(partial(self._prompter.build, request), _size(request))
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]

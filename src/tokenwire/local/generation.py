@@ -53,6 +53,11 @@ class LocalGeneration:
         batch, self._backlog = self._backlog, []
         return batch
 
+    @property
+    def slots(self) -> int:
+        """How many slots it holds or waits for: one for each choice that has not finished."""
+        return 0 if self._ended else sum(not choice.finished for choice in self._choices)
+
     def cancel(self) -> None:
         self._ended = True
         self._worker.cancel(self._ids)

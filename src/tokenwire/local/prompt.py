@@ -1,21 +1,15 @@
 """From a request to the tokens that the model continues."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local import boundaries
-from tokenwire.local.chat.capabilities import TemplateCapabilities
-from tokenwire.local.chat.render import ChatRenderer
-from tokenwire.local.chat.template import ChatTemplate
+from tokenwire.local.chat_format import ChatFormat, ChatSettings, chat_formats
 from tokenwire.local.engine.messages import Boundaries
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
 from tokenwire.local.llama import Vocabulary
-from tokenwire.markup.families import FAMILIES
-from tokenwire.markup.signs import recognise
 
 # Text this many times longer than the context, in characters, is refused without tokenizing all of it.
 _SURELY_TOO_LONG = 16
@@ -43,13 +37,6 @@ class Prompt:
         return self.turn.grammar_spec if self.turn else None
 
 
-@dataclass(frozen=True)
-class ChatSettings:
-    template: str | None = None
-    """The source of a template to use in place of the model's."""
-    tool_format: str | None = None
-
-
 def scores_prompts(request: Request) -> bool:
     """Whether a request asks for the logprobs of its prompts' own tokens."""
     return isinstance(request.input, Prompts) and request.input.echo and request.top_logprobs is not None
@@ -66,38 +53,12 @@ class Prompter:
     def __init__(
         self, vocabulary: Vocabulary, settings: ChatSettings, context: int, needs_checkpoints: bool = False
     ) -> None:
-        self.markers: frozenset[int] = frozenset()
-        """The control tokens that the model's format for calls and reasoning is written in."""
-        self.renderer: ChatRenderer | None = None
+        self.formats = chat_formats(vocabulary, settings)
+        self.markers = frozenset(token for each in self.formats or () for token in each.markers)
+        """The control tokens that the model's formats for calls and reasoning are written in."""
         self._vocabulary = vocabulary
         self._context = context
         self._needs_checkpoints = needs_checkpoints
-        self._end_of_turn = vocabulary.end_tokens
-        self._end_markers: tuple[str, ...] = ()
-        self._thinking_markers: frozenset[int] = frozenset()
-        if source := settings.template or vocabulary.chat_template("tool_use") or vocabulary.chat_template():
-            bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
-            template = ChatTemplate(source, bos_token=bos, eos_token=eos)
-            family = FAMILIES.get(settings.tool_format or "") or recognise(
-                source, TemplateCapabilities.of(template).written_call
-            )
-            self.renderer = ChatRenderer(template, family, vocabulary.markers.escape)
-            self._learn_end_of_turn(self.renderer.capabilities.after_answer)
-            self._end_of_turn |= self._spelt_in(family.turn_ends)
-            self.markers = self._spelt_in(family.markup) - self._end_of_turn
-            self._thinking_markers = self.markers if any(family.answer) else self._spelt_in(sum(family.thinking, ()))
-
-    def _spelt_in(self, texts: Iterable[str]) -> frozenset[int]:
-        return frozenset(token for _, _, token in self._vocabulary.markers.split("".join(texts)) if token is not None)
-
-    def _learn_end_of_turn(self, after_answer: str) -> None:
-        """See what the template puts after an answer: a model's metadata often names another token."""
-        if self._end_of_turn & self._spelt_in([after_answer]):
-            return  # What comes before that token may only close a part, and closes the reasoning too.
-        if (token := self._vocabulary.markers.leading(after_answer)) is not None:
-            self._end_of_turn |= {token}
-        elif marker := re.match(r"<[^<>\s]+>", after_answer):
-            self._end_markers = (marker[0],)
 
     def build(self, request: Request) -> list[Prompt]:
         self._check_ids(list(request.sampling.logit_bias), "logit_bias")
@@ -118,27 +79,31 @@ class Prompter:
 
     def count(self, conversation: Conversation) -> int:
         """Count a conversation's tokens, without holding them all."""
-        runs = filter(None, self._vocabulary.encode_in_runs(self._render(conversation)[0]))
+        text, _ = self._format(conversation).renderer.render(conversation)
+        runs = filter(None, self._vocabulary.encode_in_runs(text))
         return len(self._with_bos(next(runs, []))) + sum(map(len, runs))
 
-    def _render(self, conversation: Conversation) -> tuple[str, Turn]:
-        if not self.renderer:
+    def _format(self, conversation: Conversation) -> ChatFormat:
+        if not self.formats:
             raise unsupported(
                 "messages",
                 "This model has no chat template. Use /v1/completions, or serve with --chat-template.",
             )
-        return self.renderer.render(conversation)
+        return self.formats.for_conversation(conversation)
 
     def _chat(self, conversation: Conversation) -> Prompt:
-        text, turn = self._render(conversation)
+        chosen = self._format(conversation)
+        text, turn = chosen.renderer.render(conversation)
         tokens = self._with_bos(self._encode(text, "messages"))
         # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.
-        markers = self.markers if turn.tools or turn.json_answer else self._thinking_markers
-        parting = self._boundaries(tokens, text, conversation)
-        return Prompt(tokens, parting, self._end_of_turn, self._end_markers, turn=turn, markers=markers)
+        markers = self.markers if turn.tools or turn.json_answer else chosen.thinking_markers
+        parting = self._boundaries(tokens, text, conversation, chosen.end_tokens)
+        return Prompt(tokens, parting, chosen.end_tokens, chosen.end_markers, turn=turn, markers=markers)
 
-    def _boundaries(self, tokens: list[int], text: str, conversation: Conversation) -> Boundaries:
-        history_end = boundaries.history_end(tokens, self._end_of_turn)
+    def _boundaries(
+        self, tokens: list[int], text: str, conversation: Conversation, end_tokens: frozenset[int]
+    ) -> Boundaries:
+        history_end = boundaries.history_end(tokens, end_tokens)
         if not self._needs_checkpoints or len(tokens) > self._context:
             return Boundaries(history_end)
         opening = self._vocabulary.encode(boundaries.before_first_question(text, conversation), True)

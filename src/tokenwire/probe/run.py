@@ -74,8 +74,11 @@ async def _outcome(row: Probe, subject: Subject) -> Outcome:
 
 
 async def first_model(endpoint: Endpoint) -> str:
+    """The first model that the server lists. One that is known not to chat is the last choice."""
     reply = await endpoint.send("/models")
-    model = dig(reply.json(), "data", 0, "id")
+    listed = dig(reply.json(), "data")
+    chatting = [each for each in listed if dig(each, "chat") is not False] if isinstance(listed, list) else []
+    model = dig(chatting or listed, 0, "id")
     if reply.status == 200 and isinstance(model, str) and model:
         return model
     problem = "lists no model" if reply.status == 200 else f"answered {reply.describe().rstrip('.')}"

@@ -42,11 +42,15 @@ class Catalog:
         return [target for target in self.upstreams if target is self.wildcard or api in target.native]
 
     def describe(self, name: str) -> Json:
-        target = self.resolve(name)[0]
+        targets = self.resolve(name)
         described: Json = {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
-        if isinstance(target, LocalTarget) and (length := target.status().context_length):
+        if isinstance(targets[0], LocalTarget) and (length := targets[0].status().context_length):
             # Clients look for the length under either name.
             described |= {"context_length": length, "max_model_len": length}
+        # An upstream does not say whether it chats, but an alias's models stand in for each other.
+        answers = (target.status().chats for target in targets if isinstance(target, LocalTarget))
+        if (chats := next((answer for answer in answers if answer is not None), None)) is not None:
+            described["chat"] = chats
         return described
 
     def listing(self) -> Json:

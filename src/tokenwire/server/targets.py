@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from tokenwire.core.backend import Backend, Status
 from tokenwire.core.json import Json
 from tokenwire.core.response import Response
@@ -43,7 +45,12 @@ class LocalTarget:
         return False
 
     def open(self, call: Call, operation: Operation) -> Opening:
-        return _served(call, operation, self.backend, self.defaults)
+        defaults = self.defaults
+        if operation.api == "responses":
+            # A response repeats its settings, so it must be told of those that the backend would fill in.
+            unset = {name: value for name, value in self.status().sampling.items() if getattr(defaults, name) is None}
+            defaults = replace(defaults, **unset)
+        return _served(call, operation, self.backend, defaults)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import pytest
 from tests.local.chat.real_templates import call, request, said, tool
 from tests.support.llama_source import template_source, vocabulary_path
 from tokenwire.local.chat.template import ChatTemplate
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.markers import GUARD
-from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.local.prompt import Prompter
 
 
 def everywhere(text):

@@ -10,12 +10,13 @@ import pytest
 from tests.local.chat.real_templates import ASK, request, tool
 from tokenwire.core import events
 from tokenwire.local.batch import Feed
+from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.choice import ChoiceWriter
 from tokenwire.local.engine.constraint import Compiler, Constraint
 from tokenwire.local.engine.job import Job
 from tokenwire.local.generation import LocalGeneration
 from tokenwire.local.grammar.build import build_grammar
-from tokenwire.local.prompt import ChatSettings, Prompter
+from tokenwire.local.prompt import Prompter
 from tokenwire.markup.families import FAMILIES
 
 CALLS, ARGS = "<repo_name>", "<file_sep>"

@@ -22,7 +22,7 @@ def _a_number(_context: click.Context, _option: click.Parameter, value: float | 
 @click.command()
 @click.argument("target", metavar="MODEL|URL")
 @click.option("--system", metavar="TEXT", help="The system prompt.")
-@click.option("--temperature", type=click.FloatRange(0, 2), callback=_a_number, help="[default: the server's, or 1]")
+@click.option("--temperature", type=click.FloatRange(0, 2), callback=_a_number, help="[default: the model's own]")
 @click.option("--max-tokens", type=click.IntRange(1, 2**31), metavar="N", help="The longest answer.  [default: none]")
 @click.option("--model", help="The model at URL.  [default: the first in /models]")
 @key_option
@@ -48,7 +48,7 @@ def chat(
     threads: int | None,
     context: int | None,
 ) -> None:
-    """ChatSession to a local model, or to a compatible server.
+    """Chat with a local model, or with a compatible server.
 
     MODEL is as for `serve`. URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Piped input
     is one prompt: the answer alone goes to standard output, and the exit status is 0 when it is whole, 1 when it

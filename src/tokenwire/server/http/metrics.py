@@ -29,6 +29,9 @@ class _LocalModels(Collector):
         families = {
             "running": (GaugeMetricFamily, "running_requests", "Requests that have a slot."),
             "queued": (GaugeMetricFamily, "queued_requests", "Requests that wait for a slot or a load."),
+            "slots": (GaugeMetricFamily, "slots", "Sequences that can run at once. 0 while unloaded."),
+            "busy_slots": (GaugeMetricFamily, "busy_slots", "Slots in use. Each choice of a request takes one."),
+            "context_length": (GaugeMetricFamily, "context_tokens", "Tokens that a slot holds, once that is known."),
             "memory": (GaugeMetricFamily, "model_memory_bytes", "Weights and cache. 0 while unloaded."),
             "loads": (CounterMetricFamily, "model_loads", "Loads: the first, and after an unload or a crash."),
         }
@@ -36,7 +39,8 @@ class _LocalModels(Collector):
         for field, (kind, name, about) in families.items():
             family = kind(f"tokenwire_{name}", about, labels=["model"])
             for model, status in statuses.items():
-                family.add_metric([model], getattr(status, field))
+                if (value := getattr(status, field)) is not None:
+                    family.add_metric([model], value)
             yield family
 
 
