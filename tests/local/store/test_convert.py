@@ -181,6 +181,36 @@ def test_special_tokens_and_padding(folder):
     assert (types[3], types[4], types[319]) == (TokenType.CONTROL, TokenType.NORMAL, TokenType.UNUSED)
 
 
+@pytest.mark.parametrize(
+    ("generation", "written", "left_out"),
+    [
+        (
+            {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0, "repetition_penalty": 1.1},
+            {"temp": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.0, "penalty_repeat": 1.1},
+            [],
+        ),
+        ({"temperature": 1, "top_k": 40.0, "top_p": None}, {"temp": 1.0, "top_k": 40}, []),
+        ({"do_sample": False, "temperature": 0.7, "top_p": 0.9}, {"temp": 0.0}, []),
+        (
+            {"temperature": float("nan"), "top_k": 2**31, "top_p": 0, "min_p": True, "penalty_repeat": "1.1"},
+            {},
+            ["temperature", "top_k", "top_p", "min_p", "penalty_repeat"],
+        ),
+        ({"temperature": -1, "top_k": 1.5, "top_p": 0.5}, {"top_p": 0.5}, ["temperature", "top_k"]),
+        ({}, {}, []),
+    ],
+)
+def test_sampling_settings(folder, capsys, generation, written, left_out):
+    write_checkpoint(folder)
+    write_json(folder / "generation_config.json", generation)
+    prefix = "general.sampling."
+    found = {key.removeprefix(prefix): value for key, value in metadata(folder).items() if key.startswith(prefix)}
+    assert found == pytest.approx(written)
+    assert {key: type(value) for key, value in found.items()} == {key: type(value) for key, value in written.items()}
+    notes = capsys.readouterr().err.splitlines()
+    assert [line.split()[2] for line in notes if line.startswith("Leaving out")] == left_out
+
+
 def test_a_folder_is_converted_again_only_when_it_changes(folder):
     write_checkpoint(folder)
     write_json(folder / "tokenizer_config.json", {"chat_template": "old"})

@@ -15,6 +15,7 @@ from tokenwire.local.store.convert.bert import Bert
 from tokenwire.local.store.convert.checkpoint import Checkpoint
 from tokenwire.local.store.convert.llama import Llama
 from tokenwire.local.store.convert.probes import Probes
+from tokenwire.local.store.convert.sampling import SamplingExport
 from tokenwire.local.store.convert.tokenizer import TokenizerExport
 from tokenwire.local.store.convert.weights import write_with_weights
 from tokenwire.local.store.convert.wordpiece import WordPieceExport
@@ -37,6 +38,7 @@ class Conversion:
     def __init__(self, checkpoint: Checkpoint, scratch: Path) -> None:
         self._checkpoint = checkpoint
         self._architecture = _architecture_of(checkpoint)
+        self._sampling = SamplingExport(checkpoint)
         self._trial = scratch / "vocabulary.gguf"
         self._tokenizer = self._wordpiece() if isinstance(self._architecture, Bert) else self._bpe()
 
@@ -50,6 +52,7 @@ class Conversion:
         writer.add_file_type(LlamaFileType.MOSTLY_Q8_0)
         writer.add_quantization_version(GGML_QUANT_VERSION)
         self._architecture.write_metadata(writer)
+        self._sampling.write_metadata(writer)
         tokenizer(writer)
         return writer
 
