@@ -85,6 +85,17 @@ def test_projectors_and_calibration_data_are_not_models():
     assert list_variants(["mmproj-m-F16.gguf", "m.imatrix.gguf"]) == []
 
 
+@pytest.mark.parametrize("draft", ["mtp-m", "dflash-m", "eagle3-m", "dspark-m", "MTP/mtp-m", "m-mtp"])
+def test_drafts_are_not_models(draft):
+    variants = list_variants([f"{draft}-Q8_0.gguf", f"{draft}-Q4_K_M.gguf", "m-Q8_0.gguf"])
+    assert [(variant.tag, variant.parts) for variant in variants] == [("Q8_0", ["m-Q8_0.gguf"])]
+
+
+@pytest.mark.parametrize("file", ["m-MTP-Q8_0.gguf", "m-mtp-Q8_0.gguf", "smtp-m-Q8_0.gguf"])
+def test_a_model_may_have_a_drafts_word_in_its_name(file):
+    assert [variant.parts for variant in list_variants([file, "mtp-m-Q8_0.gguf"])] == [[file]]
+
+
 def test_a_file_is_used_in_place_under_the_name_of_its_link(tmp_path, store_home, monkeypatch):
     (tmp_path / "blob").write_bytes(b"GGUF")
     (tmp_path / "m-1.5b.gguf").symlink_to("blob")

@@ -1,79 +1,23 @@
 """The installed command and the real hub client, against a hub on loopback."""
 
 import json
-import os
 import resource
 import subprocess
 import sys
-import sysconfig
-import threading
 from pathlib import Path
 
 import pytest
 
-from tests.local.store.stand_in import Hub
-from tests.local.store.tiny import write_checkpoint
-
-COMMAND = Path(sysconfig.get_path("scripts")) / "tokenwire"
-SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
-
-
-def ggufs(*names):
-    return {name: b"GGUF" + name.encode() * 1000 for name in names}
-
-
-@pytest.fixture
-def hub(store_home, tmp_path, monkeypatch):
-    with Hub() as server:
-        server.repos["acme/m"] = ggufs("m-Q2_K.gguf", "m-Q4_K_M.gguf", "mmproj-F16.gguf", *SPLIT)
-        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-        monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.flowing.set()
-        server.shutdown()
-
-
-def run(*arguments, **options):
-    return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, timeout=60, **options)
-
-
-def start_pull(model):
-    return subprocess.Popen([COMMAND, "pull", model], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def pulled(model):
-    result = run("pull", model)
-    assert result.returncode == 0, result.stderr
-    (line,) = result.stdout.splitlines()
-    return Path(line)
-
-
-def refusal(model, **options):
-    result = run("pull", model, **options)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert "Traceback" not in result.stderr
-    line = result.stderr.splitlines()[-1]
-    assert line.startswith("Error: ")
-    return line
-
-
-def listed():
-    return [line.split()[0] for line in run("models").stdout.splitlines()[1:]]
-
-
-def stored_files(home):
-    return sorted(path.name for path in home.rglob("*") if path.is_file() and path.suffix != ".lock")
-
-
-def publish_checkpoint(hub, folder, **changes):
-    write_checkpoint(folder, **changes)
-    hub.repos["acme/tiny"] = {path.name: path.read_bytes() for path in folder.iterdir()}
+from tests.local.store.commands import (
+    SPLIT,
+    ggufs,
+    listed,
+    publish_checkpoint,
+    pulled,
+    refusal,
+    start_pull,
+    stored_files,
+)
 
 
 def test_default_quant_is_fetched_once_and_found_again_in_a_moved_store(hub, store_home, monkeypatch):
@@ -160,17 +104,23 @@ def test_a_write_that_runs_out_of_room_stores_nothing(hub, store_home):
     assert stored_files(store_home) == []
 
 
-def test_killed_pull_leaves_no_model_and_any_later_pull_clears_its_remains(hub, store_home):
-    hub.flowing.clear()
-    with start_pull("acme/m") as process:
-        reached = hub.halfway.wait(30)
-        process.kill()
-    assert reached
-    assert listed() == []
-    hub.flowing.set()
-    hub.repos["acme/other"] = ggufs("other.gguf")
-    pulled("acme/other")
-    assert stored_files(store_home) == ["model.json", "other.gguf", "store.json"]
+def test_a_draft_is_pulled_by_its_file_name_only(hub):
+    hub.repos["acme/m"] = ggufs("m-Q4_K_M.gguf", "mtp-m-Q8_0.gguf")
+    assert "Choose one of: Q4_K_M" in refusal("acme/m:Q8_0")
+    assert pulled("acme/m:mtp-m-Q8_0.gguf").name == "mtp-m-Q8_0.gguf"
+    assert "Choose one of: Q4_K_M" in refusal("acme/m:Q8_0")
+    hub.repos["acme/drafts"] = ggufs("eagle3-m-Q8_0.gguf")
+    assert "acme/drafts:eagle3-m-Q8_0.gguf" in refusal("acme/drafts")
+
+
+def test_a_draft_stored_under_a_quantization_is_not_served_as_the_model(hub, store_home):
+    folder = store_home / "models" / "any-name"
+    folder.mkdir(parents=True)
+    (folder / "mtp-m-Q8_0.gguf").write_bytes(b"GGUF")
+    record = {"source": "acme/m", "tag": "Q8_0", "file": "mtp-m-Q8_0.gguf", "revision": "abc"}
+    (folder / "model.json").write_text(json.dumps(record))
+    assert pulled("acme/m:Q8_0").name == Path(SPLIT[0]).name
+    assert pulled("acme/m:mtp-m-Q8_0.gguf").parent == folder
 
 
 def test_concurrent_pulls_download_once(hub):
@@ -192,7 +142,7 @@ def test_models_reads_format_1_without_the_engine(store_home):
     (folder / "m.gguf").write_bytes(b"GGUF")
     record = {"source": "acme/m", "tag": "Q2_K", "file": "m.gguf", "revision": "abc", "later_field": 1}
     (folder / "model.json").write_text(json.dumps(record))
-    blocked = ["llama_cpp", "gguf", "huggingface_hub", "numpy", "safetensors", "tokenizers"]
+    blocked = ["llama_cpp", "xllamacpp", "gguf", "huggingface_hub", "numpy", "safetensors", "tokenizers"]
     code = f"import sys; sys.modules |= dict.fromkeys({blocked}); from tokenwire.cli.main import main; main()"
     output = subprocess.check_output([sys.executable, "-c", code, "models"], text=True)
     assert output.splitlines()[1].split() == ["acme/m:Q2_K", "Q2_K", "4", "bytes", str(folder / "m.gguf")]

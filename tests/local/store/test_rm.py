@@ -145,7 +145,7 @@ def test_a_newer_store_is_left_untouched(store_home):
 
 def test_it_needs_no_engine():
     stored("acme/m")
-    absent = ["llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy", "psutil", "tokenizers"]
+    absent = ["llama_cpp", "xllamacpp", "gguf", "huggingface_hub", "jinja2", "numpy", "psutil", "tokenizers"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from tokenwire.cli.main import main; main()"
     subprocess.run([sys.executable, "-c", script, "rm", "acme/m"], check=True)
     assert names() == []

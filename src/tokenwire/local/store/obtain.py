@@ -5,14 +5,14 @@ Fetching is imported where it is needed: a stored model should not wait for the 
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.store.gguf_files import checked_first_part, model_stem
 from tokenwire.local.store.layout import Entry, list_entries
 from tokenwire.local.store.reference import HubReference, parse_reference
 from tokenwire.local.store.staging import staging
-from tokenwire.local.store.variants import PREFERRED_QUANTS, answers_to, choose_variant, list_variants
+from tokenwire.local.store.variants import PREFERRED_QUANTS, answers_to, choose_variant, is_draft, list_variants
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,17 @@ def _entries_of(repo: str) -> list[Entry]:
 
 
 def _match(entries: list[Entry], tag: str | None) -> Entry | None:
+    # A store may hold a draft under a quantization's tag. It answers to its file's name alone.
+    entries = [entry for entry in entries if not is_draft(entry.record.file) or _names_file(tag, entry.record.file)]
     if tag is not None:
         return next((entry for entry in entries if answers_to(tag, entry.record.tag, entry.record.file)), None)
     default = next((entry for entry in entries if entry.record.default), None)
     # Nothing the hub might list could beat the first preference, so there is no need to ask.
     return default or _match(entries, PREFERRED_QUANTS[0])
+
+
+def _names_file(tag: str | None, file: str) -> bool:
+    return tag is not None and model_stem(PurePosixPath(tag).name).casefold() == model_stem(file).casefold()
 
 
 def _from_folder(folder: Path) -> Path:
@@ -65,7 +71,7 @@ def _from_folder(folder: Path) -> Path:
         return _converted(folder, _fingerprint(folder, names)).path
     if variants := list_variants(names):
         return checked_first_part(folder / choose_variant(str(folder), variants, None).parts[0])
-    raise SetupError(f"{folder} has neither GGUF nor safetensors files. Name the folder that holds them.")
+    raise SetupError(f"{folder} has neither GGUF nor safetensors files of a model. Name the folder that holds them.")
 
 
 def _converted(folder: Path, fingerprint: str) -> Entry:

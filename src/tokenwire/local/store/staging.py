@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,13 @@ from tokenwire.local.store.layout import (
 )
 from tokenwire.local.store.progress import note
 
+_DOWNLOADS = "downloads"
+_KEEP_DOWNLOADS_SECONDS = 7 * 24 * 3600
+
+
+class TransferError(SetupError):
+    """A file did not arrive. What did arrive is worth keeping for the next attempt."""
+
 
 class Staging:
     """Scratch space for one pull, on the store's own file system."""
@@ -31,12 +39,31 @@ class Staging:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
 
+    @contextmanager
+    def downloads(self, identity: str) -> Iterator[Path]:
+        """A folder for one model's files. If the pull is cut short, the next one with this identity gets it back."""
+        folder = self.scratch.with_name(_DOWNLOADS) / folder_name(identity.casefold())
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        try:
+            yield folder
+        except TransferError:
+            raise
+        except (SetupError, OSError):
+            # The model is of no use, or the disk needs the room.
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
+
     def publish(self, record: Record, files: list[Path]) -> Entry:
         """Moves finished files into the store, in place of any older model of this source and tag."""
         built = self.scratch / "built"
         built.mkdir()
         for file in files:
-            _flush(file.rename(built / file.name))
+            moved = file.rename(built / file.name)
+            # A second name means the Hugging Face cache's own file, which is not ours to open for writing.
+            if moved.stat().st_nlink == 1:
+                _flush(moved)
         self._write_json(built / RECORD_FILE, record)
         self._write_json(store_root() / FORMAT_FILE, Format(FORMAT_VERSION))
         folder = store_root() / folder_name(f"{record.source}:{record.tag}")
@@ -63,6 +90,7 @@ def staging(source: str) -> Iterator[Staging]:
     try:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         _sweep(scratch.parent)
+        _expire(scratch.with_name(_DOWNLOADS))
         with _locked(scratch, source):
             # The pull we waited for may have been killed.
             shutil.rmtree(scratch, ignore_errors=True)
@@ -97,9 +125,19 @@ def _locked(scratch: Path, source: str) -> Iterator[None]:
 def _sweep(work: Path) -> None:
     """Deletes what killed pulls left. The system frees a dead process's lock, so a free lock marks them."""
     for scratch in work.iterdir():
-        if scratch.is_dir():
+        if scratch.is_dir() and scratch.name != _DOWNLOADS:
             with suppress(Timeout), _lock_of(scratch).acquire(blocking=False):
                 shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _expire(downloads: Path) -> None:
+    """Deletes the unfinished downloads that nobody came back for."""
+    for folder in downloads.glob("*"):
+        # Another pull may be finishing with it.
+        with suppress(FileNotFoundError):
+            last_used = max(path.lstat().st_mtime for path in (folder, *folder.rglob("*")))
+            if time.time() - last_used > _KEEP_DOWNLOADS_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _flush(path: Path) -> None:

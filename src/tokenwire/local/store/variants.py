@@ -17,6 +17,8 @@ PREFERRED_QUANTS = (
 _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:(?:UD-)?[IT]?Q\d(?:_(?:\d|K|[SML]|XX?[SL]|NL))*|BF16|FP?16|FP?32|MXFP4)(?![A-Z0-9])"
 )
+# Lower case only, as in llama.cpp: "Model-MTP-Q8_0.gguf" is a whole model that includes its draft layers.
+_DRAFT = re.compile(r"(?<![A-Za-z0-9])(?:mtp|dflash|eagle3|dspark)-")
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,35 @@ def answers_to(wanted: str, tag: str, file: str) -> bool:
     return model_stem(wanted).casefold() in (tag.casefold(), file_stem.casefold())
 
 
-def list_variants(files: Collection[str]) -> list[Variant]:
+def is_draft(file: str) -> bool:
+    """Whether the name alone marks the file as a helper for speculative decoding."""
+    return bool(_DRAFT.match(PurePosixPath(file).name))
+
+
+def list_variants(files: Collection[str], wanted: str | None = None) -> list[Variant]:
+    """The models among the files. A draft is listed only if `wanted` is its file's name."""
     by_stem: dict[str, str] = {}
     # Shortest first: where a model comes both whole and split, take the whole file.
     for file in sorted(files, key=len):
         if _holds_model(file):
             by_stem.setdefault(model_stem(file), file)
-    quants = {stem: _quant_of(stem) for stem in sorted(by_stem)}
+    models = _without_drafts(sorted(by_stem))
+    quants = {stem: _quant_of(stem) for stem in models}
+    if wanted is not None:
+        quants |= {
+            stem: None for stem, file in by_stem.items() if stem not in quants and answers_to(wanted, stem, file)
+        }
     uses = Counter(quants.values())
     return [
         Variant(quant if quant and uses[quant] == 1 else stem, quant, part_names(by_stem[stem]))
         for stem, quant in quants.items()
     ]
+
+
+def _without_drafts(stems: list[str]) -> list[str]:
+    candidates = [stem for stem in stems if not is_draft(stem)]
+    # Further inside a name the word marks a draft too, unless every file has it: then it is the model's name.
+    return [stem for stem in candidates if not _DRAFT.search(PurePosixPath(stem).name)] or candidates
 
 
 def choose_variant(source: str, variants: list[Variant], wanted: str | None) -> Variant:
