@@ -12,10 +12,13 @@ import psutil
 from bench.rounds import Comparison, Fact
 from bench.servers import OURS, Settings
 
-PACKAGES = ("tokenwire", "llama-cpp-python", "xllamacpp", "openai")
+PACKAGES = ("tokenwire", "xllamacpp", "openai")
 
 
 def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int, peers: Sequence[str]) -> str:
+    # Not at the top: the soak takes `processor` from here, and its tests run without an engine.
+    from tokenwire.local.llama import ENGINE
+
     memory_gib = psutil.virtual_memory().total / 2**30
     versions = ", ".join([*(f"{package} {version(package)}" for package in PACKAGES), *peers])
     lines = [
@@ -29,6 +32,7 @@ def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int
         "",
         f"- Rounds: {rounds}",
         f"- Model: {settings.model_file.name}",
+        f"- Engine: {ENGINE}",
         f"- Settings: {settings.threads} threads, {settings.slots} slots of {settings.context} tokens",
         f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB",
         f"- Software: {platform.system()}, Python {platform.python_version()}, {versions}",

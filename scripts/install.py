@@ -2,9 +2,11 @@
 
 import argparse
 import os
+import platform
 import re
 import subprocess
 import sys
+import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,15 +18,21 @@ except ModuleNotFoundError:
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 VENV_PYTHON = VENV / "bin" / "python"
+CPU_INFO = Path("/proc/cpuinfo")
+
+# Where the wheel is known to export llama.cpp's C API. The one for Windows does not.
+WHEEL_PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "arm64")}
+WHEEL_INSTRUCTIONS = ("avx2", "fma", "f16c", "bmi2")
+OLDEST_MACOS = 13
 
 # The fast tests skip whatever imports one of these.
-HEAVY_REQUIREMENT = re.compile(r"(llama-cpp-python|llguidance|onnxruntime|playwright|ray)(?![\w-])")
+HEAVY_REQUIREMENT = re.compile(r"(llama-cpp-python|llguidance|onnxruntime|playwright|ray|xllamacpp)(?![\w-])")
 
-# Only pip knows whether it has an installed, cached or prebuilt engine, so its output is the cue.
+# Only pip knows whether it has an installed or cached engine, so its output is the cue.
 ENGINE_BUILD = re.compile(r"Building wheels for collected packages:.*llama.cpp.python")
 ENGINE_BUILD_NOTICE = """
 ==> Compiling llama.cpp. This happens once, needs a C++ compiler, and takes 5 to 10 minutes on two cores.
-==> docs/install.md has the prebuilt and GPU routes.
+==> docs/install.md says what compiling gains, and has the GPU routes.
 """
 
 
@@ -43,22 +51,48 @@ def create_venv() -> None:
         sys.exit(f"Could not create {VENV}. Delete it if it exists, and try again.")
 
 
-def requirements_for(group: str | None, fast: bool) -> list[str]:
+def why_no_wheel() -> str | None:
+    """What keeps the prebuilt engine from running on this machine, if anything does."""
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) not in WHEEL_PLATFORMS or sys.maxsize < 2**32:
+        return f"there is none for this Python on {system} {machine}"
+    if sysconfig.get_config_var("Py_GIL_DISABLED") and sys.version_info[:2] != (3, 14):
+        return "there is none for this free-threaded Python"
+    if system == "Darwin":
+        too_old = int(platform.mac_ver()[0].partition(".")[0]) < OLDEST_MACOS
+        return f"it needs macOS {OLDEST_MACOS} or newer" if too_old else None
+    if platform.libc_ver()[0] != "glibc":
+        return "it needs glibc"
+    flags = re.search(r"^flags\s*:(.*)", CPU_INFO.read_text(), re.MULTILINE) if CPU_INFO.exists() else None
+    if flags and (lacking := [name for name in WHEEL_INSTRUCTIONS if name not in flags[1].split()]):
+        return f"it needs {', '.join(lacking).upper()}, which this processor lacks"
+    return None
+
+
+def engine_requirements(engine: str) -> list[str]:
+    if engine != "compiled":
+        if not (reason := why_no_wheel()):
+            return ["--only-binary", ":all:", "--editable", ".[prebuilt]"]
+        if engine == "prebuilt":
+            sys.exit(f"Cannot use the prebuilt engine: {reason}. Use ENGINE=compiled.")
+        print(f"==> Taking the compiled engine instead of the prebuilt one: {reason}.", file=sys.stderr)
+    return ["--editable", ".[local]"]
+
+
+def requirements_for(options: argparse.Namespace) -> list[str]:
     # `pip install --group` needs a newer pip than Python 3.11 and 3.12 bundle.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    if fast:
-        wanted = project["project"]["optional-dependencies"]["local"] + project["dependency-groups"]["dev"]
+    if options.fast:
+        wanted = project["project"]["optional-dependencies"]["prebuilt"] + project["dependency-groups"]["dev"]
         return ["--editable", ".", *(each for each in wanted if not HEAVY_REQUIREMENT.match(each))]
-    return list(project["dependency-groups"][group]) if group else ["--editable", ".[local]"]
+    return list(project["dependency-groups"][options.group]) if options.group else engine_requirements(options.engine)
 
 
 def pip_install(requirements: list[str]) -> int:
-    # The vision library is unused. The user's own flags come last, so they win.
-    cmake_args = f"-DLLAVA_BUILD=OFF {os.environ.get('CMAKE_ARGS', '')}".strip()
     with subprocess.Popen(
         [str(VENV_PYTHON), "-m", "pip", "install", "--constraint", "constraints.txt", *requirements],
         cwd=ROOT,
-        env={**os.environ, "CMAKE_ARGS": cmake_args, "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
+        env={**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
         stdout=subprocess.PIPE,
         text=True,
         errors="replace",
@@ -73,12 +107,18 @@ def pip_install(requirements: list[str]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--engine",
+        choices=["default", "prebuilt", "compiled"],
+        default="default",
+        help="the default is the prebuilt one where it can run",
+    )
     parser.add_argument("--group", help="a dependency group of pyproject.toml")
     parser.add_argument("--fast", action="store_true", help="what the fast tests need, which compiles nothing")
-    options = parser.parse_args()
+    requirements = requirements_for(parser.parse_args())
     if not venv_has_pip():
         create_venv()
-    return pip_install(requirements_for(options.group, options.fast))
+    return pip_install(requirements)
 
 
 if __name__ == "__main__":

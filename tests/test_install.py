@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import urllib.request
 import venv
 from collections.abc import Iterator
@@ -15,6 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from scripts.install import why_no_wheel
+from tests.support.needs import missing
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,6 +30,7 @@ HEAVY_MODULES = {
     "starlette",
     "tokenizers",
     "uvicorn",
+    "xllamacpp",
 }
 
 pytestmark = pytest.mark.slow
@@ -35,7 +38,7 @@ pytestmark = pytest.mark.slow
 
 def clean_environ() -> dict[str, str]:
     # PYTHONPATH could lead back to the checkout, and so could the variables that a git hook sets.
-    leaks = {"PYTHONPATH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"}
+    leaks = {"PYTHONPATH", "TOKENWIRE_ENGINE", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"}
     kept = {name: value for name, value in os.environ.items() if name not in leaks}
     return {**kept, "HF_HUB_DISABLE_TELEMETRY": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
@@ -106,10 +109,10 @@ def base_install(wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Insta
 
 @pytest.fixture(scope="module")
 def engine_install(wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Install:
-    """The wheel, with its dependencies borrowed from this environment to spare a compile."""
-    install = Install.create(tmp_path_factory.mktemp("engine"), "--no-deps", wheel)
-    (install.site_packages / "borrowed.pth").write_text(sysconfig.get_path("platlib"))
-    return install
+    """Fails if anything that the prebuilt engine needs would have to be compiled."""
+    if reason := why_no_wheel():
+        missing(f"Cannot use the prebuilt engine: {reason}.")
+    return Install.create(tmp_path_factory.mktemp("engine"), "--only-binary", ":all:", f"{wheel}[prebuilt]")
 
 
 @contextmanager
@@ -131,7 +134,7 @@ def serving(install: Install) -> Iterator[str]:
 
 def test_base_install_runs_without_the_engine(base_install: Install) -> None:
     assert "serve" in run(base_install.tokenwire, "--help", cwd=base_install.root).stdout
-    assert not list(base_install.site_packages.glob("llama_cpp*"))
+    assert not list(base_install.site_packages.glob("*llama*"))
 
 
 def test_wheel_ships_the_typing_marker(base_install: Install) -> None:
@@ -141,7 +144,7 @@ def test_wheel_ships_the_typing_marker(base_install: Install) -> None:
 def test_serve_without_the_engine_says_what_to_install(base_install: Install) -> None:
     result = run(base_install.tokenwire, "serve", STARTER_MODEL, cwd=base_install.root, check=False)
     assert result.returncode == 1
-    assert "pip install '.[local]'" in result.stderr
+    assert "pip install '.[prebuilt]'" in result.stderr
     assert "Traceback" not in result.stderr
 
 

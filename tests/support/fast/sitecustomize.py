@@ -6,7 +6,15 @@ import sys
 
 PARENT_VARIABLE = "FAST_TESTS_PID"
 # The packages that scripts/install.py leaves out for `make test-fast`, and the module that downloads models.
-HEAVY_PACKAGES = {"llama_cpp", "llguidance", "onnxruntime", "playwright", "ray", "tokenwire.local.store.hub"}
+HEAVY_PACKAGES = {
+    "llama_cpp",
+    "llguidance",
+    "onnxruntime",
+    "playwright",
+    "ray",
+    "xllamacpp",
+    "tokenwire.local.store.hub",
+}
 
 
 class HeavyImports:
