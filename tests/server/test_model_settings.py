@@ -120,6 +120,14 @@ def test_start_up_of_one_model(tiny_models, tmp_path):
     assert "makers of odd are not applied: mirostat=2 (not supported)" in log
 
 
+def test_a_replaced_file_brings_its_own_settings(tiny_models, tmp_path):
+    (path := tmp_path / "m.gguf").write_bytes(tiny_models["dense"].read_bytes())
+    (tmp_path / "config.toml").write_text(f"[models.m]\nsource = '{path}'\ncontext = 256\nparallel = 1")
+    with running("serve", "--config", tmp_path / "config.toml") as server:
+        path.write_bytes(tiny_models["greedy"].read_bytes())
+        assert content(server, ask(model="m", temperature=None, seed=1)) == content(server, ask(model="m"))
+
+
 def test_a_tool_use_template_in_a_file(tiny_models, tmp_path):
     tool_use = "{{ 'You must call a tool. ' * 20 }}{{ tools | tojson }}" + PLAIN
     keys = {"tokenizer.chat_template": PLAIN, "tokenizer.chat_template.tool_use": tool_use}
