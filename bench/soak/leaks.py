@@ -11,9 +11,12 @@ import psutil
 from bench.soak.rig import Log
 from bench.soak.trial import Trial
 
-# Pools start their threads as work comes, and keep them: asyncio's and libuv's, and the worker's for grammars.
-_SERVER_POOLS = min(32, (os.cpu_count() or 1) + 4) + 4
+# Pools start their threads as work comes, and keep them: asyncio's, libuv's, those for large work and the store's.
+_SERVER_POOLS = min(32, (os.cpu_count() or 1) + 4) + 4 + 4 + 3
+# The worker's are for grammars.
 POOL_THREADS = {"serve": _SERVER_POOLS, "proxy": _SERVER_POOLS, "worker": 2}
+# A model has a quick and a slow grammar builder. Each starts when it is first needed, and is reached by two pipes.
+MOST_BUILDERS, _PIPES_PER_BUILDER = 2, 2
 GAUGES = ("open_requests", "running_requests", "queued_requests")
 
 _LOGGED_OUTCOMES = {
@@ -29,14 +32,25 @@ _ROUTINE = re.compile(r"\S+ INFO .*|\S+ ERROR (The process of .* ended|Cannot lo
 class Holdings:
     mebibytes: float
     descriptors: int
+    """Without the pipes to its grammar builders."""
     sockets: int
     threads: int
     children: int
+    """Without its grammar builders."""
+    builders: int
 
     @classmethod
     def of(cls, process: psutil.Process) -> Self:
-        sockets, children = len(process.net_connections()), len(process.children(recursive=True))
-        return cls(process.memory_info().rss / 2**20, process.num_fds(), sockets, process.num_threads(), children)
+        children = process.children(recursive=True)
+        builders = sum("tokenwire.local.grammar" in child.cmdline() for child in children)
+        return cls(
+            mebibytes=process.memory_info().rss / 2**20,
+            descriptors=process.num_fds() - _PIPES_PER_BUILDER * builders,
+            sockets=len(process.net_connections()),
+            threads=process.num_threads(),
+            children=len(children) - builders,
+            builders=builders,
+        )
 
 
 def growth(name: str, cold: Holdings, warm: Holdings, end: Holdings, tolerance_mib: float) -> Iterator[str]:
@@ -47,6 +61,7 @@ def growth(name: str, cold: Holdings, warm: Holdings, end: Holdings, tolerance_m
         "sockets": (end.sockets, cold.sockets),
         "threads": (end.threads, cold.threads + POOL_THREADS[name]),
         "child processes": (end.children, cold.children),
+        "grammar builders": (end.builders, MOST_BUILDERS if name == "serve" else 0),
     }
     for what, (held, limit) in limits.items():
         if held > limit:

@@ -31,7 +31,7 @@ def _holdings(result: Result) -> list[str]:
         return [name, title, *(f"{figure:.1f}" if isinstance(figure, float) else str(figure) for figure in figures)]
 
     kinds = {"Resident MiB": "mebibytes", "File descriptors": "descriptors", "Sockets": "sockets"}
-    kinds |= {"Threads": "threads", "Child processes": "children"}
+    kinds |= {"Threads": "threads", "Child processes": "children", "Grammar builders": "builders"}
     rows = (row(name, *kind) for kind in kinds.items() for name in result.marks.get("start", ()))
     return _table(["Process", "Holds", *map(str.capitalize, result.marks)], *rows)
 

@@ -28,6 +28,7 @@ PATIENCE = 30.0
 
 T = TypeVar("T")
 _FIELD = re.compile(r'(\w+)=("(?:\\.|[^"\\])*"|\S+)')
+# The model's cache of conversations is in use, but too small to pass for a leak.
 _CONFIG = """
 [models.engine]
 source = {source}
@@ -35,6 +36,7 @@ threads = {threads}
 parallel = {slots}
 queue = {queue}
 context = {context}
+cache_ram = "4MiB"
 preload = true
 
 [models.upstream]

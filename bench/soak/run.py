@@ -143,7 +143,7 @@ class _Soak:
             violations += leaks.still_counted(server.name, await server.metrics())
 
     async def _audit(self) -> None:
-        ledger, marks, worker = self._ledger, self._marks, await self._rig.worker()
+        ledger, marks, children = self._ledger, self._marks, self._rig.serve.process.children()
         for name in marks["end"]:
             # The last worker was started in the second phase.
             warm = marks["later" if name == "worker" else "warm"]
@@ -156,8 +156,8 @@ class _Soak:
             ledger.violations += leaks.log_faults(server.name, server.log, trials, counted)
             if status := server.child.returncode:
                 ledger.violations.append(f"{server.name} ended with status {status}")
-        if worker.is_running():
-            ledger.violations.append("the worker outlived its server")
+        if any(child.is_running() for child in children):
+            ledger.violations.append("the worker or a grammar builder outlived its server")
         ledger.violations += leaks.unreached(ledger.trials)
 
 

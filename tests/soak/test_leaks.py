@@ -17,6 +17,7 @@ kept = []
 while print(flush=True) or (line := sys.stdin.readline()):
     kept.append(eval(line))
 """
+BUILDER = "subprocess.Popen(['sh', '-c', 'read line', 'tokenwire.local.grammar'], stdin=-1, stdout=-1)"
 LINE = "12:00:00 INFO id=a status=200 outcome=ok"
 
 
@@ -39,6 +40,18 @@ def test_a_real_leak_is_found(leak, named):
         print(leak, file=child.stdin, flush=True)
         child.stdout.readline()
         assert named in " ".join(leaks.growth("worker", before, before, Holdings.of(process), 10))
+
+
+def test_a_server_may_start_two_grammar_builders_and_no_more():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", LEAKY], text=True, **pipes) as child:
+        child.stdout.readline()
+        before, found = Holdings.of(process := psutil.Process(child.pid)), []
+        for _ in range(3):
+            print(BUILDER, file=child.stdin, flush=True)
+            child.stdout.readline()
+            found.append(list(leaks.growth("serve", before, before, Holdings.of(process), 10)))
+    assert found == [[], [], ["serve holds 3 grammar builders, and should hold no more than 2"]]
 
 
 @pytest.mark.parametrize("gauge", leaks.GAUGES)
