@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tokenwire.core.budget import MemoryBudget, Reservation
 from tokenwire.core.errors import ApiError
-from tokenwire.server.http.body import MAX_NESTING, Body, make_strict, read_object
+from tokenwire.core.json import MAX_NESTING
+from tokenwire.server.http.body import Body, make_strict, read_object
 
 texts = st.text(st.sampled_from('a"\\é\ud83d'), max_size=5)
 values = st.recursive(st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner))

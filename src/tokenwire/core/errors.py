@@ -1,5 +1,7 @@
 """Errors that are meant for a person to read."""
 
+SHUTTING_DOWN = "server_shutting_down"
+
 
 class SetupError(Exception):
     """A command cannot go on. The message is one line that names the cause and, if known, the fix."""
@@ -46,7 +48,7 @@ class ContextOverflow(ApiError):
 
 
 def shutting_down() -> ApiError:
-    return ApiError("The server is shutting down.", status=503, code="server_shutting_down")
+    return ApiError("The server is shutting down.", status=503, code=SHUTTING_DOWN)
 
 
 def unsupported(param: str, message: str) -> ApiError:

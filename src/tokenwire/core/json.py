@@ -1,8 +1,12 @@
 """JSON objects, and what it costs to parse them."""
 
+import re
 from typing import Any
 
 Json = dict[str, Any]
+
+MAX_NESTING = 128
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def count_values(text: str, limit: int) -> int:

@@ -46,3 +46,9 @@ def checkpoint() -> None:
     """Stop offloaded work that nobody waits for any more. Anywhere else it does nothing."""
     if (abandoned := _abandoned.get()) and abandoned.is_set():
         raise asyncio.CancelledError
+
+
+def between_objects(value: T) -> T:
+    """An `object_hook` that stops a parse which nobody waits for. Calling into Python also lets other threads run."""
+    checkpoint()
+    return value

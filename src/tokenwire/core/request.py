@@ -1,6 +1,6 @@
 """What a client asks for, whichever API it spoke."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -103,7 +103,7 @@ class Message(Struct, frozen=True):
 class Tool(Struct, frozen=True):
     name: str
     description: str = ""
-    parameters: dict[str, Any] = {}
+    parameters: Json = {}
     strict: bool = False
     param: str = "tools"
     """Where the request holds `parameters`, for errors."""
@@ -112,7 +112,7 @@ class Tool(Struct, frozen=True):
 class AnswerFormat(Struct, frozen=True):
     """An answer in JSON."""
 
-    schema: dict[str, Any] | None
+    schema: Json | None
     """None for any object."""
     param: str
     strict: bool = True
@@ -128,7 +128,7 @@ class Conversation(Struct, frozen=True):
     parallel_calls: bool = True
     answer_format: AnswerFormat | None = None
     reasoning_effort: str | None = None
-    template_variables: dict[str, Any] = {}
+    template_variables: Json = {}
     continue_last: bool | None = None
     """Whether to go on with a last assistant message. None does so where it can."""
 

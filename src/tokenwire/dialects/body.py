@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 
 T = TypeVar("T")
@@ -14,7 +15,7 @@ _LOCATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 
 
-def typed(body: dict[str, Any], shape: type[T]) -> T:
+def typed(body: Json, shape: type[T]) -> T:
     """The body as `shape`. A null counts as absent, and `16.0` as the integer that it is."""
     fields = {
         name: int(value) if isinstance(value, float) and value.is_integer() else value

@@ -3,6 +3,7 @@
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 from msgspec.json import encode
@@ -26,6 +27,18 @@ def error_body(error: ApiError) -> Json:
             "code": error.code,
         }
     }
+
+
+def logprob_entries(tokens: Sequence[events.TokenLogprob]) -> list[Json]:
+    """Tokens' logprobs, as chat completions and responses write them."""
+    return [
+        {**_token(entry.token, entry.logprob), "top_logprobs": [_token(*top) for top in entry.alternatives]}
+        for entry in tokens
+    ]
+
+
+def _token(token: bytes, logprob: float | None) -> Json:
+    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}
 
 
 def _usage(usage: events.Usage) -> Json:

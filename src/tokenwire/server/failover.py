@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from time import monotonic
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import SHUTTING_DOWN, ApiError
 from tokenwire.core.record import current, warn
 from tokenwire.core.response import Piece, Response, Stream
 from tokenwire.server.http.router import Call, NoRoute, Opening
@@ -36,7 +36,7 @@ async def first_to_answer(targets: Sequence[Target], call: Call, operation: Oper
             try:
                 response = await _begun(_open(target, call, operation), attempt)
             except ApiError as error:
-                if not _calls_for_another(error.status) or error.code == "server_shutting_down":
+                if not _calls_for_another(error.status) or error.code == SHUTTING_DOWN:
                     raise
                 error.__traceback__ = None  # As in the router: its frames hold the body.
                 warn(f"{target.name} failed with status {error.status}.")

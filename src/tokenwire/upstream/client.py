@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, shutting_down
+from tokenwire.core.response import Headers
 from tokenwire.upstream.address import Address
-from tokenwire.upstream.headers import ACCOUNT, IDENTITY, Headers, for_caller, for_upstream, without
+from tokenwire.upstream.headers import ACCOUNT, IDENTITY, for_caller, for_upstream, without
 
 CONNECT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 256 * 2**20
@@ -34,15 +35,6 @@ _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 class _Dropped(aiohttp.ClientError):
     """The connection closed before any answer."""
-
-
-class Interrupted(ApiError):
-    """The request was ended by `Upstream.interrupt`."""
-
-    CODE = "server_shutting_down"
-
-    def __init__(self) -> None:
-        super().__init__("The server is shutting down.", status=503, code=self.CODE)
 
 
 @dataclass(frozen=True)
@@ -201,7 +193,7 @@ class Upstream:
     async def request(self, outgoing: Outgoing) -> AsyncIterator[Reply]:
         """Leaving the block before the answer's end closes the connection, which tells the upstream to stop."""
         if self._interrupted:
-            raise Interrupted
+            raise shutting_down()
         try:
             async with asyncio.timeout(self._timeout) as waiting:
                 self._waiting.add(waiting)
@@ -244,7 +236,7 @@ class Upstream:
         return await send(self._session(force_close=True))
 
     def interrupt(self) -> None:
-        """Make every open request, and any later one, fail with `Interrupted`."""
+        """Make every open request, and any later one, fail because the server is shutting down."""
         self._interrupted = True
         for waiting in self._waiting:
             if not waiting.expired():
@@ -255,7 +247,7 @@ class Upstream:
     def explain(self, error: Exception) -> ApiError:
         """Say what went wrong in our own words, because aiohttp's can quote the URL's query or the upstream's bytes."""
         if self._interrupted:
-            return Interrupted()
+            return shutting_down()
         if isinstance(error, _UNREACHABLE):
             route = f" through the proxy at {self.address.proxy.origin()}" if self.address.proxy else ""
             message = f"Cannot reach the upstream at {self.address}{route}: {_cause(error)}."

@@ -7,7 +7,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, current, warn
-from tokenwire.upstream.translation.failures import with_overflow_code
+from tokenwire.upstream.translation.failures import as_message, with_overflow_code
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.chat.repair import Repairer
@@ -55,8 +55,7 @@ def enveloped(body: bytes, status: int) -> bytes:
     if len(body) > _MAX_ERROR_BYTES:
         body = body[:_ERROR_EXCERPT_BYTES] + b"..."
     value = _json_or_none(body)
-    text = body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
-    error = error_object(value or text)
+    error = error_object(value or as_message(body, status))
     if isinstance(value, dict) and value.get("error") == error:
         return body
     # "server_error" is the default for an error with no type, and here the status knows better.

@@ -1,6 +1,6 @@
 """Which headers cross the proxy."""
 
-from tokenwire.core.response import Headers as Headers
+from tokenwire.core.response import Headers
 
 _HOP_BY_HOP = frozenset(
     {

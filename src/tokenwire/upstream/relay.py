@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tokenwire import sse
 from tokenwire.core.budget import Reservation
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import SHUTTING_DOWN, ApiError
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import offload
@@ -16,7 +16,7 @@ from tokenwire.core.record import current, warn
 from tokenwire.core.response import JSON_TYPE, Headers, Piece, Response, Stream, Whole
 from tokenwire.upstream import completion
 from tokenwire.upstream.address import Address
-from tokenwire.upstream.client import Interrupted, Outgoing, Reply, Upstream
+from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
 from tokenwire.upstream.translation.failures import error_text, read_error, with_overflow_code
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, Negotiation
@@ -143,11 +143,12 @@ async def _repaired(reply: Reply, repairer: Repairer, address: Address) -> Async
                 data = await reply.read()
                 step = partial(repairer.feed, data) if data else repairer.end
                 size += len(data)
-            except Interrupted as error:
-                step, failure = partial(repairer.fail, error.message, Interrupted.CODE), error
             except ApiError as error:
-                warn(error.message)
-                step = partial(repairer.end, error.message)
+                if error.code == SHUTTING_DOWN:
+                    step, failure = partial(repairer.fail, error.message, SHUTTING_DOWN), error
+                else:
+                    warn(error.message)
+                    step = partial(repairer.end, error.message)
             # Any read may be the one that completes a huge event.
             events = await offload(step, size)
             if repairer.gave_tokens:

@@ -3,9 +3,10 @@
 import codecs
 import re
 
+from tokenwire.core.json import SURROGATE
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import SURROGATE, whole_characters
+from tokenwire.wire.values import whole_characters
 
 # The framer reads each byte that is not UTF-8 as one of these, unless a high half shows it to be a low half.
 _LOOSE_BYTES = re.compile("(?<![\ud800-\udbff])[\udc80-\udcff]+")

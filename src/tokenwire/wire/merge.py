@@ -7,8 +7,8 @@ import base64
 import binascii
 from typing import Any
 
-from tokenwire.core.json import Json
-from tokenwire.wire.values import SURROGATE, whole_characters
+from tokenwire.core.json import SURROGATE, Json
+from tokenwire.wire.values import whole_characters
 
 # Inside a delta, these strings come in pieces. Any other is a label if it never changes, and text if it does.
 _JOINED = frozenset(

@@ -5,8 +5,9 @@ import re
 from enum import Enum, auto
 from typing import Any
 
+from tokenwire.core.json import MAX_NESTING, SURROGATE
 from tokenwire.core.offload import checkpoint
-from tokenwire.wire.values import MAX_NESTING, SURROGATE, whole_characters
+from tokenwire.wire.values import whole_characters
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING_BODY = re.compile(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')

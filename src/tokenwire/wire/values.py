@@ -2,24 +2,19 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from tokenwire.core.json import Json, count_values
-from tokenwire.core.offload import checkpoint
+from tokenwire.core.json import MAX_NESTING, Json, between_objects, count_values
 
-MAX_NESTING = 128
 MAX_VALUES = 2_000_000
 """The most JSON values in one event or answer. A token with 20 logprobs has about 200."""
 MAX_ITEMS = 1024
 """The most choices in a stream, or calls in a choice."""
 UNLIKELY = -9999.0
 """OpenAI's logprob for a token that is impossible or unknown."""
-
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class TooLarge(Exception):
@@ -33,13 +28,7 @@ def _finite(number: str | float) -> float | None:
     return UNLIKELY if value < 0 else None
 
 
-def _between_objects(value: Json) -> Json:
-    """Stop a parse that nobody waits for. Calling into Python also lets other threads run during a long one."""
-    checkpoint()
-    return value
-
-
-LENIENT_JSON = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite, object_hook=_between_objects)
+LENIENT_JSON = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite, object_hook=between_objects)
 """Takes what msgspec refuses and servers send: NaN, Infinity, control characters and half surrogate pairs."""
 
 

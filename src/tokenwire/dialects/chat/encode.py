@@ -7,11 +7,7 @@ from tokenwire.core.answer import Choice
 from tokenwire.core.json import Json
 from tokenwire.core.request import Conversation, Request
 from tokenwire.dialects.base import Options
-from tokenwire.dialects.chunks import ChunkEncoder
-
-
-def _token(token: bytes, logprob: float | None) -> Json:
-    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}
+from tokenwire.dialects.chunks import ChunkEncoder, logprob_entries
 
 
 def _entry(index: int, delta: Json, logprobs: Json | None = None, reason: str | None = None) -> Json:
@@ -92,13 +88,4 @@ class ChatEncoder(ChunkEncoder):
         return {"message": message, "logprobs": self._logprobs(choice.logprobs), "finish_reason": reason}
 
     def _logprobs(self, tokens: Sequence[events.TokenLogprob]) -> Json | None:
-        if self._request.top_logprobs is None:
-            return None
-        content = [
-            {
-                **_token(entry.token, entry.logprob),
-                "top_logprobs": [_token(*top) for top in entry.alternatives],
-            }
-            for entry in tokens
-        ]
-        return {"content": content, "refusal": None}
+        return None if self._request.top_logprobs is None else {"content": logprob_entries(tokens), "refusal": None}

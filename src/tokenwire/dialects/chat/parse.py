@@ -1,7 +1,7 @@
 """A chat completion request."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -62,7 +62,7 @@ class _Body(Parameters, kw_only=True):
     function_call: Literal["none", "auto"] | _ToolChoice | None = None
     response_format: _Format | None = None
     reasoning_effort: Effort | None = None
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    chat_template_kwargs: Json = field(default_factory=dict)
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
 
@@ -149,4 +149,4 @@ def _answer_format(given: _Format | None) -> AnswerFormat | None:
     schema = (given.json_schema or {}).get("schema")
     if schema is None:
         raise invalid(param, "a json_schema format needs it")
-    return AnswerFormat(convert(schema, dict[str, Any], param), param)
+    return AnswerFormat(convert(schema, Json, param), param)

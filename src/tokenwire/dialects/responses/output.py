@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 from tokenwire.core.events import TokenLogprob
 from tokenwire.core.json import Json
+from tokenwire.dialects.chunks import logprob_entries
 from tokenwire.dialects.responses import custom, thoughts
 from tokenwire.dialects.responses.items import new_id
 from tokenwire.dialects.responses.toolbox import Callee
 
 Step = tuple[str, Json]
 """An event: its type after `response.`, and its own fields."""
-
-
-def _token(token: bytes, logprob: float | None) -> Json:
-    return {"token": token.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(token)}
 
 
 class Output(ABC):
@@ -101,10 +98,7 @@ class Text(_Message):
         return {"type": "output_text", "annotations": [], **self._value()}
 
     def delta(self, text: str, logprobs: Sequence[TokenLogprob] = ()) -> list[Step]:
-        entries = [
-            {**_token(entry.token, entry.logprob), "top_logprobs": [_token(*top) for top in entry.alternatives]}
-            for entry in logprobs
-        ]
+        entries = logprob_entries(logprobs)
         self._pieces.append(text)
         self._logprobs += entries
         name, fields = self._delta(text)

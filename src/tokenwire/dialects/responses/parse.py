@@ -1,7 +1,7 @@
 """A request for a response."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -34,13 +34,6 @@ _REFUSED = {
 _WITHOUT_EFFECT = ("client_metadata", "prompt_cache_options")
 
 Detail = Literal["auto", "concise", "detailed", "none"]
-
-
-class References(NamedTuple):
-    """What a request names in the response store."""
-
-    previous_response_id: str | None
-    item_ids: list[str]
 
 
 class Recalled(NamedTuple):
@@ -90,19 +83,19 @@ class _Body(Parameters, kw_only=True):
     text: _Text = field(default_factory=_Text)
     reasoning: _Reasoning = field(default_factory=_Reasoning)
     truncation: Literal["auto", "disabled"] = "disabled"
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    chat_template_kwargs: Json = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     user: str | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
 
 
-def references(body: Json) -> References:
-    """The ids that the server must fetch before it calls `parse`."""
+def references(body: Json) -> tuple[str | None, list[str]]:
+    """The ids of the previous response and of the items that the server must fetch before it calls `parse`."""
     given = typed(body, _Referring)
     listed = enumerate(given.input if isinstance(given.input, list) else ())
     ids = (referred_id(item, f"input[{index}]") for index, item in listed)
-    return References(given.previous_response_id, list(filter(None, ids)))
+    return given.previous_response_id, list(filter(None, ids))
 
 
 def parse(body: Json, options: Options, recalled: Recalled | None = None) -> ParsedRequest:

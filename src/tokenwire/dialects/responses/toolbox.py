@@ -149,7 +149,7 @@ class Toolbox:
         alike = self._by_own_name.get(name, ())
         return self._callees.get(name) or (next(iter(alike)) if len(alike) == 1 else Callee(name))
 
-    def offer(self, choice: Mode | dict[str, Any]) -> ToolSelection:
+    def offer(self, choice: Mode | Json) -> ToolSelection:
         """The tools that `tool_choice` leaves to the model."""
         check_tools(self._tools, "auto", None)
         hosted = self._hosted

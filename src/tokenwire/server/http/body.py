@@ -13,15 +13,13 @@ from typing import Any, TypeVar
 
 from tokenwire.core.budget import Reservation, parsed_size
 from tokenwire.core.errors import ApiError
-from tokenwire.core.json import Json, count_values
-from tokenwire.core.offload import checkpoint, offload
+from tokenwire.core.json import MAX_NESTING, SURROGATE, Json, count_values
+from tokenwire.core.offload import between_objects, checkpoint, offload
 from tokenwire.server.http.exchange import MAX_BODY_BYTES, check_size
 
 MAX_VALUES = 1_000_000
-MAX_NESTING = 128
 
 T = TypeVar("T")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MODEL_PART = rb'\r\n(?i:content-disposition): *form-data; *name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n(.*)\r\n'
 
 
@@ -104,7 +102,7 @@ def read_object(data: bytes, reserve: Callable[[int], None]) -> Json:
             raise UnreadableBody(f"holds more than {MAX_VALUES:,} JSON values", status=413, code="request_too_large")
         reserve(parsed_size(sys.getsizeof(text), values))
         # Not msgspec: JavaScript clients that cut a string inside an emoji send half a surrogate pair.
-        body = json.loads(text, object_hook=_between_objects)
+        body = json.loads(text, object_hook=between_objects)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -114,19 +112,13 @@ def read_object(data: bytes, reserve: Callable[[int], None]) -> Json:
     return body
 
 
-def _between_objects(parsed: Json) -> Json:
-    """Python code in the parser's loop also lets the event loop's thread have its turn."""
-    checkpoint()
-    return parsed
-
-
 def make_strict(holder: Json | list[Any], room: int = MAX_NESTING) -> int:
     """Replace half characters in place, and refuse infinite numbers and deep nesting. Returns the memory needed."""
     if not room:
         raise _too_deep()
     checkpoint()
     if isinstance(holder, dict) and not all(map(str.isascii, holder)):
-        renamed = {_SURROGATE.sub("\ufffd", key): value for key, value in holder.items()}
+        renamed = {SURROGATE.sub("\ufffd", key): value for key, value in holder.items()}
         holder.clear()
         holder.update(renamed)
     place: Any
@@ -135,7 +127,7 @@ def make_strict(holder: Json | list[Any], room: int = MAX_NESTING) -> int:
         if isinstance(value, str):
             text_bytes += len(value) if value.isascii() else sys.getsizeof(value)
             if not value.isascii():
-                holder[place] = _SURROGATE.sub("\ufffd", value)
+                holder[place] = SURROGATE.sub("\ufffd", value)
         elif isinstance(value, dict | list):
             inner += make_strict(value, room - 1)
         elif isinstance(value, float) and not math.isfinite(value):

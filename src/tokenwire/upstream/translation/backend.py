@@ -15,9 +15,10 @@ from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint, offload
 from tokenwire.core.record import warn
 from tokenwire.core.request import Conversation, Request
+from tokenwire.core.response import Headers
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
-from tokenwire.upstream.headers import Headers, credentials, for_translation
+from tokenwire.upstream.headers import credentials, for_translation
 from tokenwire.upstream.translation.cache import CallerCache, TranslationCache
 from tokenwire.upstream.translation.chat_events import ChatEvents
 from tokenwire.upstream.translation.chat_request import chat_body

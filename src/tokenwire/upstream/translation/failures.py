@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
-from tokenwire.upstream.headers import Headers
+from tokenwire.core.response import Headers
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
@@ -23,8 +23,12 @@ def read_error(body: bytes, status: int) -> Json:
     value = None
     with suppress(ValueError, RecursionError, TooLarge):
         value = copied(json.loads(body, object_hook=_without_echo))
-    text = body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
-    return error_object(value or text)
+    return error_object(value or as_message(body, status))
+
+
+def as_message(body: bytes, status: int) -> str:
+    """The message for an error whose body is not JSON."""
+    return body.decode(errors="replace").strip() or f"The upstream answered with status {status} and no message."
 
 
 def _without_echo(fields: Json) -> Json:

@@ -7,12 +7,13 @@ from typing import Any, Protocol
 
 import msgspec
 
+from tokenwire.core.json import MAX_NESTING
 from tokenwire.core.offload import checkpoint
 from tokenwire.sse import MAX_EVENT_BYTES, LineSplitter
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import LENIENT_JSON, MAX_NESTING, MAX_VALUES, TooLarge, check_nesting, check_values, excerpt
+from tokenwire.wire.values import LENIENT_JSON, MAX_VALUES, TooLarge, check_nesting, check_values, excerpt
 
 _decode = msgspec.json.Decoder().decode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')

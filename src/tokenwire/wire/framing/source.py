@@ -95,7 +95,7 @@ class Source:
             file = pieces if isinstance(pieces, io.IOBase) else io.BytesIO(pieces)
             # Not by lines, which have no limit.
             pieces = iter(partial(file.read1, 2**16), b"")
-        iterator, utf8 = iter(pieces), self._utf8
+        iterator = iter(pieces)
         while not (self._reader.ended or self.refusal):
             try:
                 piece = next(iterator)
@@ -104,15 +104,12 @@ class Source:
             except Exception as error:
                 self.cause = error
                 break
-            if utf8.passes_through:
-                yield _as_bytes(piece)
-            else:
-                yield from self._converted(_as_bytes(piece))
+            yield from self._as_utf8(piece)
         if not self.refusal:
             yield from self._converted(b"", last=True)
 
     async def async_pieces(self, pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        iterator, utf8 = aiter(pieces), self._utf8
+        iterator = aiter(pieces)
         while not self._reader.ended:
             try:
                 piece = await anext(iterator)
@@ -121,13 +118,16 @@ class Source:
             except Exception as error:
                 self.cause = error
                 break
-            if utf8.passes_through:
-                yield _as_bytes(piece)
-            else:
-                for converted in self._converted(_as_bytes(piece)):
-                    yield converted
+            for converted in self._as_utf8(piece):
+                yield converted
         for converted in self._converted(b"", last=True):
             yield converted
+
+    def _as_utf8(self, piece: object) -> Iterable[bytes]:
+        if not isinstance(piece, bytes | bytearray | memoryview):
+            kind = type(piece).__name__
+            raise TypeError(f"Expected pieces of bytes, not {kind}. For parsed chunks, use Accumulator.")
+        return (bytes(piece),) if self._utf8.passes_through else self._converted(bytes(piece))
 
     def _converted(self, piece: bytes, *, last: bool = False) -> Iterator[bytes]:
         try:
@@ -141,9 +141,3 @@ class Source:
     def how_cut(self) -> str | None:
         cause = self.cause
         return f"Reading the stream failed with {type(cause).__name__}: {cause}" if cause else None
-
-
-def _as_bytes(piece: object) -> bytes:
-    if isinstance(piece, bytes | bytearray | memoryview):
-        return bytes(piece)
-    raise TypeError(f"Expected pieces of bytes, not {type(piece).__name__}. For parsed chunks, use Accumulator.")
