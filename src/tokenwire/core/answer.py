@@ -7,7 +7,7 @@ from tokenwire.core import events
 
 
 @dataclass
-class Part:
+class AnswerPart:
     """A run of text, reasoning or refusal in an answer, or one tool call."""
 
     kind: events.PartKind
@@ -25,7 +25,7 @@ class Part:
 class Choice:
     """One of the `n` alternatives in an answer. `finish` holds the vendor fields of its calls."""
 
-    parts: list[Part] = field(default_factory=list)
+    parts: list[AnswerPart] = field(default_factory=list)
     finish: events.ChoiceFinished | None = None
 
     @property
@@ -50,7 +50,7 @@ class Answer:
                 part.deltas.append(event.text)
                 part.logprobs += event.logprobs
             case events.PartStarted():
-                self.choices[event.choice].parts.append(Part(event.kind, event.call_id, event.name))
+                self.choices[event.choice].parts.append(AnswerPart(event.kind, event.call_id, event.name))
             case events.ChoiceFinished():
                 self.choices[event.choice].finish = event
             case events.Usage():

@@ -3,7 +3,7 @@
 from os.path import commonprefix
 
 from tokenwire.probe import rules
-from tokenwire.probe.subject import ProbeAnswer, Refused, Skip, Subject, dig
+from tokenwire.probe.subject import ProbeAnswer, ProbeRefused, Skip, Subject, dig
 
 REPLACEMENT = "\ufffd"
 # Rare enough that most vocabularies spell each with several tokens.
@@ -74,7 +74,7 @@ async def forced_tool(subject: Subject) -> None:
     request = subject.chat("What is the weather in Paris?", 64, tools=[WEATHER_TOOL], tool_choice=named)
     try:
         answer = await subject.streamed(request)
-    except Refused:  # Some servers can force a call, but not by name.
+    except ProbeRefused:  # Some servers can force a call, but not by name.
         request["tool_choice"] = "required"
         answer = await subject.streamed(request)
     if answer.choice("message", "tool_calls"):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import click
 
-from tokenwire.probe.report import Entry, Report
+from tokenwire.probe.report import Report, ReportEntry
 from tokenwire.probe.rules import ALL_RULES
 
 JSON_VERSION = 1
@@ -36,7 +36,7 @@ def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _place(entry: Entry) -> str:
+def _place(entry: ReportEntry) -> str:
     finding, probes = entry
     first = [] if finding.event is None else [f"event {finding.event}"]
     if probes:
@@ -47,7 +47,7 @@ def _place(entry: Entry) -> str:
     return ", ".join(parts)
 
 
-def _details(entry: Entry) -> list[str]:
+def _details(entry: ReportEntry) -> list[str]:
     finding = entry.finding
     return [
         f"expected  {finding.expected}",

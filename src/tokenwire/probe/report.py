@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     skipped: str | None = None
 
 
-class Entry(NamedTuple):
+class ReportEntry(NamedTuple):
     finding: Finding
     probes: tuple[str, ...]
     """Those that saw it. The finding's event and actual value are from the first."""
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 class Report:
     target: str
     model: str | None
-    entries: list[Entry]
+    entries: list[ReportEntry]
     verdicts: list[Verdict]
     stopped: str | None = None
     """Why a run of probes ended early."""
@@ -54,17 +54,19 @@ def printable(text: str, secrets: Iterable[str]) -> str:
 def build(
     target: str, model: str | None, outcomes: Iterable[Outcome], ignore: Collection[str], secrets: Collection[str]
 ) -> Report:
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ReportEntry] = {}
     verdicts = []
     for probe, findings, skipped in outcomes:
         kept = [finding for finding in findings if finding.rule not in ignore]
         for finding in kept:
             first, probes = entries.get(finding.rule) or (replace(finding, count=0), ())
             folded = replace(first, count=first.count + finding.count, repaired=first.repaired and finding.repaired)
-            entries[finding.rule] = Entry(folded, (*probes, probe) if probe and probe not in probes else probes)
+            entries[finding.rule] = ReportEntry(folded, (*probes, probe) if probe and probe not in probes else probes)
         if probe:
             verdicts.append(Verdict(probe, _status(kept, skipped), skipped and printable(skipped, secrets)))
-    shown = [Entry(replace(found, actual=printable(found.actual, secrets)), seen) for found, seen in entries.values()]
+    shown = [
+        ReportEntry(replace(found, actual=printable(found.actual, secrets)), seen) for found, seen in entries.values()
+    ]
     shown.sort(key=lambda entry: entry.finding.severity != "error")
     return Report(printable(target, secrets), model and printable(model, secrets), shown, verdicts)
 

@@ -22,7 +22,7 @@ class Skip(Exception):
     """A probe can reach no verdict. The message says why."""
 
 
-class Refused(Skip):
+class ProbeRefused(Skip):
     """The server turned a request down, as it may."""
 
 
@@ -88,7 +88,7 @@ class Subject:
     async def _accepted(self, request: Json) -> RecordedReply:
         reply = await self.send(request)
         if 400 <= reply.status < 500 or reply.status == 501:
-            raise Refused(f"refused with {reply.describe()}")
+            raise ProbeRefused(f"refused with {reply.describe()}")
         if reply.status != 200:
             self.note(rules.REQUEST_FAILED, reply.describe())
             raise Skip(f"the request failed with HTTP {reply.status}")

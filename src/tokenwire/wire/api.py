@@ -12,16 +12,21 @@ from tokenwire.wire.chat.lints import Linter
 from tokenwire.wire.chat.reader import Reader
 from tokenwire.wire.chat.repair import Repairer
 from tokenwire.wire.findings import Finding
-from tokenwire.wire.framing.source import Source
+from tokenwire.wire.framing.source import PieceSource
 
-Request = Mapping[str, Any] | None
+RequestBody = Mapping[str, Any] | None
 
 
 class Folding:
     """A reader whose output is the whole answer."""
 
     def __init__(
-        self, request: Request, *, live: bool = False, fold: Fold | None = None, max_held_bytes: int = MAX_HELD_BYTES
+        self,
+        request: RequestBody,
+        *,
+        live: bool = False,
+        fold: Fold | None = None,
+        max_held_bytes: int = MAX_HELD_BYTES,
     ) -> None:
         self.fold = fold or Fold()
         # A whole answer has its usage, whether or not the stream was asked for it.
@@ -35,8 +40,8 @@ class Folding:
         return self.fold.result()
 
 
-def _read(reader: Reader, pieces: Iterable[bytes] | bytes, *, live: bool = False) -> Source:
-    source = Source(reader, pieces, live=live)
+def _read(reader: Reader, pieces: Iterable[bytes] | bytes, *, live: bool = False) -> PieceSource:
+    source = PieceSource(reader, pieces, live=live)
     for piece in source.pieces(pieces):
         reader.framer.feed(piece)
     if source.refusal:
@@ -46,42 +51,42 @@ def _read(reader: Reader, pieces: Iterable[bytes] | bytes, *, live: bool = False
 
 
 async def _aread(reader: Reader, pieces: AsyncIterable[bytes], *, live: bool = False) -> Exception | None:
-    source = Source(reader, pieces, live=live)
+    source = PieceSource(reader, pieces, live=live)
     async for piece in source.async_pieces(pieces):
         reader.framer.feed(piece)
     reader.framer.end(source.how_cut)
     return source.cause
 
 
-def accumulate(pieces: Iterable[bytes] | bytes, request: Request = None) -> dict[str, Any]:
+def accumulate(pieces: Iterable[bytes] | bytes, request: RequestBody = None) -> dict[str, Any]:
     """The answer that the non-streaming call would have given. Raises `StreamError` if the stream failed."""
     folding = Folding(request)
     return folding.fold.result(_read(folding.reader, pieces).cause)
 
 
-async def aaccumulate(pieces: AsyncIterable[bytes], request: Request = None) -> dict[str, Any]:
+async def aaccumulate(pieces: AsyncIterable[bytes], request: RequestBody = None) -> dict[str, Any]:
     """`accumulate`, for an async iterable."""
     folding = Folding(request)
     return folding.fold.result(await _aread(folding.reader, pieces))
 
 
-def repair(pieces: Iterable[bytes] | bytes, request: Request = None) -> Iterator[bytes]:
+def repair(pieces: Iterable[bytes] | bytes, request: RequestBody = None) -> Iterator[bytes]:
     """The exact stream, in whole events as they become ready. A stream that failed ends in an error event."""
     yield from repair_with(Repairer(request), pieces)
 
 
 def repair_with(repairer: Repairer, pieces: Iterable[bytes] | bytes) -> Iterator[bytes]:
     """`repair`, for a caller that asks the repairer afterwards how the stream ended."""
-    source = Source(repairer, pieces)
+    source = PieceSource(repairer, pieces)
     yield from filter(None, map(repairer.feed, source.pieces(pieces)))
     if rest := repairer.fail(source.refusal, "invalid_stream") if source.refusal else repairer.end(source.how_cut):
         yield rest
 
 
-async def arepair(pieces: AsyncIterable[bytes], request: Request = None) -> AsyncIterator[bytes]:
+async def arepair(pieces: AsyncIterable[bytes], request: RequestBody = None) -> AsyncIterator[bytes]:
     """`repair`, for an async iterable."""
     repairer = Repairer(request)
-    source = Source(repairer, pieces)
+    source = PieceSource(repairer, pieces)
     async for piece in source.async_pieces(pieces):
         if events := repairer.feed(piece):
             yield events
@@ -89,21 +94,21 @@ async def arepair(pieces: AsyncIterable[bytes], request: Request = None) -> Asyn
         yield rest
 
 
-def _checker(request: Request, live: bool) -> Reader:
+def _checker(request: RequestBody, live: bool) -> Reader:
     linter = Linter()
     reader = Reader(linter, Asked.read(request), live=live)
     linter.findings = reader.findings
     return reader
 
 
-def check(pieces: Iterable[bytes] | bytes, request: Request = None, *, live: bool = False) -> list[Finding]:
+def check(pieces: Iterable[bytes] | bytes, request: RequestBody = None, *, live: bool = False) -> list[Finding]:
     """What is wrong with a stream, one finding per rule. With `live`, JSON lines are a fault and not a way to save."""
     source = _read(reader := _checker(request, live), pieces, live=live)
     # A saved capture's line endings are its editor's as likely as its server's.
     return [each for each in reader.findings.list() if not (source.saved and each.rule == rules.SSE_LINE_ENDING.name)]
 
 
-async def acheck(pieces: AsyncIterable[bytes], request: Request = None, *, live: bool = False) -> list[Finding]:
+async def acheck(pieces: AsyncIterable[bytes], request: RequestBody = None, *, live: bool = False) -> list[Finding]:
     """`check`, for an async iterable."""
     await _aread(reader := _checker(request, live), pieces, live=live)
     return reader.findings.list()

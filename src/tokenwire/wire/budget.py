@@ -17,7 +17,7 @@ def memory_for(value: Any) -> int:
     return memory_for(dumps(value).decode("latin-1"))
 
 
-class Budget:
+class ReaderBudget:
     """An estimate of the memory in use. Only `check` raises, so a failed stream can still be wound up."""
 
     def __init__(self, limit: int) -> None:

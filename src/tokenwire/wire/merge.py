@@ -22,7 +22,7 @@ _RESENT_ENTRIES = frozenset({"executed_tools"})
 _PER_TOKEN = frozenset({"token_ids", "tokens", "token_logprobs", "top_logprobs", "text_offset", "content", "refusal"})
 
 
-class Text:
+class JoinedText:
     """A string's pieces, joined once, late."""
 
     __slots__ = ("always_join", "pieces")
@@ -35,7 +35,7 @@ class Text:
         return "".join(self.pieces if self.always_join or len(set(self.pieces)) > 1 else self.pieces[:1])
 
 
-class _Base64(Text):
+class _Base64(JoinedText):
     def value(self) -> str:
         if not any(piece.endswith("=") for piece in self.pieces[:-1]):
             return super().value()
@@ -79,9 +79,9 @@ def merge_delta(into: Json, delta: Json, parent: str = "") -> None:
     for key, value in delta.items():
         known = into.get(key)
         if isinstance(value, str) and key not in _LAST_WINS:
-            if not isinstance(known, Text):
+            if not isinstance(known, JoinedText):
                 joined = key in _JOINED or parent in ("function", "function_call", "custom")
-                known = into[key] = _Base64() if (parent, key) == ("audio", "data") else Text(joined)
+                known = into[key] = _Base64() if (parent, key) == ("audio", "data") else JoinedText(joined)
             known.pieces.append(value)
         elif isinstance(value, dict):
             if not isinstance(known, dict):
@@ -114,7 +114,7 @@ def merge_latest(into: Json, fields: Json, *, per_token: bool = False) -> None:
 
 def value_of(merged: Any) -> Any:
     """Plain JSON, sharing nothing with `merged`."""
-    if isinstance(merged, Text | str):
+    if isinstance(merged, JoinedText | str):
         text = merged if isinstance(merged, str) else merged.value()
         return whole_characters(text) if not text.isascii() and SURROGATE.search(text) else text
     if isinstance(merged, dict):

@@ -8,7 +8,7 @@ import msgspec
 
 from tokenwire import sse
 from tokenwire.core import events
-from tokenwire.core.answer import Answer, Part
+from tokenwire.core.answer import Answer, AnswerPart
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.dialects.messages.errors import error_body
@@ -70,13 +70,13 @@ def _tool_use(call_id: str, name: str, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments, "caller": {"type": "direct"}}
 
 
-def _input(call: Part) -> Json | None:
+def _input(call: AnswerPart) -> Json | None:
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(call.text.strip() or "{}", type=Json | None) or {}
     return None
 
 
-def _bad_input(call: Part) -> ApiError:
+def _bad_input(call: AnswerPart) -> ApiError:
     return ApiError(f"The model called {call.name[:128]!r} with arguments that are not a JSON object.", status=502)
 
 
@@ -88,13 +88,13 @@ class MessageEncoder:
     def __init__(self, display: ThinkingDisplay, model: str) -> None:
         self._display = display
         self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
-        self._part = Part("text")
+        self._part = AnswerPart("text")
         self._kinds: set[events.PartKind] = set()
         self._index = -1
         self._open = False
         self._omitted: list[str] = []
         self._finish: events.ChoiceFinished | None = None
-        self._bad_call: Part | None = None
+        self._bad_call: AnswerPart | None = None
         self._held: list[bytes] = []
         self._began = False
 
@@ -139,7 +139,7 @@ class MessageEncoder:
                 return _failure(error)
 
     def _start_part(self, part: events.PartStarted) -> bytes:
-        self._part = Part(part.kind, name=part.name)
+        self._part = AnswerPart(part.kind, name=part.name)
         self._kinds.add(part.kind)
         if part.kind != "tool_call":
             return b""  # It waits for text: Anthropic refuses an empty block that a client sends back.
@@ -191,7 +191,7 @@ class MessageEncoder:
         content = [block for part in choice.parts if (block := self._block(part, cut))]
         return {**self._head, "content": content, **ending, "usage": _usage(answer.usage or events.Usage(0, 0))}
 
-    def _block(self, part: Part, cut: bool) -> Json | None:
+    def _block(self, part: AnswerPart, cut: bool) -> Json | None:
         if part.kind == "tool_call":
             if (arguments := _input(part)) is None and not cut:
                 raise _bad_input(part)

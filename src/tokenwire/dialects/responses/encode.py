@@ -84,7 +84,7 @@ class ResponseEncoder:
             "usage": _usage(events.Usage(0, 0)),
         }
         self._items: list[Json] = []
-        self._open: output.Output | None = None
+        self._open: output.OutputItem | None = None
         self._cut_short: str | None = None
         self._broken = False
         self._sent = 0
@@ -164,7 +164,7 @@ class ResponseEncoder:
             case events.Failed(error):
                 self._fail(error)
 
-    def _output(self, part: events.PartStarted) -> output.Output:
+    def _output(self, part: events.PartStarted) -> output.OutputItem:
         if part.kind == "tool_call":
             callee = self.context.toolbox.callee(part.name)
             return (output.CustomCall if callee.custom else output.FunctionCall)(part.call_id, callee)
@@ -173,7 +173,7 @@ class ResponseEncoder:
             return (output.Summary if summary else output.Reasoning)(self.context.pack_reasoning)
         return output.Text() if part.kind == "text" else output.Refusal()
 
-    def _start(self, started: output.Output) -> None:
+    def _start(self, started: output.OutputItem) -> None:
         self._close()
         self._open = started
         self._emit("response.output_item.added", output_index=len(self._items), item=started.item("in_progress"))
@@ -205,7 +205,7 @@ class ResponseEncoder:
         self.response = {**self.response, "status": status, "output": self._items, **fields}
         self._emit(f"response.{status}", response=self.response)
 
-    def _emit_steps(self, source: output.Output, steps: list[output.Step]) -> None:
+    def _emit_steps(self, source: output.OutputItem, steps: list[output.Step]) -> None:
         for name, fields in steps:
             self._emit(f"response.{name}", item_id=source.id, output_index=len(self._items), **fields)
 

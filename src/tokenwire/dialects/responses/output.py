@@ -14,7 +14,7 @@ Step = tuple[str, Json]
 """An event: its type after `response.`, and its own fields."""
 
 
-class Output(ABC):
+class OutputItem(ABC):
     def __init__(self, kind: str) -> None:
         self.id = new_id(kind)
         self._kind = kind
@@ -49,7 +49,7 @@ class Output(ABC):
     def closing(self, complete: bool) -> list[Step]: ...
 
 
-class _Content(Output):
+class _Content(OutputItem):
     """An item with one part of text."""
 
     _events: str
@@ -145,7 +145,7 @@ class Summary(Reasoning):
     _field = "summary"
 
 
-class _Call(Output):
+class _Call(OutputItem):
     def __init__(self, kind: str, call_id: str, callee: Callee) -> None:
         super().__init__(kind)
         self._names = {"call_id": call_id, "name": callee.name}

@@ -2,7 +2,7 @@
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.budget import Budget
+from tokenwire.wire.budget import ReaderBudget
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.partial_json import PartialJson
 
@@ -10,14 +10,14 @@ from tokenwire.wire.partial_json import PartialJson
 _MAX_UNPARSED = 16 * 1024
 
 
-class Arguments:
+class ArgumentsRepairer:
     """Takes repeats out of a call's fragments, by editing each in the `function` object that is on its way out.
 
     A fragment that starts with everything so far may be a snapshot, or real: `{"a":` can be followed by
     `{"a":1}}`. Such fragments are in doubt, and wait until their concatenation can no longer parse.
     """
 
-    def __init__(self, findings: Findings, budget: Budget) -> None:
+    def __init__(self, findings: Findings, budget: ReaderBudget) -> None:
         self._findings = findings
         self._budget = budget
         self._fragments: list[str] = []

@@ -2,7 +2,7 @@
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.budget import Budget
+from tokenwire.wire.budget import ReaderBudget
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.delta import TEXT_FIELDS, DeltaRepairer, has_payload
@@ -15,7 +15,7 @@ from tokenwire.wire.values import dumps, set_aside
 
 
 class ChoiceRepairer:
-    def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings, budget: Budget) -> None:
+    def __init__(self, index: int, asked: Asked, envelope: Envelope, findings: Findings, budget: ReaderBudget) -> None:
         self.index = index
         self.finish: Json | None = None
         """The entry that will end this choice. It is held back, and edited as more is learnt."""

@@ -8,7 +8,7 @@ from operator import is_
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.budget import Budget, memory_for
+from tokenwire.wire.budget import ReaderBudget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.delta import TEXT_FIELDS
@@ -27,7 +27,7 @@ def _same(first: list[Json], second: list[Json]) -> bool:
 class ChunkRepairer:
     """Repairs each chunk of a stream, and puts the result in the outbox."""
 
-    def __init__(self, outbox: Outbox, findings: Findings, budget: Budget, asked: Asked, *, live: bool) -> None:
+    def __init__(self, outbox: Outbox, findings: Findings, budget: ReaderBudget, asked: Asked, *, live: bool) -> None:
         self.choices: list[ChoiceRepairer] = []
         self.single_choice = asked.choices == 1
         """Whatever its index says, every entry is of one choice."""

@@ -3,7 +3,7 @@
 from tokenwire.core.json import Json
 from tokenwire.wire.chat.runs import TextConsumer, TextPosition
 from tokenwire.wire.errors import StreamError
-from tokenwire.wire.merge import Text, merge_delta, merge_latest, value_of
+from tokenwire.wire.merge import JoinedText, merge_delta, merge_latest, value_of
 
 _OF_CHUNKS_ONLY = ("choices", "obfuscation")
 _OF_ENTRIES_ONLY = ("delta", "message", "text")
@@ -13,7 +13,7 @@ class FoldedChoice:
     def __init__(self) -> None:
         self.message: Json = {}
         self.calls: list[Json] = []
-        self.text = Text()
+        self.text = JoinedText()
         self._fields: Json = {}
 
     def add(self, entry: Json, legacy: bool) -> None:

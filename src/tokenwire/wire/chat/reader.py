@@ -7,7 +7,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.wire import rules
-from tokenwire.wire.budget import MAX_HELD_BYTES, Budget, memory_for
+from tokenwire.wire.budget import MAX_HELD_BYTES, ReaderBudget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.chunks import ChunkRepairer
 from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
@@ -41,7 +41,7 @@ class Reader:
         self._sink = sink
         self._asked = asked
         self._usage_on_finish = usage_on_finish
-        self._budget = Budget(max_held_bytes)
+        self._budget = ReaderBudget(max_held_bytes)
         self._outbox = Outbox(sink, self.findings)
         self.repairer = ChunkRepairer(self._outbox, self.findings, self._budget, asked, live=live)
         self._numbering = Numbering() if asked.choices is None else None

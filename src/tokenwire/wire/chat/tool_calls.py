@@ -5,9 +5,9 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.budget import Budget, memory_for
+from tokenwire.wire.budget import ReaderBudget, memory_for
 from tokenwire.wire.characters import SurrogateBuffer
-from tokenwire.wire.chat.arguments import Arguments
+from tokenwire.wire.chat.arguments import ArgumentsRepairer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, integer, set_aside
@@ -24,7 +24,7 @@ def _has_no_vendor_field(entry: Json) -> bool:
 class CallState:
     """What is known of one tool call so far."""
 
-    def __init__(self, header: Json, given_id: str, arguments: Arguments) -> None:
+    def __init__(self, header: Json, given_id: str, arguments: ArgumentsRepairer) -> None:
         self.header = header
         """The opening entry. Late pieces of the id and name are written into it until it is sent."""
         self.given_id = given_id
@@ -66,7 +66,7 @@ class ToolCalls:
     def __init__(
         self,
         findings: Findings,
-        budget: Budget,
+        budget: ReaderBudget,
         surrogates: SurrogateBuffer,
         asked: Asked,
         fresh_id: Callable[[str], str],
@@ -263,7 +263,7 @@ class ToolCalls:
         if entry.get("type") != (kind := "custom" if custom else "function"):
             self._findings.edit(rules.TOOL_TYPE, {"type": entry.get("type")})
             entry["type"] = kind
-        call = CallState(entry, given_id, Arguments(self._findings, self._budget))
+        call = CallState(entry, given_id, ArgumentsRepairer(self._findings, self._budget))
         self.calls.append(call)
         self._by_id.setdefault(entry["id"], call)
         if custom:

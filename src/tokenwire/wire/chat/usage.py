@@ -4,7 +4,7 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
-from tokenwire.wire.budget import Budget
+from tokenwire.wire.budget import ReaderBudget
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import integer
 
@@ -18,7 +18,7 @@ _DETAILS = ("prompt_tokens_details", "completion_tokens_details")
 
 
 class UsageTracker:
-    def __init__(self, findings: Findings, budget: Budget) -> None:
+    def __init__(self, findings: Findings, budget: ReaderBudget) -> None:
         self.reports = 0
         self._findings = findings
         self._budget = budget

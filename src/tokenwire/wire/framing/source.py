@@ -78,7 +78,7 @@ class _Transcoder:
         )
 
 
-class Source:
+class PieceSource:
     """Yields a caller's pieces until the reader ends. If their iterator raises, `cause` holds the exception."""
 
     def __init__(self, reader: _Consumer, pieces: object, *, live: bool = False) -> None:
