@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tokenwire.core.errors import ApiError, SetupError
-from tokenwire.local.engine.sizing import Room
+from tokenwire.local.engine.placement import Placement, Weights
 from tokenwire.local.pool import Pool
 
 
@@ -17,7 +17,7 @@ class Model:
 
     async def load(self, neighbours):
         await asyncio.sleep(0)
-        Room(100 - neighbours.held, neighbours).claim(self.name, self.needs)
+        Placement(self.name, Weights(self.needs), 100 - neighbours.held, neighbours).claim()
         assert not self.resident
         self.size, self.resident = self.needs, True
         self.history.append(f"+{self.name}")
@@ -121,7 +121,7 @@ def test_whichever_busy_model_ends_first_makes_the_room():
 def test_a_load_that_keeps_failing_stops_evicting():
     class Broken(Model):
         async def load(self, neighbours):
-            Room(100 - neighbours.held, neighbours).claim(self.name, self.needs)
+            Placement(self.name, Weights(self.needs), 100 - neighbours.held, neighbours).claim()
             raise SetupError("corrupt")
 
     async def scenario(history):

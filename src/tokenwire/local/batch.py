@@ -6,6 +6,11 @@ MAX_BATCH_TOKENS = 512
 MAX_SLOTS = 64
 
 
+def cache_cells(tokens: int) -> int:
+    """The room that llama.cpp makes for so many tokens of one sequence."""
+    return -(-tokens // 256) * 256
+
+
 class Feed(NamedTuple):
     """Tokens to append to one slot. The last `outputs` of them produce logits."""
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS
 from tokenwire.local.engine.messages import Cancel, Embed, Output
-from tokenwire.local.llama import EngineError
+from tokenwire.local.llama import BackendFailed, EngineError
 
 
 class Pooler(Protocol):
@@ -45,6 +45,8 @@ class EmbeddingEngine:
         outputs = {job_id: Output(job_id, finished=not job.waiting) for job_id, job, _ in batch}
         try:
             rows = self._pooler.embed([tokens for _, _, tokens in batch])
+        except BackendFailed:
+            raise
         except EngineError as error:
             return [self._failed(job_id, str(error)) for job_id in outputs]
         for (job_id, job, _), row in zip(batch, rows, strict=True):

@@ -1,6 +1,7 @@
 """From settings to a running engine."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from tokenwire.core.errors import OutOfMemory, SetupError
@@ -14,8 +15,9 @@ from tokenwire.local.engine.cache.setup import disk_cache, ram_limit
 from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
+from tokenwire.local.engine.placement import Placement, Weights
 from tokenwire.local.engine.scheduler import Scheduler
-from tokenwire.local.engine.sizing import CacheCost, Room, shapes_to_try
+from tokenwire.local.engine.sizing import CacheCost, shapes_to_try
 from tokenwire.local.store.gguf_files import part_paths
 
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
@@ -28,51 +30,72 @@ _EMBEDDING_SLOTS_ON_GPU = 32
 
 
 def load(settings: Settings, warn: Callable[[str], None] = print) -> tuple[Engine | EmbeddingEngine, Loaded]:
-    gpu_layers = settings.gpu_layers
-    if gpu_layers is None:
-        gpu_layers = -1 if llama.gpus() else 0
-    elif gpu_layers and not llama.gpus():
-        raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
+    path, threads = Path(settings.path), settings.threads or machine.usable_cores()
+    placement = _place(path, settings)
+    placement.claim()
+    if settings.gpu_layers is None and placement.gpu_layers >= 0 and llama.gpus():
+        warn(f"Only {placement.gpu_layers} layers of {path.name} fit on the GPU. The CPU runs the rest, more slowly.")
     try:
-        return _load(settings, gpu_layers, warn)
+        model = llama.Model(path, placement.gpu_layers, mapped=settings.mmap, paged=placement.paged)
+        if model.pooling:
+            return _load_embedder(model, settings, threads, placement.gpu_layers)
+        if not model.generates:
+            raise SetupError(f"{path.name} is neither a model that generates text nor an embedding model.")
+        return _load_generator(model, settings, threads, placement, warn)
     except OutOfMemory:
         raise
     except SetupError as error:
-        # A GPU does not say how much it lacks, or that memory is the cause.
-        raise (OutOfMemory(str(error), 1) if gpu_layers and settings.neighbours.held else error) from None
+        # A GPU that is fuller than was reckoned does not say how much it lacks, or that memory is the cause.
+        raise (OutOfMemory(str(error), 1) if placement.gpu_layers and settings.neighbours.held else error) from None
 
 
-def _load(settings: Settings, gpu_layers: int, warn: Callable[[str], None]) -> tuple[Engine | EmbeddingEngine, Loaded]:
-    path, threads = Path(settings.path), settings.threads or machine.usable_cores()
-    # Weights on a GPU take none of the machine's memory, and still count against a budget.
-    size = path.stat().st_size
-    room = Room(machine.free_memory() + size * bool(gpu_layers), settings.neighbours)
-    room.claim(path.name, size)
+def _place(path: Path, settings: Settings) -> Placement:
+    gpus = llama.gpus() if settings.gpu_layers != 0 else []
+    if settings.gpu_layers and not gpus:
+        raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
+    return Placement(
+        path.name,
+        Weights.of(llama.tensor_sizes(part_paths(path))),
+        machine.free_memory(),
+        settings.neighbours,
+        gpus,
+        gpu_layers=settings.gpu_layers,
+        may_page=settings.mmap is not False,
+    )
 
-    model = llama.Model(path, gpu_layers)
-    if model.pooling:
-        return _load_embedder(model, settings, threads, gpu_layers)
-    if not model.generates:
-        raise SetupError(f"{path.name} is neither a model that generates text nor an embedding model.")
+
+def _load_generator(
+    model: llama.Model, settings: Settings, threads: int, placement: Placement, warn: Callable[[str], None]
+) -> tuple[Engine, Loaded]:
+    path, gpu_layers = Path(settings.path), placement.gpu_layers
+
+    def open_context(length: int, slots: int) -> llama.Context:
+        return llama.Context(model, context=length, slots=slots, threads=threads, cache_type=settings.cache_type)
+
     try:
-        cost, checkpoints = _measure_cache(model, threads)
-        shapes = shapes_to_try(
-            cost,
-            room=room.most - model.weight_bytes,
-            trained_context=model.trained_context,
-            context=settings.context,
-            slots=settings.parallel,
-            models=settings.neighbours.count + 1,
-        )
-        room.claim(path.name, model.weight_bytes + cost.of(*shapes[0]))
-        context, (length, slots) = _first_that_fits(model, shapes, threads)
+        with open_context(256, 1) as probe:
+            cost = _measure_cache(model, probe)
+    except llama.EngineError as error:
+        setting = "" if settings.cache_type == "f16" else f" with --cache-type {settings.cache_type}"
+        raise SetupError(f"Cannot run {path.name}{setting}: {error}.") from None
+    shapes = shapes_to_try(
+        cost,
+        placement.spaces,
+        trained_context=model.trained_context,
+        context=settings.context,
+        slots=settings.parallel,
+        models=settings.neighbours.count + 1,
+    )
+    placement.claim(cost, *shapes[0])
+    try:
+        context, (length, slots) = _first_that_fits(open_context, shapes)
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {path.name}: {error}. If memory is short, lower --context.") from None
 
-    ram = RamCache(ram_limit(settings, room.most - model.weight_bytes - cost.of(length, slots)))
+    ram = RamCache(ram_limit(settings, placement.spare_ram(cost, length, slots)))
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
     disk = disk_cache(settings, part_paths(path), (llama.BUILD, settings.cache_type, slots, bool(gpu_layers)), warn)
-    cache = PromptCache(context, slots, ram, disk, checkpoints)
+    cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None)
     scheduler = Scheduler(
         cache,
         shared_chunk=MAX_BATCH_TOKENS if gpu_layers else _SHARED_CHUNK,
@@ -87,6 +110,7 @@ def _load(settings: Settings, gpu_layers: int, warn: Callable[[str], None]) -> t
         model.weight_bytes,
         cost.of(length, slots),
         engine=llama.ENGINE,
+        mapped=model.mapped,
         cache_ram=ram.limit,
         needs_checkpoints=model.needs_checkpoints,
     )
@@ -120,36 +144,33 @@ def _load_embedder(
         model.dimensions,
         model.pooling,
         llama.ENGINE,
+        model.mapped,
     )
     return EmbeddingEngine(context, slots), loaded
 
 
-def _measure_cache(model: llama.Model, threads: int) -> tuple[CacheCost, int | None]:
-    """What a slot costs, and how many checkpoints it keeps if it needs any.
-
-    It decodes two tokens and watches the state grow. That holds for every architecture, and warms the weights.
-    """
+def _measure_cache(model: llama.Model, probe: llama.Context) -> CacheCost:
+    """Decode two tokens and watch the state grow. That holds for every architecture, and warms the weights."""
     sizes, partial = [], []
-    with llama.Context(model, context=256, slots=1, threads=threads) as probe:
-        for position in range(2):
-            probe.decode([Feed(0, position, [0], 1)])
-            sizes.append(probe.state_bytes(0))
-            partial.append(probe.state_bytes(0, partial=True))
-    per_token = sizes[1] - sizes[0]
+    for position in range(2):
+        probe.decode([Feed(0, position, [0], 1)])
+        sizes.append(probe.state_bytes(0))
+        partial.append(probe.state_bytes(0, partial=True))
+    growth = sizes[1] - sizes[0]
+    in_window = partial[1] - partial[0] if model.window else 0
+    cost = CacheCost(growth - in_window, sizes[0] - growth, in_window, model.window)
     if not model.needs_checkpoints:
-        return CacheCost(per_token, per_slot=sizes[0] - per_token), None
-    checkpoint_bytes = partial[0] + (partial[1] - partial[0]) * model.window
-    checkpoints = checkpoints_per_conversation(checkpoint_bytes)
-    return CacheCost(per_token, per_slot=sizes[0] - per_token + checkpoints * checkpoint_bytes), checkpoints
+        return cost
+    return replace(cost, checkpoints=checkpoints_per_conversation(cost.checkpoint(model.window)))
 
 
 def _first_that_fits(
-    model: llama.Model, shapes: list[tuple[int, int]], threads: int
+    open_context: Callable[[int, int], llama.Context], shapes: list[tuple[int, int]]
 ) -> tuple[llama.Context, tuple[int, int]]:
-    """A GPU's free memory is only found out by asking for it."""
+    """What a GPU needs for computing is only found out by asking for it."""
     try:
-        return llama.Context(model, context=shapes[0][0], slots=shapes[0][1], threads=threads), shapes[0]
+        return open_context(*shapes[0]), shapes[0]
     except llama.EngineError:
         if len(shapes) == 1:
             raise
-        return _first_that_fits(model, shapes[1:], threads)
+        return _first_that_fits(open_context, shapes[1:])

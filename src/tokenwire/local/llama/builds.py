@@ -67,7 +67,7 @@ class Build:
         return [path for name in names for path in folder.glob(f"*{name}.{suffix}")]
 
     def open(self) -> list[ctypes.CDLL]:
-        if self.source is PREBUILT and (lacking := lacking_instructions()):
+        if self.source is PREBUILT and (lacking := _lacking_instructions()):
             raise self.unusable(f"it needs {', '.join(lacking).upper()}, which this processor lacks")
         if not (files := self.files()):
             raise self.unusable("its library is missing")
@@ -78,9 +78,9 @@ class Build:
             raise self.unusable(" ".join(str(error).split()) + hint) from None
 
 
-def lacking_instructions(cpu_info: Path = _CPU_INFO) -> list[str]:
+def _lacking_instructions() -> list[str]:
     """What the x86-64 wheel uses and this processor lacks. Only an x86 Linux lists `flags`."""
-    flags = re.search(r"^flags\s*:(.*)", cpu_info.read_text(), re.MULTILINE) if cpu_info.exists() else None
+    flags = re.search(r"^flags\s*:(.*)", _CPU_INFO.read_text(), re.MULTILINE) if _CPU_INFO.exists() else None
     return [name for name in _WHEEL_INSTRUCTIONS if name not in flags[1].split()] if flags else []
 
 

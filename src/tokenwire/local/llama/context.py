@@ -6,14 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, State
+from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, State, cache_cells
 from tokenwire.local.llama import native as lib
 from tokenwire.local.llama.devices import thread_pool
-from tokenwire.local.llama.library import EngineError, last_error
+from tokenwire.local.llama.library import BackendFailed, EngineError, last_error
 from tokenwire.local.llama.model import Model
 
 Logits = NDArray[np.float32]
 
+# Other statuses mean a bad batch or too little memory for this one. After this one, Metal refuses all work.
+_COMPUTE_FAILED = -3
 _CACHE_TYPES = {"f16": lib.GGML_TYPE_F16, "q8_0": lib.GGML_TYPE_Q8_0}
 
 
@@ -59,7 +61,8 @@ class _Batched:
                 row += 1
         batch.n_tokens = row
         if status := lib.llama_decode(self._context, batch):
-            raise EngineError(f"decoding failed with status {status}: {last_error()}")
+            error = BackendFailed if status == _COMPUTE_FAILED else EngineError
+            raise error(f"decoding failed with status {status}: {last_error()}")
 
 
 class EmbeddingContext(_Batched):
@@ -98,8 +101,7 @@ class Context(_Batched):
     def __init__(self, model: Model, *, context: int, slots: int, threads: int, cache_type: str = "f16") -> None:
         params = lib.llama_context_default_params()
         params.type_k = params.type_v = _CACHE_TYPES[cache_type]
-        # llama.cpp gives each sequence an equal share, in steps of 256.
-        params.n_ctx = -(-context // 256) * 256 * slots
+        params.n_ctx = cache_cells(context) * slots  # Each sequence gets an equal share.
         params.n_seq_max = slots
         params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
         # A shared cache would make a request's output depend on its neighbours.

@@ -12,13 +12,13 @@ from tokenwire.local.llama import native as lib
 _errors: deque[str] = deque(maxlen=8)
 
 
-@lib.llama_log_callback
 def _keep_errors(level: int, text: bytes, _: object) -> None:
     if level == lib.GGML_LOG_LEVEL_ERROR:
         _errors.append(text.decode(errors="replace"))
 
 
-lib.llama_log_set(_keep_errors, None)
+_log_callback = lib.llama_log_callback(_keep_errors)  # The library holds only its address.
+lib.llama_log_set(_log_callback, None)
 
 
 def last_error() -> str:

@@ -33,11 +33,14 @@ def tensor_sizes(parts: Iterable[Path]) -> dict[str, int]:
 class Model:
     """Loaded weights."""
 
-    def __init__(self, path: Path, gpu_layers: int) -> None:
+    def __init__(self, path: Path, gpu_layers: int, *, mapped: bool | None = None, paged: bool = False) -> None:
+        """`paged` weights do not fit in RAM, so they are mapped and never copied."""
+        # On Linux a mapped file gets no huge pages.
+        self.mapped = paged or (sys.platform != "linux" if mapped is None else mapped)
         params = lib.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
-        if sys.platform == "linux" and not gpu_layers:
-            params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # A mapped file gets no huge pages.
+        params.load_mode = lib.LLAMA_LOAD_MODE_MMAP if self.mapped else lib.LLAMA_LOAD_MODE_NONE
+        params.use_extra_bufts = not paged  # These hold copies that are repacked for the CPU.
         self.handle = model = load_file(path, params)
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
         self.trained_context: int = lib.llama_model_n_ctx_train(model)
