@@ -13,7 +13,7 @@ from tokenwire.local.engine.job import Job
 from tokenwire.local.engine.messages import Cancel, LimitCache, Output, Prepare, Submit
 from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.engine.scheduler import Scheduler
-from tokenwire.local.llama import Context, EngineError, Vocabulary
+from tokenwire.local.llama import BackendFailed, Context, EngineError, Vocabulary
 
 # CPU seconds. Once a step has sampled for this long, its other sequences keep their logits for a later one.
 SAMPLING_SECONDS_PER_STEP = 0.05
@@ -95,6 +95,8 @@ class Engine:
         outputs, self._failures = self._failures, []
         try:
             outputs += self._sample(self._decode())
+        except BackendFailed:
+            raise  # That ends the worker, and the next request starts another.
         except (EngineError, SlotsLost) as error:
             outputs += [_failure(lost.id, error) for lost in self._scheduler.reset()]
         for output in outputs:

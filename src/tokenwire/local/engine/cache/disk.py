@@ -63,7 +63,7 @@ class DiskCache:
 
     @property
     def has_room_to_write(self) -> bool:
-        self._writes = {entry: writing for entry, writing in self._writes.items() if not writing.done()}
+        self._writes = {entry: writing for entry, writing in self._writes.items() if self._is_writing(entry)}
         return len(self._writes) < _MOST_PENDING_WRITES
 
     def store(self, entry: Entry) -> None:
@@ -84,9 +84,13 @@ class DiskCache:
         """Wait for every write to end."""
         wait(self._writes.values())
 
-    def drop_unclaimed(self) -> None:
-        """Free what was read for a request that has left."""
+    def tidy(self) -> None:
+        """Free what was read for a request that has left, and forget the files that have been removed."""
         self._read = None
+        self._index = {entry: path for entry, path in self._index.items() if self._is_writing(entry) or path.exists()}
+
+    def _is_writing(self, entry: Entry) -> bool:
+        return entry in self._writes and not self._writes[entry].done()
 
     def _read_file(self, path: Path, writing: Future[None] | None) -> Entry:
         if writing:
@@ -105,7 +109,7 @@ class DiskCache:
             # The draft is owner-only, and gets its name once it is whole. Its checksums make up for having no fsync.
             with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".draft-", delete=False) as draft:
                 try:
-                    files.write(draft.file, self._key, entry)  # type: ignore[arg-type]
+                    files.write(draft.file, self._key, entry)
                     draft.close()
                     Path(draft.name).replace(path)
                 finally:

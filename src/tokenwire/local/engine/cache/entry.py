@@ -29,6 +29,8 @@ class Entry:
     """The states that it can go back to, by their length. None means that it can be cut anywhere."""
     state: State = b""
     """The whole state, where the entry has left its slot."""
+    offered: int = 0
+    """Its length when it was last offered to the disk. Answers to one prompt replace each other there."""
 
     @property
     def size(self) -> int:

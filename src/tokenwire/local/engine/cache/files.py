@@ -4,7 +4,7 @@ import os
 import struct
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 from msgspec import Struct, msgpack
@@ -33,7 +33,7 @@ class _Header(Struct):
     checkpoints: list[_Block] | None
 
 
-def write(file: BinaryIO, key: str, entry: Entry) -> None:
+def write(file: IO[bytes], key: str, entry: Entry) -> None:
     states = [(len(entry.tokens), entry.state), *(entry.checkpoints or {}).items()]
     whole, *partial = (_Block(length, len(state), zlib.crc32(state)) for length, state in states)
     tokens, checkpoints = entry.tokens.astype("<i4").tobytes(), None if entry.checkpoints is None else partial
@@ -60,7 +60,7 @@ def read(path: Path, key: str, *, with_states: bool) -> Entry:
     return Entry(tokens, header.history_length, None if header.checkpoints is None else checkpoints, state)
 
 
-def _read_block(file: BinaryIO, block: _Block) -> State:
+def _read_block(file: IO[bytes], block: _Block) -> State:
     if zlib.crc32(state := file.read(block.size)) != block.crc:
         raise ValueError("its state is damaged")
     return state

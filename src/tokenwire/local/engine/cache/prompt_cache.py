@@ -122,12 +122,14 @@ class PromptCache:
         """Write the conversations that the disk lacks, and say whether some are left. It blocks only when closing."""
         if not (disk := self._disk):
             return False
-        disk.drop_unclaimed()
+        disk.tidy()
+        share = 0 if closing else _WORTH_REWRITING
         in_slots = sorted(enumerate(self._slots), key=lambda pair: pair[1].last_used)
         for index, entry in [*((None, each) for each in self.ram.entries), *((i, slot.entry) for i, slot in in_slots)]:
-            if self._disk_lacks(entry, 0 if closing else _WORTH_REWRITING):
+            if (closing or entry.offered < len(entry.tokens)) and self._disk_lacks(entry, share):
                 if not (disk.has_room_to_write or closing):
                     return True
+                entry.offered = len(entry.tokens)
                 disk.store(entry if index is None else self._saved(index))
                 if closing:
                     disk.wait()
