@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from tokenwire.core.json import MAX_NESTING, Json, between_objects, count_values
+from tokenwire.core.json import MAX_NESTING, Json, count_values
+from tokenwire.core.offload import between_objects
 
 MAX_VALUES = 2_000_000
 """The most JSON values in one event or answer. A token with 20 logprobs has about 200."""
