@@ -16,7 +16,10 @@ GREEDY = Sampling(temperature=0)
 class Answer:
     tokens: list = field(default_factory=list)
     logprobs: list = field(default_factory=list)
+    prompt_logprobs: list = field(default_factory=list)
     reused: int = 0
+    drafted: int = 0
+    accepted: int = 0
     finished: bool = False
 
 
@@ -44,6 +47,9 @@ class Stepper:
             answer = self.answers[output.id]
             answer.tokens += output.tokens
             answer.logprobs += [score.logprob for score in output.scores]
+            answer.prompt_logprobs += [score.logprob for score in output.prompt_scores]
+            answer.drafted += output.drafted
+            answer.accepted += output.accepted
             answer.reused, answer.finished = output.reused, output.finished
 
     def finish(self):

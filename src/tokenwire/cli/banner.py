@@ -26,6 +26,7 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
             rows += _embedding(first.loaded)
         else:
             rows += _generation(first.loaded, model.cache_type, config.server.cache_disk)
+            rows.append(("speculation", _speculation(model)))
             rows.append(("sampling", _sampling(first.sampling.values, model.defaults) or _NO_SAMPLING))
             rows.append(("tool format", first.tool_format or "none: the model has no chat template"))
     else:
@@ -75,6 +76,12 @@ def _generation(loaded: Loaded, cache_type: str, cache_disk: int) -> list[tuple[
         ("ram cache", ram),
         ("disk cache", disk),
     ]
+
+
+def _speculation(model: LocalModel) -> str:
+    if not model.speculation:
+        return "off"
+    return f"lookup, and the draft model {model.draft}" if model.draft else "lookup"
 
 
 def _sampling(makers: Mapping[str, float], defaults: Defaults) -> str:

@@ -45,6 +45,12 @@ if TYPE_CHECKING:
     help="Keep conversations that lose their slot in so much RAM. 0 keeps none.  [default: what is spare, up to 8GiB]",
 )
 @click.option("--cache-disk", metavar="SIZE", help="Keep conversations on disk, across restarts. It stores prompts.")
+@click.option("--draft", metavar="MODEL", help="A small model with the same vocabulary, which guesses tokens ahead.")
+@click.option(
+    "--speculation/--no-speculation",
+    default=True,
+    help="Guess tokens ahead where that makes answers faster.  [default: on]",
+)
 @click.option(
     "--queue",
     type=click.IntRange(0),
@@ -122,5 +128,6 @@ def _with_models(config: Config, sources: tuple[str, ...], flags: dict[str, Any]
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
     local = {name: with_flags(model, flags) for name, model in models.items() if isinstance(model, LocalModel)}
     if not local and (unused := [name for name in flags if name in (*LocalModel.__struct_fields__, "cache_disk")]):
-        raise SetupError(f"--{unused[0].replace('_', '-')} applies to local models, and this server has none.")
+        flag = "no-" * (flags[unused[0]] is False) + unused[0].replace("_", "-")
+        raise SetupError(f"--{flag} applies to local models, and this server has none.")
     return replace(config, models=models | local)

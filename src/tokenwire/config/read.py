@@ -138,14 +138,19 @@ def _model(name: str, table: Table, folder: Path) -> LocalModel | UpstreamModel:
     if shape is UpstreamModel:
         return _typed({**table, "defaults": defaults}, UpstreamModel, *where)
     model = _typed({**table, "defaults": defaults}, LocalModel, *where)
-    beside = folder / model.source
-    # `owner/repo` is a path only if it is there. The working directory has no say in either case.
-    is_path = beside.exists() or (Path(model.source).exists() and not Path(model.source).is_absolute())
     return replace(
         model,
-        source=str(beside) if is_path else model.source,
+        source=_source(model.source, folder),
+        draft=model.draft and _source(model.draft, folder),
         chat_template=model.chat_template and str(folder / Path(model.chat_template).expanduser()),
     )
+
+
+def _source(given: str, folder: Path) -> str:
+    """A model's name as it is, or its path from the config's folder."""
+    # `owner/repo` is a path only if it is there. The working directory has no say in either case.
+    is_path = (folder / given).exists() or (Path(given).exists() and not Path(given).is_absolute())
+    return str(folder / given) if is_path else given
 
 
 def _aliases(given: Any, models: Table, prefix: str = "") -> dict[str, list[str]]:

@@ -54,6 +54,8 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     cache_type: Literal["f16", "q8_0"] = "f16"
     cache_ram: Annotated[int | None, BYTES_OR_ZERO] = None
     mmap: bool | None = None
+    draft: Text | None = None
+    speculation: bool = True
     queue: Annotated[int, Meta(ge=0)] = 64
     chat_template: Text | None = None
     tool_format: Text | None = None

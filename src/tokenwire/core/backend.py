@@ -24,6 +24,9 @@ class Status(NamedTuple):
     slots: int = 0
     """0 while it is not loaded."""
     busy_slots: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+    """Like `drafted_tokens`, since the server started."""
     chats: bool | None = None
     sampling: Mapping[str, float] = {}
     """Its makers' settings, which fill the fields of `Sampling` that a request does not state."""

@@ -67,11 +67,19 @@ class ChoiceFinished(Struct, frozen=True):
     call_extras: Sequence[CallExtra] = ()
 
 
+class PredictionUsage(Struct, frozen=True):
+    """How many tokens of a request's prediction came up in the answer, and how many did not."""
+
+    accepted: int
+    rejected: int
+
+
 class Usage(Struct, frozen=True):
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    prediction: PredictionUsage | None = None
 
 
 class Failed(Struct, frozen=True):

@@ -156,6 +156,8 @@ class Request(Struct, frozen=True):
     """How many alternatives to give beside each token's logprob. None asks for no logprobs."""
     stated: frozenset[str] = frozenset()
     """The fields of `sampling` that the client set. The others are left to a model's own defaults."""
+    prediction: str | None = None
+    """Text that the answer is expected to repeat much of. It changes only the speed."""
 
     @property
     def choices(self) -> int:

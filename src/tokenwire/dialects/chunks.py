@@ -42,12 +42,18 @@ def _token(token: bytes, logprob: float | None) -> Json:
 
 
 def _usage(usage: events.Usage) -> Json:
+    details = {"reasoning_tokens": usage.reasoning_tokens}
+    if prediction := usage.prediction:
+        details |= {
+            "accepted_prediction_tokens": prediction.accepted,
+            "rejected_prediction_tokens": prediction.rejected,
+        }
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "completion_tokens_details": details,
     }
 
 

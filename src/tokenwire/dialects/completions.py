@@ -54,6 +54,7 @@ def parse(body: Json, options: Options) -> ParsedRequest:
         n=given.n,
         max_tokens=max_tokens,
         stop=given.stops,
+        prediction=given.predicted_text,
         top_logprobs=None if given.logprobs is False else int(given.logprobs),
     )
     if request.choices > MAX_CHOICES:

@@ -1,6 +1,6 @@
 """The parameters that chat and legacy completions share."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -61,13 +61,23 @@ _NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
     "dynatemp_range": (0,),
 }
 _WITHOUT_EFFECT = {
-    *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
+    *("user", "metadata", "store", "service_tier", "safety_identifier"),
     *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls"),
 }
 
 
 class StreamOptions(Struct):
     include_usage: bool | None = None
+
+
+class _PredictedText(Struct):
+    text: str
+    type: Literal["text"] = "text"
+
+
+class _Prediction(Struct):
+    content: str | list[_PredictedText]
+    type: Literal["content"] = "content"
 
 
 class SamplingParameters(Struct, kw_only=True):
@@ -105,6 +115,12 @@ class Parameters(SamplingParameters, kw_only=True):
     stream_options: StreamOptions | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     stop: Stops = ""
+    prediction: str | _Prediction | None = None
+
+    @property
+    def predicted_text(self) -> str | None:
+        given = self.prediction.content if isinstance(self.prediction, _Prediction) else self.prediction
+        return "".join(part.text for part in given) if isinstance(given, list) else given
 
     @property
     def include_usage(self) -> bool:

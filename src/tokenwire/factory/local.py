@@ -9,6 +9,7 @@ from tokenwire.core.errors import SetupError
 from tokenwire.local.backend import LocalBackend
 from tokenwire.local.batch import MAX_SLOTS
 from tokenwire.local.chat_format import ChatSettings
+from tokenwire.local.draft import check_draft, generates
 from tokenwire.local.engine.messages import Settings
 from tokenwire.local.engine.sizing import in_words
 from tokenwire.local.pool import Pool
@@ -24,7 +25,9 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
     chat = {name: _chat_settings(name, model) for name, model in models.items()}
     pool, backends = Pool(len(models), server.memory), {}
     for name, model in models.items():
-        path = _path(name, model, server.memory)
+        path = _path(name, "source", model.source)
+        draft = _draft_path(name, model, path, alone=len(models) == 1)
+        _check_budget(name, [path, draft] if draft else [path], server.memory)
         settings = Settings(
             str(path),
             model.threads,
@@ -35,6 +38,8 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
             mmap=model.mmap,
             cache_ram=server.cache_ram if model.cache_ram is None else model.cache_ram,
             cache_disk=server.cache_disk,
+            speculation=model.speculation,
+            draft_path=str(draft) if draft else None,
         )
         idle = (0 if model.preload else server.idle) if model.idle is None else model.idle
         backends[name] = LocalBackend(name, settings, chat[name], pool, queue=model.queue, idle_seconds=idle)
@@ -50,14 +55,29 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
     return backends
 
 
-def _path(name: str, model: LocalModel, budget: int | None) -> Path:
+def _path(name: str, key: str, source: str) -> Path:
     try:
-        path = obtain(model.source).path
+        return obtain(source).path
     except SetupError as error:
-        raise SetupError(f"{dotted('models', name, 'source')}: {error}") from None
-    if budget and (size := sum(part.stat().st_size for part in part_paths(path))) > budget:
-        raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} alone needs {in_words(size)}.")
-    return path
+        raise SetupError(f"{dotted('models', name, key)}: {error}") from None
+
+
+def _draft_path(name: str, model: LocalModel, path: Path, *, alone: bool) -> Path | None:
+    if not (model.draft and model.speculation):
+        return None
+    if not (writes := generates(path)):
+        # Beside other models, the flag is meant for them. Of a file that cannot be read, loading tells more.
+        if alone and writes is not None:
+            raise SetupError(f"{name} does not generate text, so it takes no draft model.")
+        return None
+    check_draft(path, draft := _path(name, "draft", model.draft))
+    return draft
+
+
+def _check_budget(name: str, paths: list[Path], budget: int | None) -> None:
+    if budget and (size := sum(part.stat().st_size for path in paths for part in part_paths(path))) > budget:
+        needs = "needs {} with its draft model" if len(paths) > 1 else "alone needs {}"
+        raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} {needs.format(in_words(size))}.")
 
 
 def _chat_settings(name: str, model: LocalModel) -> ChatSettings:

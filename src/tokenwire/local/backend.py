@@ -19,7 +19,7 @@ from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
 from tokenwire.local.engine.messages import LimitCache, Loaded, Neighbours, Prepare, Settings
-from tokenwire.local.generation import LocalGeneration
+from tokenwire.local.generation import DraftCounts, LocalGeneration
 from tokenwire.local.grammar.builder import GrammarBuilder
 from tokenwire.local.header import read_header
 from tokenwire.local.llama import Vocabulary
@@ -61,6 +61,7 @@ class LocalBackend:
         self._prompter: Prompter | None = None
         self._grammars = GrammarBuilder()
         self._admitted = self._loads = 0
+        self._drafts = DraftCounts()
         self._open: set[LocalGeneration | LocalEmbedding] = set()
         self._closed = False
         self._read_header()
@@ -139,6 +140,8 @@ class LocalBackend:
             loads=self._loads,
             slots=slots,
             busy_slots=min(wanted, slots),
+            drafted_tokens=self._drafts.drafted,
+            accepted_tokens=self._drafts.accepted,
             chats=self.tool_format is not None if loaded else self.preview.chats,
             sampling=self.sampling.values,
         )
@@ -160,7 +163,9 @@ class LocalBackend:
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
-            generation = LocalGeneration(request, prompts, self._vocabulary, self._running_worker(), on_end=release)
+            generation = LocalGeneration(
+                request, prompts, self._vocabulary, self._running_worker(), release, self._drafts
+            )
             with self._tracking(generation):
                 yield generation
 

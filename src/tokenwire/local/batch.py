@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 MAX_BATCH_TOKENS = 512
 MAX_SLOTS = 64
+MAX_DRAFT_TOKENS = 31
 
 
 def cache_cells(tokens: int) -> int:
@@ -18,6 +19,15 @@ class Feed(NamedTuple):
     position: int
     tokens: list[int]
     outputs: int
+    drafted: int = 0
+    """How many of the last tokens are guesses."""
+
+    @property
+    def draft(self) -> list[int]:
+        return self.tokens[len(self.tokens) - self.drafted :]
+
+    def with_draft(self, draft: list[int]) -> "Feed":
+        return Feed(self.slot, self.position, self.tokens + draft, self.outputs + len(draft), len(draft))
 
 
 State = bytes | memoryview

@@ -6,6 +6,7 @@ from tokenwire.core import events
 from tokenwire.core.request import Prompts, Request
 from tokenwire.local.engine.messages import Output, Score
 from tokenwire.local.llama import Vocabulary
+from tokenwire.local.lookup import Lookup
 from tokenwire.local.parts import PartWriter
 from tokenwire.local.prompt import Prompt
 from tokenwire.local.text import Detokenizer, TextPiece
@@ -26,6 +27,9 @@ class ChoiceWriter:
             stops = ()  # Cut JSON would pass for a finished answer.
         self._parts = PartWriter(index, prompt.turn.parser(prompt.grammar) if prompt.turn else None, stops)
         self._token_starts: list[int] = []
+        self.predicted: set[int] = set()
+        """The places in the prediction that guessed one of its tokens. No timing and no draft changes them."""
+        self._prediction = Lookup(prompt.tokens, prompt.prediction) if prompt.prediction else None
 
     @property
     def generated(self) -> int:
@@ -42,6 +46,8 @@ class ChoiceWriter:
         for position, token in enumerate(output.tokens):
             if parts.stops.matched is None:
                 self._token_starts.append(parts.length)
+                if self._prediction and self._prediction.accept(token):
+                    self.predicted.add(self._prediction.cursor)
                 for piece in self._detokenizer.add(token, output.scores[position] if output.scores else None):
                     parts.add(piece)
         if not output.finished and parts.stops.matched is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -19,6 +20,12 @@ from tokenwire.local.worker import Worker
 MAX_BACKLOG = 32768
 
 
+@dataclass
+class DraftCounts:
+    drafted: int = 0
+    accepted: int = 0
+
+
 class LocalGeneration:
     def __init__(
         self,
@@ -27,8 +34,10 @@ class LocalGeneration:
         vocabulary: Vocabulary,
         worker: Worker,
         on_end: Callable[[], None] = lambda: None,
+        drafts: DraftCounts | None = None,
     ) -> None:
         """Submit the request. `on_end` is called once the worker is done, maybe long before the events are read."""
+        self._drafts = drafts or DraftCounts()
         self._on_end = on_end
         self._request = request
         self._prompts = prompts
@@ -84,6 +93,8 @@ class LocalGeneration:
         if not self._started:
             self._started = True
             self._emit([events.Started(self._prompt_tokens)])
+        self._drafts.drafted += output.drafted
+        self._drafts.accepted += output.accepted
         self._emit(choice.add(output))
         if choice.finished:
             self._worker.cancel([output.id])  # The worker knows nothing of stop strings.
@@ -105,7 +116,13 @@ class LocalGeneration:
         # A prompt counts once. Its later choices copy from the first, which is no cache hit for the client.
         cached = sum(choice.reused for choice in self._choices[:: self._request.n])
         generated = sum(choice.generated for choice in self._choices)
-        return events.Usage(self._prompt_tokens, generated, cached, sum(c.reasoning_tokens for c in self._choices))
+        reasoning, prediction = sum(choice.reasoning_tokens for choice in self._choices), None
+        if self._request.prediction is not None:
+            accepted = sum(len(choice.predicted) for choice in self._choices)
+            prediction = events.PredictionUsage(
+                accepted, len(self._prompts[0].prediction) * len(self._choices) - accepted
+            )
+        return events.Usage(self._prompt_tokens, generated, cached, reasoning, prediction)
 
 
 def _submission(
@@ -126,5 +143,6 @@ def _submission(
         banned_tokens=vocabulary.suppressed + (end_tokens if request.sampling.ignore_eos else []),
         top_logprobs=request.top_logprobs,
         grammar=first.grammar,
+        prediction=first.prediction,
         score_prompt=scores_prompts(request),
     )

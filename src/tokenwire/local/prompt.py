@@ -1,6 +1,6 @@
 """From a request to the tokens that the model continues."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.offload import checkpoint
@@ -31,6 +31,7 @@ class Prompt:
     """Control tokens that the parser must see."""
     grammar: Grammar | None = None
     """What was built from `grammar_spec`."""
+    prediction: list[int] = field(default_factory=list)
 
     @property
     def grammar_spec(self) -> GrammarSpec | None:
@@ -64,10 +65,14 @@ class Prompter:
         self._check_ids(list(request.sampling.logit_bias), "logit_bias")
         given = request.input
         if isinstance(given, Conversation):
-            return [self._fitting(self._chat(given), request, "messages")]
-        prompts = [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
-        _check_echo(request, prompts)
-        return prompts
+            prompts = [self._fitting(self._chat(given), request, "messages")]
+        else:
+            prompts = [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
+            _check_echo(request, prompts)
+        # No answer is longer than the context, so the rest of a prediction is not even tokenized.
+        predicted = (request.prediction or "")[: self._context * _SURELY_TOO_LONG]
+        prediction = self._vocabulary.encode(predicted, True)[: self._context]
+        return [replace(prompt, prediction=prediction) for prompt in prompts]
 
     def _fitting(self, prompt: Prompt, request: Request, param: str) -> Prompt:
         if not prompt.tokens:

@@ -68,8 +68,7 @@ def engine_log():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_reckoned_cache_is_what_llama_cpp_allocates(paths, kind, cache_type):
     model, length, slots = llama.Model(paths[kind], 0), 3000, 2
-    with llama.Context(model, context=256, slots=1, threads=1, cache_type=cache_type) as probe:
-        cost = loading._measure_cache(model, probe)
+    cost = loading._cache_cost(model, paths[kind], 1, cache_type)
     with engine_log() as lines, llama.Context(model, context=length, slots=slots, threads=1, cache_type=cache_type):
         allocated = sum(map(float, re.findall(r"(?:KV|RS) buffer size = +([\d.]+) MiB", "".join(lines)))) * MIB
     # A saved token also has a few bytes of position, which only a tiny model notices.

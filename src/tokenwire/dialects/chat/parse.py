@@ -80,6 +80,7 @@ def parse(body: Json, options: Options) -> ParsedRequest:
         n=given.n,
         max_tokens=token_limit(given.max_completion_tokens, "max_completion_tokens") or older_limit,
         stop=given.stops,
+        prediction=given.predicted_text,
         top_logprobs=given.top_logprobs if given.logprobs else None,
     )
     encoder = partial(ChatEncoder, request, options, given.include_usage, bool(given.functions))

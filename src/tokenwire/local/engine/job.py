@@ -2,11 +2,15 @@
 
 from collections import deque
 from functools import cached_property
+from time import thread_time
+
+from msgspec import msgpack
 
 from tokenwire.local.batch import Feed
+from tokenwire.local.engine.cache.entry import as_tokens, common_prefix
 from tokenwire.local.engine.constraint import Constraint
 from tokenwire.local.engine.messages import Output, Score, Submit
-from tokenwire.local.engine.sampler import Floats, Sampler, score
+from tokenwire.local.engine.sampler import Floats, Sampler, is_greedy, score
 from tokenwire.local.engine.scheduler import Sequence
 
 # The server turns all of a step's tokens into events at once, on its event loop.
@@ -22,6 +26,9 @@ class Job:
             submit.ids[index], submit.group, self._prompt, submit.boundaries[prompt], submit.score_prompt
         )
         self.end_tokens = submit.end_tokens
+        self.prediction = submit.prediction
+        self.is_greedy = is_greedy(submit.sampling)
+        self.is_repeatable = self.is_greedy or submit.sampling.seed is not None
         self.constraint: Constraint | None = None
         self._submit = submit
         self._vocabulary_size = vocabulary_size
@@ -34,38 +41,61 @@ class Job:
         submit = self._submit
         return Sampler(submit.sampling, self._choice, self._prompt, submit.banned_tokens, self._vocabulary_size)
 
+    @cached_property
+    def fingerprint(self) -> int:
+        """Stands for all that decides its tokens."""
+        submit, grammar = self._submit, self._submit.grammar and self._submit.grammar.source
+        return hash(msgpack.encode([self._prompt, self._choice, submit.sampling, self.prediction, grammar]))
+
     @property
-    def _room(self) -> int:
+    def room(self) -> int:
+        """How many more tokens it may have."""
         return self._max_tokens - (len(self.sequence.tokens) - self.sequence.prompt_length)
 
     def is_prefill(self, feed: Feed) -> bool:
         return feed.position + len(feed.tokens) < self.sequence.prompt_length
 
-    def advance(self, feed: Feed, rows: Floats) -> Output | None:
-        """Take the logits of `feed`, and give the next tokens. During the prefill there are none."""
+    def is_writing(self, feed: Feed) -> bool:
+        """Whether `feed` asks for a token after the first."""
+        return bool(feed.outputs) and feed.position >= self.sequence.prompt_length
+
+    def advance(self, feed: Feed, rows: Floats, deadline: float) -> Output | None:
+        """Take the logits of `feed`, and give the next tokens. During the prefill there are none.
+
+        What is left of a draft when this thread's CPU time reaches `deadline` is rejected.
+        """
         submit, sequence = self._submit, self.sequence
         if self.is_prefill(feed):
             for position, row in enumerate(rows, feed.position + 1):
                 self._prompt_scores.append(score(row, sequence.tokens[position], submit.top_logprobs or 0))
             return None
-        output = Output(sequence.id, reused=sequence.reused, prompt_scores=self._prompt_scores)
-        self._prompt_scores = []
+        output = Output(sequence.id, reused=sequence.reused, prompt_scores=self._prompt_scores, drafted=feed.drafted)
+        self._prompt_scores, draft = [], feed.draft
+        self._sample(rows[0], output)
+        # A later row holds the logits behind so many drafted tokens, which must be the very ones that were sampled.
+        while not output.finished and output.tokens == draft[: len(output.tokens)] and thread_time() < deadline:
+            self._sample(rows[len(output.tokens)], output)
+        output.accepted = common_prefix(as_tokens(output.tokens), as_tokens(draft)) if draft else 0
+        return output
+
+    def _sample(self, logits: Floats, output: Output) -> None:
+        """Add one token to `output`, and those that a grammar then forces."""
+        submit = self._submit
         if self._max_tokens:
-            token = self._next_token(rows[0])
+            token = self._next_token(logits)
             if token in submit.end_tokens:
                 output.finished = True
-                return output
+                return
             self._append(token, output)
             if submit.top_logprobs is not None:
-                output.scores.append(score(rows[0], token, submit.top_logprobs))
+                output.scores.append(score(logits, token, submit.top_logprobs))
             # Forced tokens need no logits, so one step takes many. Logprobs do, and then they go one by one.
             most = MAX_TOKENS_PER_STEP if submit.top_logprobs is None else 1
-            while len(output.tokens) < most and self._room and self._has_forced():
+            while len(output.tokens) < most and self.room and self._has_forced():
                 self._append(self._forced.popleft(), output)
         exhausted = bool(self.constraint and self.constraint.exhausted)
-        output.at_limit = not (self._room or exhausted)
+        output.at_limit = not (self.room or exhausted)
         output.finished = output.at_limit or exhausted
-        return output
 
     def _has_forced(self) -> bool:
         if self.constraint and not self._forced:

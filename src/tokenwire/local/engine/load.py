@@ -18,14 +18,16 @@ from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.placement import Placement, Weights
 from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.engine.sizing import CacheCost, shapes_to_try
+from tokenwire.local.engine.speculation.costs import StepCosts
+from tokenwire.local.engine.speculation.draft_model import DRAFT_CONTEXT, DraftModel
+from tokenwire.local.engine.speculation.speculator import Speculator
+from tokenwire.local.preview import EMBEDDING_CONTEXT
 from tokenwire.local.store.gguf_files import part_paths
 
 # Prompt tokens per step on a CPU. A step is how long running streams, and a cancellation, must wait.
 # llama.cpp's attention is far faster from 64 tokens on, and the first of a chunk goes with the streams' tokens.
 _SHARED_CHUNK = 65
 _SOLO_CHUNK = 256
-# An encoder's memory grows with the square of this.
-_EMBEDDING_CONTEXT = 8192
 _EMBEDDING_SLOTS_ON_GPU = 32
 
 
@@ -53,9 +55,12 @@ def _place(path: Path, settings: Settings) -> Placement:
     gpus = llama.gpus() if settings.gpu_layers != 0 else []
     if settings.gpu_layers and not gpus:
         raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
+    weights = Weights.of(llama.tensor_sizes(part_paths(path)))
+    if settings.draft_path:
+        weights = weights.with_draft_model(sum(llama.tensor_sizes(part_paths(Path(settings.draft_path))).values()))
     return Placement(
-        path.name,
-        Weights.of(llama.tensor_sizes(part_paths(path))),
+        f"{path.name} with its draft model" if settings.draft_path else path.name,
+        weights,
         machine.free_memory(),
         settings.neighbours,
         gpus,
@@ -69,15 +74,14 @@ def _load_generator(
 ) -> tuple[Engine, Loaded]:
     path, gpu_layers = Path(settings.path), placement.gpu_layers
 
+    cost, draft = _cache_cost(model, path, threads, settings.cache_type), None
+    if settings.draft_path:
+        draft = llama.Model(Path(settings.draft_path), -1 if gpu_layers else 0, mapped=settings.mmap)
+        cost = replace(cost, draft_model=_cache_cost(draft, Path(settings.draft_path), threads).state(DRAFT_CONTEXT))
+
     def open_context(length: int, slots: int) -> llama.Context:
         return llama.Context(model, context=length, slots=slots, threads=threads, cache_type=settings.cache_type)
 
-    try:
-        with open_context(256, 1) as probe:
-            cost = _measure_cache(model, probe)
-    except llama.EngineError as error:
-        setting = "" if settings.cache_type == "f16" else f" with --cache-type {settings.cache_type}"
-        raise SetupError(f"Cannot run {path.name}{setting}: {error}.") from None
     shapes = shapes_to_try(
         cost,
         placement.spaces,
@@ -89,13 +93,14 @@ def _load_generator(
     placement.claim(cost, *shapes[0])
     try:
         context, (length, slots) = _first_that_fits(open_context, shapes)
+        speculator = _speculator(model, draft, length, slots, threads) if settings.speculation else None
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {path.name}: {error}. If memory is short, lower --context.") from None
 
     ram = RamCache(ram_limit(settings, placement.spare_ram(cost, length, slots)))
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
     disk = disk_cache(settings, part_paths(path), (llama.BUILD, settings.cache_type, slots, bool(gpu_layers)), warn)
-    cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None)
+    cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None, recurrent=model.recurrent)
     scheduler = Scheduler(
         cache,
         shared_chunk=MAX_BATCH_TOKENS if gpu_layers else _SHARED_CHUNK,
@@ -107,21 +112,30 @@ def _load_generator(
         slots,
         gpu_layers,
         model.trained_context,
-        model.weight_bytes,
+        model.weight_bytes + (draft.weight_bytes if draft else 0),
         cost.of(length, slots),
         engine=llama.ENGINE,
         mapped=model.mapped,
         cache_ram=ram.limit,
         needs_checkpoints=model.needs_checkpoints,
     )
-    return Engine(context, cache, scheduler, llama.Vocabulary(path)), loaded
+    return Engine(context, cache, scheduler, llama.Vocabulary(path), speculator), loaded
+
+
+def _speculator(model: llama.Model, draft: llama.Model | None, length: int, slots: int, threads: int) -> Speculator:
+    costs, draft_model = StepCosts(), None
+    if draft:
+        context = llama.Context(draft, context=DRAFT_CONTEXT, slots=slots, threads=threads)
+        shared_tokens = min(model.vocabulary_size, draft.vocabulary_size)
+        draft_model = DraftModel(context, slots, shared_tokens, draft.needs_checkpoints, costs)
+    return Speculator(length, costs, draft_model, recurrent=model.recurrent)
 
 
 def _load_embedder(
     model: llama.Model, settings: Settings, threads: int, gpu_layers: int
 ) -> tuple[EmbeddingEngine, Loaded]:
     name, trained = Path(settings.path).name, model.trained_context
-    length = settings.context or min(trained, _EMBEDDING_CONTEXT)
+    length = settings.context or min(trained, EMBEDDING_CONTEXT)
     # Beside other models, the flag is meant for them.
     if length > trained and not settings.neighbours.count:
         raise SetupError(f"{name} reads at most {trained} tokens. Lower --context.")
@@ -149,13 +163,18 @@ def _load_embedder(
     return EmbeddingEngine(context, slots), loaded
 
 
-def _measure_cache(model: llama.Model, probe: llama.Context) -> CacheCost:
+def _cache_cost(model: llama.Model, path: Path, threads: int, cache_type: str = "f16") -> CacheCost:
     """Decode two tokens and watch the state grow. That holds for every architecture, and warms the weights."""
     sizes, partial = [], []
-    for position in range(2):
-        probe.decode([Feed(0, position, [0], 1)])
-        sizes.append(probe.state_bytes(0))
-        partial.append(probe.state_bytes(0, partial=True))
+    try:
+        with llama.Context(model, context=256, slots=1, threads=threads, cache_type=cache_type) as probe:
+            for position in range(2):
+                probe.decode([Feed(0, position, [0], 1)])
+                sizes.append(probe.state_bytes(0))
+                partial.append(probe.state_bytes(0, partial=True))
+    except llama.EngineError as error:
+        setting = "" if cache_type == "f16" else f" with --cache-type {cache_type}"
+        raise SetupError(f"Cannot run {path.name}{setting}: {error}.") from None
     growth = sizes[1] - sizes[0]
     in_window = partial[1] - partial[0] if model.window else 0
     cost = CacheCost(growth - in_window, sizes[0] - growth, in_window, model.window)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import sleep, thread_time
+from time import perf_counter, sleep, thread_time
 from typing import NamedTuple
 
 from tokenwire.local.batch import Feed
@@ -12,7 +12,8 @@ from tokenwire.local.engine.constraint import MAX_GRAMMAR_SECONDS, Compiler, Con
 from tokenwire.local.engine.job import Job
 from tokenwire.local.engine.messages import Cancel, LimitCache, Output, Prepare, Submit
 from tokenwire.local.engine.sampler import Floats
-from tokenwire.local.engine.scheduler import Scheduler
+from tokenwire.local.engine.scheduler import Batch, Scheduler
+from tokenwire.local.engine.speculation.speculator import Speculator
 from tokenwire.local.llama import BackendFailed, Context, EngineError, Vocabulary
 
 # CPU seconds. Once a step has sampled for this long, its other sequences keep their logits for a later one.
@@ -38,17 +39,27 @@ class _Logits(NamedTuple):
 class Engine:
     _grammars: CompileQueue
 
-    def __init__(self, context: Context, cache: PromptCache, scheduler: Scheduler, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        context: Context,
+        cache: PromptCache,
+        scheduler: Scheduler,
+        vocabulary: Vocabulary,
+        speculator: Speculator | None = None,
+    ) -> None:
         self._cache = cache
         self._context = context
         self._scheduler = scheduler
         self._vocabulary = vocabulary
+        self._speculator = speculator
         self._groups: dict[int, _Group] = {}
         self._jobs: dict[int, Job] = {}
         self._scheduled: set[int] = set()
         """The jobs that are not waiting for their grammar."""
         self._deferred: list[_Logits] = []
         self._failures: list[Output] = []
+        self._overspent = False
+        """The last step's sampling took all its time, so drafts would only be thrown away."""
 
     @property
     def busy(self) -> bool:
@@ -94,24 +105,42 @@ class Engine:
     def step(self) -> list[Output]:
         outputs, self._failures = self._failures, []
         try:
-            outputs += self._sample(self._decode())
+            outputs += self._run(self._with_drafts(self._scheduler.plan()))
         except BackendFailed:
             raise  # That ends the worker, and the next request starts another.
         except (EngineError, SlotsLost) as error:
             outputs += [_failure(lost.id, error) for lost in self._scheduler.reset()]
+            if self._speculator:
+                self._speculator.reset()
         for output in outputs:
             if output.finished:
                 self._drop(output.id)
         return outputs
 
-    def _decode(self) -> list[_Logits]:
-        if not (batch := self._scheduler.plan()):
+    def _with_drafts(self, batch: Batch) -> Batch:
+        if not (batch and self._speculator) or self._overspent:
+            return batch
+        jobs = [self._jobs[sequence.id] for sequence, _ in batch]
+        feeds = self._speculator.add_drafts(jobs, [feed for _, feed in batch])
+        return [(job.sequence, feed) for job, feed in zip(jobs, feeds, strict=True)]
+
+    def _run(self, batch: Batch) -> list[Output]:
+        if not batch:
             if not self._deferred:
                 sleep(_DISK_POLL_SECONDS)  # All that want a slot wait for the disk.
-            return []
-        decoded = zip(batch, self._context.decode([feed for _, feed in batch]), strict=True)
+            return self._sample([])
+        feeds, started = [feed for _, feed in batch], perf_counter()
+        for feed in feeds:
+            if feed.drafted:
+                self._cache.expect_draft(feed.slot)
+        decoded = zip(batch, self._context.decode(feeds), strict=True)
+        if self._speculator:
+            self._speculator.record(feeds, perf_counter() - started)
+        outputs = self._sample(
+            [_Logits(self._jobs[each.id], feed, rows) for (each, feed), rows in decoded if feed.outputs]
+        )
         self._scheduler.commit(batch)
-        return [_Logits(self._jobs[sequence.id], feed, rows) for (sequence, feed), rows in decoded if feed.outputs]
+        return outputs
 
     def _sample(self, decoded: list[_Logits]) -> list[Output]:
         """Advance the cheapest requests first, for as long as the step's time lasts."""
@@ -123,13 +152,15 @@ class Engine:
         for job, feed, rows in ready:
             # The scheduler feeds a prompt without waiting, so the scores of one cannot be put off.
             if spent > SAMPLING_SECONDS_PER_STEP and not job.is_prefill(feed):
-                self._deferred.append(_Logits(job, feed, rows.copy()))  # The next decode overwrites the rows.
+                if not feed.drafted:  # A draft is taken back, and its sequence's last token is fed again.
+                    self._deferred.append(_Logits(job, feed, rows.copy()))  # The next decode overwrites the rows.
                 continue
             output, seconds = _advance(job, feed, rows)
             spent += seconds
             self._groups[job.sequence.group].recent_seconds += seconds
             if output:
                 outputs.append(output)
+        self._overspent = spent > SAMPLING_SECONDS_PER_STEP
         return outputs
 
     def _drop(self, job_id: int) -> None:
@@ -137,6 +168,8 @@ class Engine:
             return
         self._scheduled.discard(job_id)
         self._scheduler.remove(job.sequence)
+        if self._speculator:
+            self._speculator.forget(job)
         group = job.sequence.group
         del self._groups[group].jobs[job_id]
         if not self._groups[group].jobs:
@@ -148,7 +181,7 @@ def _advance(job: Job, feed: Feed, rows: Floats) -> tuple[Output | None, float]:
     """A job's next output, and the CPU seconds that it took."""
     started = thread_time()
     try:
-        output = job.advance(feed, rows)
+        output = job.advance(feed, rows, started + SAMPLING_SECONDS_PER_STEP)
         if job.constraint and thread_time() - started > MAX_GRAMMAR_SECONDS:
             raise GrammarError(f"one token takes more than {MAX_GRAMMAR_SECONDS} seconds")
     except Exception as error:  # Whatever went wrong belongs to this sequence alone.

@@ -35,6 +35,8 @@ class Settings(_Message):
     mmap: bool | None = None
     cache_ram: int | None = None
     cache_disk: int = 0
+    speculation: bool = True
+    draft_path: str | None = None
 
 
 class Prepare(_Message):
@@ -65,6 +67,7 @@ class Submit(_Message):
     top_logprobs: int | None = None
     score_prompt: bool = False
     grammar: Grammar | None = None
+    prediction: list[int] = []
 
     @property
     def group(self) -> int:
@@ -147,6 +150,9 @@ class Output(Struct, array_like=True):
     """The embeddings of a request's next inputs."""
     grammar_failed: bool = False
     """The `error` is the fault of the request's grammar."""
+    drafted: int = 0
+    accepted: int = 0
+    """How many of the drafted tokens are among `tokens`."""
 
 
 def frame(message: object) -> bytes:

@@ -17,6 +17,10 @@ _BLOCK = 256
 _TAIL_BOUND = 2.0
 
 
+def is_greedy(sampling: Sampling) -> bool:
+    return sampling.temperature < _GREEDY_BELOW or sampling.top_k == 1
+
+
 def _largest(values: Floats, count: int) -> NDArray[np.intp]:
     """Indexes of the `count` largest values, largest first."""
     # The count-th largest of the blocks' maxima is a floor that leaves few values to order.
@@ -80,7 +84,7 @@ class Sampler:
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise ArithmeticError("the model produced no usable logits")
-        if sampling.temperature < _GREEDY_BELOW or sampling.top_k == 1:
+        if is_greedy(sampling):
             return best
         tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
         if tokens is None and sampling.top_p >= 1 and not sampling.min_p:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
+from tokenwire.local.engine.cache.entry import as_tokens, common_prefix
 from tokenwire.local.engine.cache.prompt_cache import COPY_ADVANTAGE, PromptCache
 from tokenwire.local.engine.messages import Boundaries
 
@@ -78,8 +79,14 @@ class Scheduler:
         return batch
 
     def commit(self, batch: Batch) -> None:
-        for _, feed in batch:
-            self._cache.extend(feed.slot, feed.tokens)
+        """Keep what was decoded. Of a draft, that is the part which its sequence has taken over meanwhile."""
+        for sequence, feed in batch:
+            # A sequence's last token is left for the next step, which needs its logits.
+            taken = sequence.tokens[feed.position : -1] if feed.drafted else feed.tokens
+            if taken[: len(feed.tokens)] == feed.tokens:
+                self._cache.extend(feed.slot, feed.tokens)
+            else:
+                self._cache.rewind(feed.slot, feed.tokens[: common_prefix(as_tokens(taken), as_tokens(feed.tokens))])
 
     def _to_prefill(self, slot: int) -> int:
         # The prompt's last token is decoded like a generated one. A repeated request then does the very

@@ -33,11 +33,14 @@ class CacheCost:
     window: int = 0
     checkpoints: int = 0
     """How many a slot keeps. They are in RAM, wherever the layers are."""
+    draft_model: int = 0
+    """A slot of the draft model, which is the same at any context."""
 
     def state(self, context: int) -> int:
         # llama.cpp keeps a window and one batch.
         in_window = cache_cells(min(context, self.window + MAX_BATCH_TOKENS))
-        return self.per_slot + cache_cells(context) * self.per_token + in_window * self.per_window_token
+        by_token = cache_cells(context) * self.per_token + in_window * self.per_window_token
+        return self.per_slot + by_token + self.draft_model
 
     def checkpoint(self, context: int) -> int:
         return self.per_slot + min(context, self.window) * self.per_window_token

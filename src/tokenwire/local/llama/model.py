@@ -47,8 +47,8 @@ class Model:
         self.weight_bytes: int = lib.llama_model_size(model)
         self.window: int = lib.llama_model_n_swa(model)
         """The tokens that its sliding-window layers see, or 0 if it has none."""
-        recurrent = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
-        self.needs_checkpoints = bool(recurrent or self.window)
+        self.recurrent = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
+        self.needs_checkpoints = bool(self.recurrent or self.window)
         """Its state cannot be cut at any token."""
         self.dimensions: int = lib.llama_model_n_embd_out(model)
         architecture = read_metadata(model, "general.architecture")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tokenwire.local.batch import KVCache
+from tokenwire.local.batch import KVCache, State
 from tokenwire.local.engine.cache import checkpoints
 from tokenwire.local.engine.cache.disk import DiskCache
 from tokenwire.local.engine.cache.entry import Entry, Tokens, as_tokens, common_prefix
@@ -37,19 +37,29 @@ class _Slot:
     planned: set[int] = field(default_factory=set)
     """The lengths at which a checkpoint is still to be taken."""
     last_used: int = 0
+    before_draft: State | None = None
+    """A recurrent state from before the step that is being taken."""
 
 
 class PromptCache:
     def __init__(
-        self, kv: KVCache, slots: int, ram: RamCache, disk: DiskCache | None = None, checkpoints_each: int | None = None
+        self,
+        kv: KVCache,
+        slots: int,
+        ram: RamCache,
+        disk: DiskCache | None = None,
+        checkpoints_each: int | None = None,
+        *,
+        recurrent: bool = False,
     ) -> None:
-        """`checkpoints_each` is for a model whose state cannot be cut anywhere."""
+        """`checkpoints_each` is for a model whose state cannot be cut anywhere, as a `recurrent` one's."""
         self.ram = ram
         self.moved = 0
         """Tokens whose state was copied since the scheduler last reset this."""
         self._kv = kv
         self._disk = disk
         self._checkpoints_each = checkpoints_each
+        self._recurrent = recurrent
         self._slots = [_Slot(self._empty()) for _ in range(slots)]
         self._clock = 0
 
@@ -91,13 +101,26 @@ class PromptCache:
     def extend(self, slot: int, tokens: list[int]) -> None:
         """These tokens have been decoded in the slot."""
         held = self._slots[slot]
-        held.entry.tokens = np.concatenate([held.entry.tokens, as_tokens(tokens)])
+        held.entry.tokens, held.before_draft = np.concatenate([held.entry.tokens, as_tokens(tokens)]), None
         if (length := len(held.entry.tokens)) in held.planned and held.entry.checkpoints is not None:
             held.planned.remove(length)
             held.entry.checkpoints[length] = state = self._kv.save(slot, partial=True)
             # A window's cells then lie as they will for a repeat of this prompt, so that the two round alike.
             if not (held.planned or self._kv.restore(slot, state, partial=True)):
                 raise SlotsLost("restoring a checkpoint failed")
+
+    def expect_draft(self, slot: int) -> None:
+        """Get ready to `rewind` the next step. A sliding window needs nothing: it keeps all that its last batch saw."""
+        if self._recurrent:
+            self._slots[slot].before_draft = self._kv.save(slot, partial=True)
+
+    def rewind(self, slot: int, tokens: list[int]) -> None:
+        """Of the step that was decoded in the slot, keep only these first tokens. A recurrent state keeps none."""
+        state = self._slots[slot].before_draft
+        self.extend(slot, tokens if state is None else [])
+        restored = state is None or self._kv.restore(slot, state, partial=True)
+        if not (restored and self._kv.trim(slot, self.length(slot))):
+            raise SlotsLost("taking back a draft failed")
 
     def release(self, slot: int) -> None:
         """Free a slot. What it holds stays for later prompts."""
