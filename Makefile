@@ -61,6 +61,7 @@ lint: $(STAMP)-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: MODEL = HuggingFaceTB/SmolLM2-1.7B-Instruct
 bench: $(STAMP)-dev $(STAMP)-bench .cache/litellm/bin/litellm $(OLLAMA)
 	@$(BIN)/python -m bench --model "$(MODEL)" $(OLLAMA:%=--ollama %) $(ARGS)
 

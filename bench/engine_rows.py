@@ -1,72 +1,96 @@
 """The engine beside llama-server, Ollama and a bare loop."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from bench import peers, workloads
 from bench.bare import BARE, bare_loop
+from bench.peers import OLLAMA
 from bench.processes import Server
 from bench.rounds import Comparison, Metric, Trial, compare
-from bench.servers import OURS, PEER, Settings, running
-
-ONE_SLOT = f"{PEER}, 1 slot"
+from bench.servers import OURS, PEER, Settings
+from bench.sides import COMPILED, DRAFT, NGRAM, NO_SPECULATION, ONE_SLOT, SIDES, TUNED, WITH_DRAFT
 
 
 class Row(NamedTuple):
     measure: Callable[[Server, int], Sequence[float]]
     metrics: Sequence[Metric]
-    others: Sequence[str] = (peers.OLLAMA,)
+    slots: int = 8
     cold: bool = False
+    """It takes no round to warm up."""
 
 
-def _streams(streams: int, temperature: float) -> Callable[[Server, int], Sequence[float]]:
-    return partial(workloads.tokens_per_second, streams=streams, temperature=temperature)
+def _streams(streams: int, temperature: float, tokens: int) -> Callable[[Server, int], Sequence[float]]:
+    return partial(workloads.tokens_per_second, streams=streams, temperature=temperature, tokens=tokens)
 
 
-_SOLO = {PEER: 0.97, BARE: 0.93}
-ROWS = {
-    "greedy": Row(_streams(1, 0), [Metric("One stream, greedy", "tok/s", _SOLO)], (peers.OLLAMA, BARE)),
-    "sampled": Row(_streams(1, 1), [Metric("One stream, temperature 1", "tok/s", _SOLO)], (peers.OLLAMA, BARE)),
-    "eight": Row(_streams(8, 0), [Metric("Eight streams", "tok/s", {PEER: 1.1})]),
-    "json": Row(workloads.json_object, [Metric("An 8-key JSON object", "ms", {PEER: 3})]),
-    "cold": Row(workloads.cold_prompt, [Metric("First token, cold 1,500-token prompt", "s", {PEER: 1})], cold=True),
+_REWRITING, _WRITING = {PEER: 1.6, NGRAM: None}, {PEER: 0.97, NGRAM: None}
+LARGE_MODEL_ROWS = {
+    "writing": Row(
+        workloads.writing,
+        [
+            Metric("Editing a file", "tok/s", _REWRITING),
+            Metric("Proofreading a text", "tok/s", _REWRITING),
+            Metric("Prose", "tok/s", _WRITING),
+            Metric("New code", "tok/s", _WRITING),
+            Metric("All four with `--draft`, geometric mean", "tok/s", {PEER: 1.4, DRAFT: 1}, WITH_DRAFT),
+        ],
+        slots=1,
+        cold=True,
+    ),
+    "eight": Row(
+        _streams(8, 0, 64), [Metric("Eight streams", "tok/s", {PEER: 1.05, TUNED: None, NO_SPECULATION: 1})], cold=True
+    ),
+    "json": Row(workloads.json_object, [Metric("An 8-key JSON object", "ms", {PEER: 2.5, NGRAM: None})], slots=1),
+    "agents": Row(
+        workloads.agents_in_turn,
+        [Metric("Twelve agents in turn over four slots, first token", "ms", {PEER: 1, TUNED: None})],
+        slots=4,
+    ),
+    "compiled": Row(
+        workloads.cold_prompt,
+        [Metric("First token, cold 500-token prompt, compiled engine", "s", {OURS: None, PEER: None}, COMPILED)],
+        slots=1,
+        cold=True,
+    ),
+}
+# On a small model, a server's own overhead shows.
+_SOLO = {PEER: 0.97, OLLAMA: None, BARE: 0.93}
+SMALL_MODEL_ROWS = {
+    "greedy": Row(_streams(1, 0, 128), [Metric("135M: one stream, no speculation", "tok/s", _SOLO, NO_SPECULATION)]),
+    "sampled": Row(_streams(1, 1, 128), [Metric("135M: one stream, temperature 1", "tok/s", _SOLO)]),
     "shared": Row(
         workloads.shared_prompt,
-        [Metric("Eight requests on one cold 1,600-token prompt", "s", {PEER: 4, ONE_SLOT: 1})],
-        (ONE_SLOT,),
+        [Metric("135M: eight requests on one cold 1,600-token prompt", "s", {PEER: 4, ONE_SLOT: 1})],
         cold=True,
     ),
     "tools": Row(
         workloads.tool_conversation,
         [
-            Metric("Tool conversation: first token", "ms"),
-            Metric("Tool conversation: others' p99 gap", "ms"),
-            Metric("Tool conversation: prefill per turn", "tokens"),
+            Metric("135M: tool conversation, first token", "ms", {PEER: None}),
+            Metric("135M: tool conversation, others' p99 gap", "ms", {PEER: None}),
+            Metric("135M: tool conversation, prefill per turn", "tokens", {PEER: None}),
         ],
-        others=(),  # Ollama refuses tools on the starter model.
         cold=True,
     ),
 }
 
 
-def run(keys: Collection[str], settings: Settings, rounds: int, ollama: str | None) -> Iterator[Comparison]:
-    rows = [row for key, row in ROWS.items() if key in keys]
-    wanted = {name for row in rows for name in (OURS, PEER, *row.others)}
-    starters = {
-        OURS: partial(running, OURS, settings),
-        PEER: partial(running, PEER, settings),
-        ONE_SLOT: partial(running, PEER, replace(settings, slots=1)),
-    } | ({peers.OLLAMA: partial(peers.ollama, settings, ollama)} if ollama else {})
+def run(row: Row, settings: Settings, numbers: range, ollama: str | None) -> Iterator[Comparison]:
+    """Measure a row on servers of its own, so that no other row's prompts are in their caches."""
+    names = list(dict.fromkeys(name for metric in row.metrics for name in (metric.ours, *metric.peers)))
+    if COMPILED in names and not find_spec("llama_cpp"):
+        return
+    settings = replace(settings, slots=row.slots)
+    starts = SIDES | ({OLLAMA: partial(peers.ollama, program=ollama)} if ollama else {})
     with ExitStack() as stack:
-        servers = {name: stack.enter_context(start()) for name, start in starters.items() if name in wanted}
-        for server in servers.values():
-            workloads.json_object(server, 0)  # Loads the weights, for the rows that have no warm-up.
-        for row in rows:
-            names = (OURS, PEER, *row.others)
-            trials: dict[str, Trial] = {name: partial(row.measure, servers[name]) for name in names if name in servers}
-            if BARE in names:
-                trials[BARE] = stack.enter_context(bare_loop(settings))
-            yield from compare(row.metrics, trials, rounds, warm_up=not row.cold)
+        trials: dict[str, Trial] = {BARE: stack.enter_context(bare_loop(settings))} if BARE in names else {}
+        for name in filter(starts.__contains__, names):
+            server = stack.enter_context(starts[name](settings))
+            workloads.page_in(server)
+            trials[name] = partial(row.measure, server)
+        yield from compare(row.metrics, trials, numbers, warm_up=not row.cold)

@@ -13,11 +13,12 @@ from bench.client import Client, drive
 from bench.errors import BenchError
 from bench.library_rows import text_stream
 from bench.processes import Server
+from bench.prompts import cold_text
 from bench.proxy_rows import paced, source
 from bench.rounds import Fact
 from bench.servers import OURS, Settings, proxied, running
 from bench.source import OPENING, delta, ending
-from bench.workloads import asking, cold_text
+from bench.workloads import asking
 from tokenwire.core.request import Conversation, Message, Tool
 from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.llama import Vocabulary

@@ -58,7 +58,7 @@ def _per_chunk(read: Callable[[list[bytes]], str | None], _: int) -> list[float]
 
 def accumulate(rounds: int) -> list[Comparison]:
     trials = {OURS: partial(_per_chunk, _ours), SDK: partial(_per_chunk, _sdk_reader())}
-    return compare([Metric("`accumulate`, per chunk", "µs", {SDK: 15})], trials, rounds)
+    return compare([Metric("`accumulate`, per chunk", "µs", {SDK: 15})], trials, range(1, rounds + 1))
 
 
 def _milliseconds(*command: str) -> float:
@@ -74,4 +74,4 @@ def start_up(rounds: int) -> list[Comparison]:
         peer: lambda _: [_milliseconds(sys.executable, "-c", "import openai")] * 2,
     }
     metrics = [Metric(f"`{title}`", "ms", {peer: 5}) for title in ("tokenwire --help", "import tokenwire")]
-    return compare(metrics, trials, rounds)
+    return compare(metrics, trials, range(1, rounds + 1))

@@ -46,7 +46,7 @@ def cpu(rounds: int, litellm: str) -> list[Comparison]:
     with source() as upstream, proxied(upstream) as ours, peers.litellm(upstream, litellm) as theirs:
         metric = Metric("Proxy CPU per chunk, 32 streams at 100 a second", "µs", {peers.LITELLM: 12})
         trials = {OURS: partial(_cpu_per_chunk, ours), peers.LITELLM: partial(_cpu_per_chunk, theirs)}
-        return compare([metric], trials, rounds)
+        return compare([metric], trials, range(1, rounds + 1))
 
 
 def load(streams: int = 1000, chunks: int = 50) -> Fact:

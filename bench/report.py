@@ -16,9 +16,6 @@ PACKAGES = ("tokenwire", "xllamacpp", "openai")
 
 
 def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int, peers: Sequence[str]) -> str:
-    # Not at the top: the soak takes `processor` from here, and its tests run without an engine.
-    from tokenwire.local.llama import ENGINE
-
     memory_gib = psutil.virtual_memory().total / 2**30
     versions = ", ".join([*(f"{package} {version(package)}" for package in PACKAGES), *peers])
     lines = [
@@ -31,9 +28,8 @@ def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int
         *(f"| {result.title} | {result.result} |" for result in results if isinstance(result, Fact)),
         "",
         f"- Rounds: {rounds}",
-        f"- Model: {settings.model_file.name}",
-        f"- Engine: {ENGINE}",
-        f"- Settings: {settings.threads} threads, {settings.slots} slots of {settings.context} tokens",
+        f"- Models: {settings.model_file.name}, and {settings.draft_file.name} as the draft and in the 135M rows",
+        f"- Settings: {settings.threads} threads, and {settings.context} tokens a slot",
         f"- Hardware: {processor()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB",
         f"- Software: {platform.system()}, Python {platform.python_version()}, {versions}",
     ]
@@ -47,7 +43,7 @@ def _figure(figures: Sequence[float], unit: str) -> str:
 
 def _row(comparison: Comparison) -> str:
     metric, ratios = comparison.metric, comparison.ratios
-    target = metric.targets.get(comparison.peer)
+    target = metric.peers[comparison.peer]
     cells = (
         metric.title,
         _figure(comparison.ours, metric.unit),

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from bench.errors import BenchError
@@ -20,8 +20,9 @@ Trial = Callable[[int], Sequence[float]]
 class Metric:
     title: str
     unit: str
-    targets: Mapping[str, float] = field(default_factory=dict)
-    """The ratio to reach, by peer."""
+    peers: Mapping[str, float | None]
+    """Each with the ratio to reach, if there is one."""
+    ours: str = OURS
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,12 @@ class Fact(NamedTuple):
 
 
 def compare(
-    metrics: Sequence[Metric], trials: Mapping[str, Trial], rounds: int, *, warm_up: bool = True
+    metrics: Sequence[Metric], trials: Mapping[str, Trial], numbers: range, *, warm_up: bool = True
 ) -> list[Comparison]:
+    """Take a round for each of `numbers`, which choose the prompts. The round that warms up has the one before."""
     order = list(trials)
     figures: dict[str, list[Sequence[float]]] = {name: [] for name in order}
-    for number in range(0 if warm_up else 1, rounds + 1):
+    for number in range(numbers.start - warm_up, numbers.stop):
         for name in order:
             label = f"{metrics[0].title}, round {number}, {name}"
             time.sleep(SETTLE_S)
@@ -61,11 +63,11 @@ def compare(
             except BenchError as error:
                 raise BenchError(f"{label}: {error}") from error
             print(f"{label}: {', '.join(f'{figure:.4g}' for figure in taken)}", file=sys.stderr)
-            figures[name] += [taken] * (number > 0)
+            figures[name] += [taken] * (number in numbers)
         order.reverse()
     return [
-        Comparison(metric, peer, *([taken[column] for taken in figures[name]] for name in (OURS, peer)))
+        Comparison(metric, peer, *([taken[column] for taken in figures[name]] for name in (metric.ours, peer)))
         for column, metric in enumerate(metrics)
-        for peer in trials
-        if peer != OURS
+        for peer in metric.peers
+        if peer in trials
     ]

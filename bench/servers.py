@@ -17,6 +17,8 @@ COMMANDS = {
     OURS: (sys.executable, "-m", "tokenwire", "serve"),
     PEER: (sys.executable, "-m", "bench.llama_server"),
 }
+# llama-server is the wheel's, so tokenwire runs on the wheel too, even where it has a compiled engine.
+SAME_LIBRARY = {"TOKENWIRE_ENGINE": "prebuilt"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Settings:
     threads: int
     context: int
     slots: int = 8
+    draft_file: Path | None = None
 
 
 def pull(model: str) -> Path:
@@ -37,8 +40,8 @@ def pull(model: str) -> Path:
 
 
 @contextmanager
-def running(name: str, settings: Settings) -> Iterator[Server]:
-    port = free_port()
+def running(name: str, settings: Settings, *flags: str, **variables: str) -> Iterator[Server]:
+    port, variables = free_port(), SAME_LIBRARY | variables
     command = [
         *COMMANDS[name],
         str(settings.model_file),
@@ -46,8 +49,9 @@ def running(name: str, settings: Settings) -> Iterator[Server]:
         f"--threads={settings.threads}",
         f"--parallel={settings.slots}",
         f"--context={settings.context}",
+        *flags,
     ]
-    with scratch_home() as environment, serving(name, settings.model_file.stem, command, port, environment) as server:
+    with scratch_home() as home, serving(name, settings.model_file.stem, command, port, home | variables) as server:
         yield server
 
 

@@ -2,20 +2,20 @@
 
 import asyncio
 import json
-import random
 from itertools import pairwise
-from statistics import median, quantiles
+from statistics import geometric_mean, median, quantiles
 from typing import Any
 
+from bench import prompts
+from bench.answers import Answer
 from bench.client import Client, Stream, drive, stream_together
 from bench.errors import BenchError
 from bench.processes import Server
 from bench.servers import OURS
 
-ANSWER_TOKENS = 128
+_AGENTS = 12
 # Broken decoding shows as blank text or one token repeated.
 MIN_DISTINCT_WORDS = 10
-TOPICS = ("a lighthouse", "a desert", "a violin", "a glacier", "a library", "a comet", "a harbor", "a forest")
 
 # The servers' defaults differ, so every sampler is spelled out.
 PLAIN_SAMPLING = {
@@ -29,7 +29,6 @@ PLAIN_SAMPLING = {
     "seed": 1,
 }
 
-_WORDS = "river stone market window garden paper engine winter bridge letter forest table light house field road"
 _TEXT, _COUNT = {"type": "string", "maxLength": 16}, {"type": "integer", "minimum": 0, "maximum": 120}
 _PERSON = {
     "first_name": _TEXT,
@@ -43,7 +42,9 @@ _PERSON = {
 }
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 _WEATHER = {"type": "function", "function": {"name": "get_weather", "description": "Weather now.", "parameters": _CITY}}
-_CITIES = ("Paris", "Rome", "Oslo", "Lima", "Cairo", "Delhi", "Tokyo", "Quito", "Perth", "Accra")
+
+_conversations: dict[Server, list[list[Any]]] = {}
+_prompt_tokens: dict[tuple[int, int], int] = {}
 
 
 def asking(text: str, max_tokens: int, **fields: Any) -> dict[str, Any]:
@@ -51,50 +52,78 @@ def asking(text: str, max_tokens: int, **fields: Any) -> dict[str, Any]:
     return {"messages": messages, "max_tokens": max_tokens, "temperature": 0, **PLAIN_SAMPLING, **fields}
 
 
-def cold_text(words: int, seed: str) -> str:
-    """About a token a word. No cache has seen it, and every server gets the same in one round."""
-    return " ".join(random.Random(seed).choices(_WORDS.split(), k=words))
+def _prose(number: int, max_tokens: int, temperature: float = 0) -> dict[str, Any]:
+    return asking(prompts.prose(number), max_tokens, ignore_eos=True, temperature=temperature)
 
 
-def _story(topic: str, max_tokens: int, temperature: float = 0) -> dict[str, Any]:
-    return asking(f"Write a long story about {topic}.", max_tokens, ignore_eos=True, temperature=temperature)
+def _check_words(answer: Answer) -> None:
+    if len(set(answer.text.split())) < MIN_DISTINCT_WORDS:
+        raise BenchError(f"the answer has too few words: {answer.text!r}")
 
 
-def tokens_per_second(server: Server, _: int, *, streams: int, temperature: float) -> list[float]:
-    seconds, done = stream_together(server, [_story(topic, ANSWER_TOKENS, temperature) for topic in TOPICS[:streams]])
+def page_in(server: Server) -> None:
+    """Have a server touch all its weights before anything is timed."""
+    stream_together(server, [asking("Hello!", 2)])
+
+
+def writing(server: Server, number: int) -> list[float]:
+    """Tokens a second for each kind of answer, with the time to read the prompt, and then their geometric mean."""
+    rates = []
+    for prompt in (prompts.edit, prompts.proofread, prompts.prose, prompts.new_code):
+        seconds, (stream,) = stream_together(server, [asking(prompt(number), 160)])
+        _check_words(stream.answer)
+        rates.append(stream.answer.completion_tokens / seconds)
+    return [*rates, geometric_mean(rates)]
+
+
+def tokens_per_second(server: Server, number: int, *, streams: int, temperature: float, tokens: int) -> list[float]:
+    requests = [_prose(number * streams + each, tokens, temperature) for each in range(streams)]
+    seconds, done = stream_together(server, requests)
     for answer in (stream.answer for stream in done):
         # Ollama has no `ignore_eos`, so a story may end by itself.
-        if answer.completion_tokens != ANSWER_TOKENS and answer.finish_reason != "stop":
-            raise BenchError(f"expected {ANSWER_TOKENS} tokens cut by length, got {answer}")
-        if len(set(answer.text.split())) < MIN_DISTINCT_WORDS:
-            raise BenchError(f"the answer is not prose: {answer.text!r}")
+        if answer.completion_tokens != tokens and answer.finish_reason != "stop":
+            raise BenchError(f"expected {tokens} tokens cut by length, got {answer}")
+        _check_words(answer)
     return [sum(stream.answer.completion_tokens for stream in done) / seconds]
 
 
 def cold_prompt(server: Server, number: int) -> list[float]:
-    _, (stream,) = stream_together(server, [asking(f"{cold_text(1465, f'cold {number}')}\nSum that up.", 2)])
-    if stream.answer.prompt_tokens - stream.answer.cached_tokens < 1450:
+    _, (stream,) = stream_together(server, [asking(f"{prompts.cold_text(490, f'cold {number}')}\nSum that up.", 2)])
+    if stream.answer.prompt_tokens - stream.answer.cached_tokens < 490:
         raise BenchError(f"the prompt was short or cached: {stream.answer}")
     return [stream.first_token_seconds]
 
 
 def shared_prompt(server: Server, number: int) -> list[float]:
-    shared = cold_text(1560, f"shared {number}")
-    requests = [asking(f"{shared}\nWrite about {topic}.", 16, ignore_eos=True) for topic in TOPICS]
+    shared = prompts.cold_text(1560, f"shared {number}")
+    requests = [asking(f"{shared}\n{prompts.prose(each)}", 16, ignore_eos=True) for each in range(8)]
     seconds, done = stream_together(server, requests)
     if any(stream.answer.completion_tokens != 16 or stream.answer.prompt_tokens < 1560 for stream in done):
         raise BenchError(f"a prompt or an answer was cut: {[stream.answer for stream in done]}")
     return [seconds]
 
 
-def json_object(server: Server, _: int) -> list[float]:
+def json_object(server: Server, number: int) -> list[float]:
     schema = {"type": "object", "properties": _PERSON, "required": list(_PERSON), "additionalProperties": False}
     answer_format = {"type": "json_schema", "json_schema": {"name": "person", "schema": schema}}
-    request = asking("As JSON: Ada Byron, 36, a married writer in London, 3 children.", 300)
-    seconds, (stream,) = stream_together(server, [request | {"response_format": answer_format}])
+    seconds, (stream,) = stream_together(server, [asking(prompts.person(number), 300, response_format=answer_format)])
     if stream.answer.finish_reason != "stop" or json.loads(stream.answer.text).keys() != _PERSON.keys():
         raise BenchError(f"the object is not valid: {stream.answer}")
     return [seconds * 1000]
+
+
+def agents_in_turn(server: Server, number: int) -> list[float]:
+    """Each agent takes one more turn of a scripted conversation. The first call for a server starts them all."""
+    waits = []
+    for agent, messages in enumerate(_conversations.setdefault(server, [[] for _ in range(_AGENTS)])):
+        rules = {"role": "system", "content": f"{agent}. {prompts.cold_text(150, f'agent {agent}')}"}
+        messages += [{"role": "assistant", "content": "Done."}] if messages else [rules]
+        messages.append({"role": "user", "content": f"Sum up: {prompts.cold_text(24, f'{agent} {number}')}"})
+        _, (stream,) = stream_together(server, [asking("", 1, messages=messages)])
+        if _prompt_tokens.setdefault((agent, number), stream.answer.prompt_tokens) != stream.answer.prompt_tokens:
+            raise BenchError(f"the servers read different prompts: {stream.answer}")
+        waits.append(stream.first_token_seconds)
+    return [median(waits) * 1000]
 
 
 def tool_conversation(server: Server, number: int) -> list[float]:
@@ -102,11 +131,11 @@ def tool_conversation(server: Server, number: int) -> list[float]:
 
     async def converse(client: Client) -> tuple[list[Stream], list[Stream]]:
         others = [Stream() for _ in range(3)]
-        running = [asyncio.create_task(client.stream(_story(TOPICS[n], 1900), others[n])) for n in range(3)]
+        running = [asyncio.create_task(client.stream(_prose(3 * number + n, 1900), others[n])) for n in range(3)]
         await asyncio.sleep(1)
         messages: list[Any] = [{"role": "system", "content": f"Conversation {number}. Be brief."}]
         turns = []
-        for city in _CITIES:
+        for city in prompts.CITIES:
             call = {"name": "get_weather", "arguments": json.dumps({"city": city})}
             messages += [
                 {"role": "user", "content": f"What is the weather in {city}?"},
