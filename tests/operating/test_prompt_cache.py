@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.api import LEGACY, complete, whole
 from tests.support.process import eventually, running
 
 # Batches of other sizes round differently.
@@ -25,9 +26,13 @@ def chat(system, *turns):
     return [{"role": "system", "content": f"{system} {text(system, 700)}"}, *said]
 
 
+def name(server):
+    return server.client.models.list().data[0].id
+
+
 def ask(server, messages, **options):
     return server.client.chat.completions.create(
-        model="tiny", messages=messages, max_tokens=4, temperature=0, logprobs=True, **options
+        model=name(server), messages=messages, max_tokens=4, temperature=0, logprobs=True, **options
     )
 
 
@@ -50,7 +55,7 @@ def check(serve):
         def check(server, messages, **options):
             warm = ask(server, messages, **options)
             assert warm.usage.prompt_tokens_details.cached_tokens >= 0.9 * warm.usage.prompt_tokens
-            cold.client.completions.create(model="tiny", prompt="Something else.", max_tokens=1)
+            whole(cold, complete(model=name(cold), max_tokens=1))
             expected = ask(cold, messages)
             assert expected.usage.prompt_tokens_details.cached_tokens == 0
             for choice in warm.choices:
@@ -69,9 +74,10 @@ def logprobs(choice):
 @contextmanager
 def load(server, streams):
     """Other streams hold slots meanwhile."""
-    body = {"model": "tiny", "prompt": "Go on", "max_tokens": 2000, "n": streams, "extra_body": {"ignore_eos": True}}
-    with server.client.completions.create(**body, stream=True) as stream:
-        next(stream)
+    body = complete(model=name(server), max_tokens=2000, n=streams, ignore_eos=True, stream=True)
+    with server.http.stream("POST", LEGACY, json=body) as response:
+        lines = response.iter_lines()
+        assert next(lines).startswith("data: ")
         yield
 
 

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from tests.support.engine import GREEDY, Stepper
@@ -37,7 +38,9 @@ def edited(tokens, every=9):
 
 def assert_logprobs_of_a_cold_run(path, prompt, answer):
     scored = Stepper(path, context=2048, speculation=False).ask(prompt + answer.tokens, max_tokens=0, score_prompt=True)
-    assert answer.logprobs == pytest.approx(scored.prompt_logprobs[len(prompt) - 1 :], abs=ROUNDING)
+    errors = np.abs(np.subtract(answer.logprobs, scored.prompt_logprobs[len(prompt) - 1 :]))
+    # A lone token's attention is summed in half precision, so the rounding grows with the context.
+    assert errors.mean() < ROUNDING / 2 and errors.max() < 5 * ROUNDING
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS.values(), ids=SAMPLINGS)

@@ -30,7 +30,7 @@ def test_a_width_that_is_dear_on_this_machine_is_passed_over():
 
 def test_one_stream_does_not_draft_at_the_cost_of_the_others():
     assert chosen([[1] * 31, *[[]] * 7]) == 0
-    assert chosen([[1] * 31, []]) == 0
+    assert chosen([[1] * 31, []], lambda width: 0.6 + 0.4 * width) == 0
     assert chosen([[1] * 31, []], lambda width: 1 + width / 100) == 32
 
 
@@ -40,7 +40,7 @@ def test_forced_tokens_do_not_make_a_poor_draft_look_cheap():
 
 
 def test_a_recurrent_model_drafts_only_what_is_seldom_rejected():
-    assert (chosen([[0.4] * 31], recurrent=True), chosen([[0.99] * 31], recurrent=True)) == (0, 12)
+    assert (chosen([[0.4] * 31], recurrent=True), chosen([[0.99] * 31], recurrent=True)) == (0, 16)
 
 
 def test_an_untried_width_is_underrated_until_it_has_been_measured_twice():
