@@ -63,7 +63,7 @@ def _functions() -> list[tuple[str, str]]:
 @cache
 def _paragraphs() -> list[str]:
     joined = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
-    return sorted(text for text in joined if 480 < len(text) < 700 and re.fullmatch(r"[A-Z][^_*|=>\[]*\.", text))
+    return sorted(text for text in joined if 420 < len(text) < 700 and re.fullmatch(r"[A-Z][^_|=>\[]*\.", text))
 
 
 def edit(number: int) -> str:

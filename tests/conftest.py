@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,8 @@ FAST_EXAMPLES = 20
 pytest.register_assert_rewrite("tests.support")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("TOKENWIRE_API_KEY", None)
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     # An engine's threads spin while they wait for each other, so each test process keeps to cores of its own.

@@ -26,7 +26,7 @@ def answering(schema):
 
 def grammar_processes():
     found = []
-    for child in psutil.Process().children(recursive=True):
+    for child in psutil.Process().children():
         with suppress(psutil.Error):
             found += [child] if "tokenwire.local.grammar" in child.cmdline() else []
     return found

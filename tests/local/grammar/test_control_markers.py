@@ -40,7 +40,7 @@ def answer(vocabulary, monkeypatch):
         job.constraint = Constraint(matcher, submit.end_tokens)
         tokens, found = [], []
         while not choice.finished:
-            output = job.advance(Feed(0, len(prompt.tokens), [0], 1), np.zeros((1, vocabulary.size), np.float32))
+            output = job.advance(Feed(0, len(prompt.tokens), [0], 1), np.zeros((1, vocabulary.size), np.float32), 0)
             tokens += output.tokens
             found += choice.add(output)
         return tokens, "".join(event.text for event in found if isinstance(event, events.PartDelta)), found[-1].reason
