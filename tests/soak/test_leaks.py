@@ -17,7 +17,11 @@ kept = []
 while print(flush=True) or (line := sys.stdin.readline()):
     kept.append(eval(line))
 """
-BUILDER = "subprocess.Popen(['sh', '-c', 'read line', 'tokenwire.local.grammar'], stdin=-1, stdout=-1)"
+# Its command line is sure to be visible only once it has written something.
+BUILDER = (
+    "(builder := subprocess.Popen(['sh', '-c', 'echo; read line', 'tokenwire.local.grammar'], stdin=-1, stdout=-1)),"
+    " builder.stdout.readline()"
+)
 LINE = "12:00:00 INFO id=a status=200 outcome=ok"
 
 
