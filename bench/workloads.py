@@ -106,9 +106,12 @@ def shared_prompt(server: Server, number: int) -> list[float]:
 def json_object(server: Server, number: int) -> list[float]:
     schema = {"type": "object", "properties": _PERSON, "required": list(_PERSON), "additionalProperties": False}
     answer_format = {"type": "json_schema", "json_schema": {"name": "person", "schema": schema}}
-    seconds, (stream,) = stream_together(server, [asking(prompts.person(number), 300, response_format=answer_format)])
-    if stream.answer.finish_reason != "stop" or json.loads(stream.answer.text).keys() != _PERSON.keys():
+    prompt = prompts.person(number)
+    seconds, (stream,) = stream_together(server, [asking(prompt, 300, response_format=answer_format)])
+    if stream.answer.finish_reason != "stop" or (person := json.loads(stream.answer.text)).keys() != _PERSON.keys():
         raise BenchError(f"the object is not valid: {stream.answer}")
+    if f"{person['first_name']} {person['last_name']}," not in prompt:
+        raise BenchError(f"the object names somebody else: {stream.answer}")
     return [seconds * 1000]
 
 

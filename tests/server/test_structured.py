@@ -39,6 +39,12 @@ def test_parse_gives_a_nested_model(server):
         assert stream.get_final_completion().choices[0].message.parsed == person
 
 
+def test_a_string_opens_with_the_token_that_models_expect(server):
+    answer = server.client.chat.completions.create(**under(PERSON, logprobs=True)).choices[0]
+    assert ' "' in [each.token for each in answer.logprobs.content]
+    assert json.loads(answer.message.content)["first_name"] == "Ada"
+
+
 def test_forced_tokens_still_come_one_to_a_chunk(server):
     chunks = streamed(server, under(PERSON, **USAGE))
     jsonschema.validate(json.loads("".join(texts(chunks))), PERSON)

@@ -105,13 +105,13 @@ def test_a_set_of_few_values_never_repeats_one():
     schema = Unique.model_json_schema()
     for text, _, _ in walks(answering(schema)):
         jsonschema.validate(json.loads(text), schema)
-    assert allows(answering(schema["properties"]["colours"] | {"$defs": schema["$defs"]}), '["青","🔴"]')
+    assert allows(answering(schema["properties"]["colours"] | {"$defs": schema["$defs"]}), '["青", "🔴"]')
 
 
 def test_a_json_object_is_any_object_and_never_runs_on_in_whitespace():
     turn = answering(None)
-    assert allows(turn, '{"a":[1,{"b":null}]}')
-    assert not any(allows(turn, text) for text in ("[1]", '{"a":1} ', "{\n}", ' {"a":1}'))
+    assert allows(turn, '{"a": [1, {"b": null}]}')
+    assert not any(allows(turn, text) for text in ("[1]", '{"a": 1} ', '{"a":  1}', "{\n}", ' {"a": 1}'))
 
 
 def chain(length):
@@ -148,7 +148,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused_by_name(schema, named):
 
 
 def test_a_long_chain_of_references_is_enforced():
-    assert allows(answering(chain(50)), '{"next":' * 50 + "null" + "}" * 50)
+    assert allows(answering(chain(50)), '{"next": ' * 50 + "null" + "}" * 50)
 
 
 def doubling(levels):

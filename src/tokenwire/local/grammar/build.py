@@ -35,7 +35,7 @@ def build_grammar(spec: GrammarSpec) -> Grammar:
 def _answer_schema(answer_format: AnswerFormat) -> Any:
     try:
         schema = narrowed({"type": "object"} if answer_format.schema is None else answer_format.schema)
-        _check(f"start: {as_rule(schema, spaced=False)}")
+        _check(f"start: {as_rule(schema)}")
     except Unenforceable as cause:
         raise schema_error(answer_format.param, cause) from None
     return schema
@@ -54,7 +54,7 @@ def _tool_schema(tool: Tool, family: Family, must_enforce: bool) -> Any:
         if given.keys() <= _PLAIN_KEYWORDS and not given.get("required"):
             given["additionalProperties"] = False
         schema = narrowed(given)
-        _check(f"start: {as_rule(schema, spaced=True)}")
+        _check(f"start: {as_rule(schema)}")
         if family.arguments:
             alone = TurnGrammar(family, [GrammarTool(tool.name, schema)], parallel=False)
             _check(alone.source(must_call=True, answer=None, thinking_until=None, may_think=False))

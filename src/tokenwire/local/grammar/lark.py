@@ -144,7 +144,7 @@ class TurnGrammar:
                 opening = f"{lark.terminal(gap, before)}?"
             else:
                 opening = lark.terminal(gap, before)
-            options.append(f"{opening} {lark.rule(schemas.as_rule(answer, spaced=False))}")
+            options.append(f"{opening} {lark.rule(schemas.as_rule(answer))}")
         return _either(options)
 
     def _calls(self, lead: str) -> str:
@@ -169,7 +169,7 @@ class TurnGrammar:
     def _arguments(self, tool: GrammarTool) -> str:
         syntax, lark = self._family.arguments, self._lark
         if syntax is None:
-            return lark.rule(schemas.as_rule({"type": "object"} if tool.schema is None else tool.schema, spaced=True))
+            return lark.rule(schemas.as_rule({"type": "object"} if tool.schema is None else tool.schema))
         close = lark.terminal(_text(syntax.close))
         if tool.schema is None or not self._declares_keys(tool.schema):
             return f"{self._any_tags(syntax) if isinstance(syntax, Tags) else self._any_members(syntax)} {close}"
@@ -204,7 +204,7 @@ class TurnGrammar:
     def _member(self, key: str, schema: Any, root: Any, syntax: Tags | Literal, comma: bool) -> str:
         lark, choices = self._lark, values.raw_choices(schema, root)
         nullable = choices is not None and "null" in values.types(schema, root)
-        value = schemas.as_rule({"type": "null"} if nullable else schemas.part_of(root, schema), spaced=True)
+        value = schemas.as_rule({"type": "null"} if nullable else schemas.part_of(root, schema))
         options = []
         if isinstance(syntax, Literal):
             named = ("/, ?/" if comma else _EMPTY, _exact(key + syntax.assign))
@@ -213,7 +213,7 @@ class TurnGrammar:
                 text = lark.lazy(quote, _either(map(_exact, choices)) if choices else _ANY, quote)
                 options = [text, lark.rule(value)] if nullable else [text]
             else:
-                options = [lark.rule(schemas.as_rule(schemas.part_of(root, schema), spaced=True))]
+                options = [lark.rule(schemas.as_rule(schemas.part_of(root, schema)))]
             return f"{lark.terminal(*named)} {_either(options)}"
         pad = syntax.padding
         close = _text(pad + syntax.value_close)

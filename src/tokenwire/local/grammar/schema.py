@@ -147,8 +147,9 @@ def part_of(root: Any, part: Any) -> Any:
     return json.loads(text.replace('"$ref": "#', '"$ref": "#/$defs/root'))
 
 
-def as_rule(schema: Any, *, spaced: bool) -> str:
+def as_rule(schema: Any) -> str:
     """The schema in a Lark grammar. Whitespace is fixed, so it can be forced and can never run on."""
-    options = {"whitespace_flexible": False} | ({"item_separator": ", ", "key_separator": ": "} if spaced else {})
+    # Models mostly open a string with the token ` "`. Denied its space, they take a rare one, and write garbage.
+    options = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     body = schema if isinstance(schema, dict) else {"allOf": [schema]}
     return "%json " + json.dumps({**body, "x-guidance": options})
