@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.offload import in_thread
-from tokenwire.core.request import Conversation, Message, Prompts, Request
+from tokenwire.core.request import Conversation, Message, Prompts, Request, ToolCall
 from tokenwire.local import segments
 from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.markers import Markers
@@ -98,3 +98,11 @@ def test_echoed_logprobs_have_a_limit(vocabulary):
     assert prompter.build(request(top_logprobs=20))
     with pytest.raises(ApiError, match="1,000,000 logprobs"):
         prompter.build(request(top_logprobs=20, n=128))
+
+
+def test_a_loop_of_tool_calls_names_the_checkpoint_that_its_question_took(vocabulary):
+    prompter = Prompter(vocabulary, ChatSettings(None), 4096, needs_checkpoints=True)
+    asked = [Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Is it warm?")]
+    loop = [Message("assistant", "", tool_calls=[ToolCall("a", "f", "{}")]), Message("tool", "Yes", tool_call_id="a")]
+    first, later = (prompter.build(Request(None, Conversation(each)))[0] for each in (asked, asked + loop * 2))
+    assert (first.boundaries.question_end, later.boundaries.question_end) == (0, first.boundaries.history_end)

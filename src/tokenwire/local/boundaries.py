@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from tokenwire.core.request import Conversation
 
 # The end of one turn and the opening of the next are several control tokens, and count as one boundary.
@@ -38,3 +40,12 @@ def before_first_question(text: str, conversation: Conversation) -> str:
             return text[: found if found >= 0 else start]
         start = found + len(said) if found >= 0 else start
     return text[:start]
+
+
+def before_tool_loop(conversation: Conversation) -> Conversation | None:
+    """The conversation up to the user's last question, if tools have been called since."""
+    roles = [message.role for message in conversation.messages]
+    asked = max((length for length, role in enumerate(roles, 1) if role == "user"), default=0)
+    if not asked or "tool" not in roles[asked:]:
+        return None
+    return replace(conversation, messages=conversation.messages[:asked], continue_last=False)

@@ -102,19 +102,21 @@ class Prompter:
         tokens = self._with_bos(self._encode(text, "messages"))
         # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.
         markers = self.markers if turn.tools or turn.json_answer else chosen.thinking_markers
-        parting = self._boundaries(tokens, text, conversation, chosen.end_tokens)
+        parting = self._boundaries(tokens, text, conversation, chosen)
         return Prompt(tokens, parting, chosen.end_tokens, chosen.end_markers, turn=turn, markers=markers)
 
-    def _boundaries(
-        self, tokens: list[int], text: str, conversation: Conversation, end_tokens: frozenset[int]
-    ) -> Boundaries:
-        history_end = boundaries.history_end(tokens, end_tokens)
+    def _boundaries(self, tokens: list[int], text: str, conversation: Conversation, chosen: ChatFormat) -> Boundaries:
+        history_end = boundaries.history_end(tokens, chosen.end_tokens)
         if not self._needs_checkpoints or len(tokens) > self._context:
             return Boundaries(history_end)
         opening = self._vocabulary.encode(boundaries.before_first_question(text, conversation), True)
         # Its last tokens may merge with the question's first.
         system_end = max(len(self._with_bos(opening)) - 2, 0)
-        return Boundaries(history_end, system_end, boundaries.turn_ends(tokens, self._vocabulary.control))
+        question_end = 0
+        if asked := boundaries.before_tool_loop(conversation):
+            question = self._with_bos(self._vocabulary.encode(chosen.renderer.render(asked)[0], True))
+            question_end = boundaries.history_end(question, chosen.end_tokens)
+        return Boundaries(history_end, system_end, boundaries.turn_ends(tokens, self._vocabulary.control), question_end)
 
     def _raw(self, item: str | list[int], prompts: Prompts) -> Prompt:
         checkpoint()

@@ -111,7 +111,8 @@ def test_another_file_or_other_settings_never_hit(tiny_models, folder, tmp_path)
     model = shutil.copy(tiny_models["dense"], tmp_path / "model.gguf")
     run(model, 0)
     assert run(model, 0, cache_type="q8_0")[0].reused == run(model, 0, parallel=3)[0].reused == 0
-    assert run(model, 0, context=512)[0].reused == 399
+    assert run(model, 0, context=512)[0].reused == 0
+    assert run(model, 0, threads=1)[0].reused == 399
     before = model.stat()
     shutil.copy(tiny_models["greedy"], model)
     os.utime(model, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -124,6 +125,28 @@ def test_the_oldest_files_make_room(tiny_models, folder):
     run(tiny_models["dense"], *range(1, 8), cache_disk=limit)
     assert len(list(folder.iterdir())) == 3
     assert [run(tiny_models["dense"], seed, cache_disk=limit)[0].reused for seed in (7, 6, 1)] == [399, 399, 0]
+
+
+def test_stopping_keeps_the_latest_conversations_when_ram_holds_more_than_the_disk(tiny_models, folder):
+    run(tiny_models["dense"], 0)
+    limit = int(3.5 * next(folder.iterdir()).stat().st_size)
+    stepper = Stepper(tiny_models["dense"], cache_disk=limit)
+    for seed in range(1, 9):
+        stepper.ask(prompt(seed))
+        while stepper.engine.persist(closing=False):
+            stepper.engine._cache._disk.wait()
+        stepper.engine._cache._disk.wait()
+    stepper.engine.persist(closing=True)
+    assert [run(tiny_models["dense"], seed, cache_disk=limit)[0].reused for seed in (8, 7, 6)] == [399] * 3
+
+
+def test_an_idle_engine_looks_each_conversation_up_on_the_disk_once(tiny_models, folder, monkeypatch):
+    run(tiny_models["dense"], *range(5))
+    stepper = Stepper(tiny_models["dense"], cache_disk=64 * MIB)
+    assert [stepper.ask(prompt(seed)).reused for seed in range(5)] == [399] * 5
+    assert not stepper.engine.persist(closing=False)
+    monkeypatch.setattr(stepper.engine._cache._disk, "best", lambda _: pytest.fail("looked up again"))
+    assert not stepper.engine.persist(closing=False)
 
 
 def test_a_disk_that_cannot_be_written_costs_only_a_warning(tiny_models, folder):

@@ -41,8 +41,8 @@ class Rig:
         self.slots[slot] = self.slots[slot] if partial else tokens
         return True
 
-    def add(self, prompt, generate=1, group=None, system=0):
-        boundaries = Boundaries(max(len(prompt) - 3, 0), system)
+    def add(self, prompt, generate=1, group=None, system=0, question=0):
+        boundaries = Boundaries(max(len(prompt) - 3, 0), system, question_end=question)
         sequence = Sequence(next(self.ids), group or next(self.ids), list(prompt), boundaries)
         self.wanted[sequence] = len(prompt) + generate
         self.scheduler.add(sequence)
@@ -184,6 +184,14 @@ def test_where_two_prompts_parted_a_third_finds_a_checkpoint():
     rig = Rig(1, can_trim=False)
     reused = [rig.ask([0] * 1000 + [token] * 1500) for token in (1, 2, 3)]
     assert (reused[1] < 1000, reused[2]) == (True, 1000)
+
+
+def test_the_question_keeps_its_checkpoint_through_a_loop_of_tool_calls():
+    rig, prompt = Rig(1, can_trim=False), list(range(1000))
+    rig.ask(prompt[:133], system=100)
+    for length in range(300, 1000, 150):
+        rig.ask(prompt[:length], system=100, question=130)
+    assert rig.ask(prompt[:130] + [7] * 50, system=100) == 130
 
 
 def test_the_end_of_the_system_prompt_keeps_its_checkpoint_through_a_long_conversation():

@@ -99,7 +99,9 @@ def _load_generator(
 
     ram = RamCache(ram_limit(settings, placement.spare_ram(cost, length, slots)))
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
-    disk = disk_cache(settings, part_paths(path), (llama.BUILD, settings.cache_type, slots, bool(gpu_layers)), warn)
+    # With LongRoPE, the context's length decides how positions are encoded in it.
+    shaped_by = (llama.BUILD, settings.cache_type, slots, length, bool(gpu_layers))
+    disk = disk_cache(settings, part_paths(path), shaped_by, warn)
     cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None, recurrent=model.recurrent)
     scheduler = Scheduler(
         cache,

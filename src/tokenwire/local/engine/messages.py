@@ -51,6 +51,8 @@ class Boundaries(Struct, array_like=True):
     history_end: int
     system_end: int = 0
     turn_ends: list[int] = []
+    question_end: int = 0
+    """Where a loop of tool calls began. At the next question, a template may write the loop without its reasoning."""
 
 
 class Submit(_Message):

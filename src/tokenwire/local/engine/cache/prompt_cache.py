@@ -147,18 +147,32 @@ class PromptCache:
             return False
         disk.tidy()
         share = 0 if closing else _WORTH_REWRITING
-        in_slots = sorted(enumerate(self._slots), key=lambda pair: pair[1].last_used)
-        for index, entry in [*((None, each) for each in self.ram.entries), *((i, slot.entry) for i, slot in in_slots)]:
+        for index, entry in self._latest_that_fit(disk.limit):
             if (closing or entry.offered < len(entry.tokens)) and self._disk_lacks(entry, share):
                 if not (disk.has_room_to_write or closing):
                     return True
-                entry.offered = len(entry.tokens)
                 disk.store(entry if index is None else self._saved(index))
                 if closing:
                     disk.wait()
+                    disk.tidy()  # The write may have pushed out a later conversation.
+            entry.offered = len(entry.tokens)
         if closing:
             disk.wait()
         return False
+
+    def _latest_that_fit(self, limit: int) -> list[tuple[int | None, Entry]]:
+        """The latest conversations that take `limit` bytes in all, oldest first. Each has its slot, if it is in one."""
+        in_slots = sorted(enumerate(self._slots), key=lambda pair: pair[1].last_used)
+        held = [*((None, each) for each in self.ram.entries), *((index, slot.entry) for index, slot in in_slots)]
+        latest, room = [], limit
+        for index, entry in reversed(held):
+            size = entry.size + (0 if index is None else self._kv.state_bytes(index))
+            # The disk itself turns down one that is larger than all of it, and says so.
+            room -= size if size <= limit else 0
+            if room < 0:
+                break
+            latest.append((index, entry))
+        return latest[::-1]
 
     def _empty(self) -> Entry:
         return Entry(checkpoints=None if self._checkpoints_each is None else {})
@@ -210,7 +224,9 @@ class PromptCache:
 
     def _evict(self, index: int) -> None:
         entry, size = self._slots[index].entry, self._kv.state_bytes(index) + self._slots[index].entry.size
-        to_disk = self._disk and self._disk.has_room_to_write and self._disk_lacks(entry, _WORTH_REWRITING)
+        to_disk = False
+        if self._disk and self._disk.has_room_to_write:
+            to_disk, entry.offered = self._disk_lacks(entry, _WORTH_REWRITING), len(entry.tokens)
         if size <= self.ram.limit:
             self.ram.make_room(size)
         elif not to_disk:
@@ -235,7 +251,7 @@ class PromptCache:
         if self._checkpoints_each is None or slot.prompt is None or (held := slot.entry.checkpoints) is None:
             return
         start, end = len(slot.entry.tokens), len(slot.prompt)
-        needed = [end, boundaries.history_end, boundaries.system_end]
+        needed = [end, boundaries.history_end, boundaries.system_end, boundaries.question_end]
         if parting >= start + _WORTH_WAITING:
             needed.append(parting)
         chosen = checkpoints.choose(held, start, end, needed, boundaries.turn_ends, self._checkpoints_each)
