@@ -21,6 +21,7 @@ from bench.soak.rig import Rig, Server
 
 Json = dict[str, Any]
 MIB = 2**20
+_PATHS = PATHS | {"count": "/v1/messages/count_tokens"}
 _ABANDON_SECONDS = 1
 _LOCK_MILLISECONDS = 4000
 _KEPT_BYTES = 2**16
@@ -43,17 +44,17 @@ class Sender:
         self.root = f"http://{HOST}:{server.port}"
         self.outcomes = Counter[str]()
 
-    async def post(self, api: str, body: bytes, answer: str = "ticks 1", *, busy: bool = False) -> bytes:
-        """Return the answer's start. `answer` is the upstream's part, and `busy` allows a 503."""
+    async def post(self, api: str, body: bytes, answer: str = "ticks 1") -> bytes:
+        """Return the answer's start. `answer` is the upstream's part."""
         headers = {"content-type": "application/json", bulk.HEADER: answer}
         start, end, ends = b"", b"", set[str]()
-        async with self.session.post(self.root + PATHS[api], data=io.BytesIO(body), headers=headers) as response:
+        async with self.session.post(self.root + _PATHS[api], data=io.BytesIO(body), headers=headers) as response:
             async for piece in response.content.iter_any():
                 start, end = start + piece[: _KEPT_BYTES - len(start)], end[-64:] + piece
                 ends |= {"error event"} if _ERROR_EVENT.search(end) else set()
                 ends |= {"served"} if _LAST_EVENT.search(end) else set()
         if (status := response.status) != 200:
-            clear = status < 500 or status == 502 or (busy and status == 503)
+            clear = status < 500 or status == 502
             require(clear and b'"message"' in start, f"the answer is a {status}: {start[:200]!r}")
             error = json.loads(start)["error"]
             self.outcomes[f"{status} {error.get('code') or error['type']}"] += 1
@@ -167,6 +168,17 @@ def _large_bodies(scaled: Callable[[int], int]) -> list[Scene]:
     ]
 
 
+def _long_prompts(scaled: Callable[[int], int]) -> list[Scene]:
+    def scene(name: str, times: int, api: str, size: int) -> Scene:
+        return Scene(name, "serve", _sends(times, api, ask(api, "engine", "a1, " * scaled(size // 4))))
+
+    return [
+        scene("2 × 4 MB of tokens to count", 2, "count", 3_900_000),
+        scene("30 × 480 kB of tokens to count", 30, "count", 480_000),
+        scene("30 × a prompt of 480 kB", 30, "chat", 480_000),
+    ]
+
+
 def _from_upstream(name: str, api: str, answer: str, size: int, **fields: Any) -> Scene:
     body = ask(api, "upstream", **{"stream": True, **fields})
     return Scene(name, "proxy", _sends(1, api, body, f"{answer} {size}"))
@@ -201,7 +213,7 @@ def _locked_store(scaled: Callable[[int], int]) -> list[Scene]:
             body = _encode(ask("responses", "upstream", store=True, previous_response_id=previous))
             with closing(sqlite3.connect(next(sender.rig.home.rglob("responses.sqlite3")))) as database:
                 database.execute("BEGIN EXCLUSIVE")
-                waiting = asyncio.gather(*(sender.post("responses", body, busy=True) for _ in range(scaled(40))))
+                waiting = asyncio.gather(*(sender.post("responses", body) for _ in range(scaled(40))))
                 await asyncio.sleep(scaled(_LOCK_MILLISECONDS) / 1000)
             await waiting
 
@@ -217,6 +229,7 @@ _GROUPS = {
     "grammars": _slow_grammars,
     "forced": _forced_tokens,
     "bodies": _large_bodies,
+    "prompts": _long_prompts,
     "dense": _dense_answers,
     "long": _long_answers,
     "lock": _locked_store,

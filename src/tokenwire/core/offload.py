@@ -1,6 +1,6 @@
 """Running work whose size a caller or an upstream chooses, without holding up anybody else.
 
-Each size class has threads of its own, so small work never waits behind large work. They are few, because every
+Each size class has a thread of its own, so small work never waits behind large work. They are few, because every
 busy thread takes turns at the interpreter from the event loop. Cancelling the awaiter drops work that has not
 begun, and stops running work at its next `checkpoint`.
 """
@@ -17,9 +17,21 @@ T = TypeVar("T")
 
 INLINE_BYTES = 64 * 1024
 
-_CLASS_LIMITS = (512 * 1024, 4 * 2**20)
-_POOLS = [ThreadPoolExecutor(threads, "tokenwire") for threads in (2, 1, 1)]
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+class SizeClasses:
+    """A thread for work up to each of these sizes in bytes, and one for larger work."""
+
+    def __init__(self, *limits: int) -> None:
+        self._limits = limits
+        self._pools = [ThreadPoolExecutor(1, "tokenwire") for _ in range(len(limits) + 1)]
+
+    async def run(self, work: Callable[[], T], size: int) -> T:
+        return await in_pool(work, self._pools[bisect_left(self._limits, size)])
+
+
+_SHARED = SizeClasses(192 * 1024, 512 * 1024, 4 * 2**20)
 
 
 async def offload(work: Callable[[], T], size: int) -> T:
@@ -29,7 +41,7 @@ async def offload(work: Callable[[], T], size: int) -> T:
 
 async def in_thread(work: Callable[[], T], size: int) -> T:
     """Run `work` on a thread of its size class, however small it is."""
-    return await in_pool(work, _POOLS[bisect_left(_CLASS_LIMITS, size)])
+    return await _SHARED.run(work, size)
 
 
 async def in_pool(work: Callable[[], T], pool: ThreadPoolExecutor) -> T:

@@ -14,7 +14,7 @@ from tokenwire.core.backend import Generation, Status
 from tokenwire.core.embedding import EmbeddingRequest, Embeddings, cannot_embed, cannot_generate
 from tokenwire.core.errors import ApiError, SetupError, shutting_down
 from tokenwire.core.log import log
-from tokenwire.core.offload import in_thread
+from tokenwire.core.offload import SizeClasses
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
@@ -31,6 +31,8 @@ from tokenwire.local.worker import Worker
 
 # About what a vocabulary takes in its file. Reading one then holds up no small request.
 _VOCABULARY_BYTES = 2 * 2**20
+# Rendering and tokenizing take about a hundred times as long as parsing, so no body waits behind them.
+_PROMPT_THREADS = SizeClasses(8 * 1024, 64 * 1024, 256 * 1024, 2**20)
 _UNKNOWN_CALLS = (
     "The template of %s writes tool calls in a format that tokenwire does not know. The model gets the built-in "
     "format, which it was not trained on. --tool-format chooses another: see docs/formats.md."
@@ -75,7 +77,7 @@ class LocalBackend:
         try:
             if self.loaded is None or self._stamp != self._file_stamp():
                 read = partial(self._read_vocabulary, worker.loaded, alone=not neighbours.count)
-                await in_thread(read, _VOCABULARY_BYTES)
+                await _PROMPT_THREADS.run(read, _VOCABULARY_BYTES)
         except BaseException:
             await worker.stop()
             raise
@@ -159,7 +161,7 @@ class LocalBackend:
             if not self._prompter:
                 raise cannot_generate(self.name)
             request = self.sampling.fill(request)
-            prompts = await in_thread(partial(self._prompter.build, request), _size(request))
+            prompts = await _PROMPT_THREADS.run(partial(self._prompter.build, request), _size(request))
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
@@ -176,7 +178,7 @@ class LocalBackend:
         if not self._prompter:
             raise cannot_generate(self.name)
         assert isinstance(request.input, Conversation)
-        return await in_thread(partial(self._prompter.count, request.input), _size(request))
+        return await _PROMPT_THREADS.run(partial(self._prompter.count, request.input), _size(request))
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         async with self._admission():
@@ -186,7 +188,7 @@ class LocalBackend:
             if (dimensions := request.dimensions or most) > most:
                 message = f"Invalid 'dimensions': this model's vectors have {most}."
                 raise ApiError(message, param="dimensions", code="invalid_value")
-            inputs = await in_thread(partial(self._inputs.encode, request), _size(request))
+            inputs = await _PROMPT_THREADS.run(partial(self._inputs.encode, request), _size(request))
             embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
             with self._tracking(embedding):
                 return Embeddings(await embedding.vectors, sum(map(len, inputs)))
