@@ -90,6 +90,22 @@ def test_a_response_is_looked_for_in_the_store_and_then_at_a_native_upstream(gat
         assert (other.last.method, other.last.target) == (method, f"/v1/responses/resp_theirs{path}")
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("GET", "/messages/batches", None),
+        ("DELETE", "/messages/batches/b1", None),
+        ("POST", "/messages/batches", {"requests": []}),
+        ("GET", "/responses/", None),
+        ("POST", "/responses/compact", {"model": "typo"}),
+        ("POST", "/responses/other", {"model": "typo"}),
+    ],
+)
+def test_a_native_api_does_not_open_the_upstreams_account(gateway, other, method, path, body):
+    other.answer(GOOD)
+    assert (gateway.http.request(method, path, json=body).status_code in (404, 405), other.requests) == (True, [])
+
+
 def test_any_post_that_names_an_upstreams_model_passes_through(gateway, upstream):
     upstream.answer(Reply([b"sound"], content_type="audio/mpeg"))
     assert gateway.http.post("/audio/speech?x=1", json={"model": "plain", "input": "Hi"}).content == b"sound"

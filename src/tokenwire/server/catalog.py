@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.dialects.defaults import Defaults
-from tokenwire.server.targets import ANY_MODEL, Api, LocalTarget, Target, UpstreamTarget
+from tokenwire.server.targets import ANY_MODEL, LocalTarget, Target, UpstreamTarget
 
 
 class Catalog:
@@ -35,11 +35,13 @@ class Catalog:
         message = f"The model {name[:200]!r} does not exist. This server has: {', '.join(self.names)}."
         raise ApiError(message, status=404, param="model", code="model_not_found")
 
-    def upstreams_for(self, name: object, api: Api) -> list[Target]:
+    def upstreams_for(self, name: object, *, about_a_response: bool = False) -> list[Target]:
         """Where a request goes that only an upstream can answer. There may be no such place."""
         if isinstance(name, str) and name in self.names:
             return [target for target in self.names[name] if isinstance(target, UpstreamTarget)]
-        return [target for target in self.upstreams if target is self.wildcard or api in target.native]
+        # A response is named by its id alone. Any other nameless route would open an upstream's account to everybody.
+        holders = [target for target in self.upstreams if about_a_response and not name and target.relays("responses")]
+        return [target for target in self.upstreams if target is self.wildcard or target in holders]
 
     def describe(self, name: str) -> Json:
         targets = self.resolve(name)

@@ -74,10 +74,12 @@ async def _to_an_upstream(catalog: Catalog, call: Call) -> AsyncIterator[Respons
     """Pass a request through that tokenwire has no route of its own for."""
     await _parse(call)
     apis: dict[str, Api] = {"responses": "responses", "messages": "messages"}
-    api = apis.get(route_of(call.http.scope).split("/")[2], "other")
+    resource, _, rest = route_of(call.http.scope).removeprefix("/v1/").partition("/")
+    api = apis.get(resource, "other")
     # A model's name on any other method would open the upstream's files and jobs to every caller.
     name = call.body.model if call.http.method == "POST" else None
-    async with first_to_answer(catalog.upstreams_for(name, api), call, Operation(api)) as response:
+    targets = catalog.upstreams_for(name, about_a_response=api == "responses" and bool(rest))
+    async with first_to_answer(targets, call, Operation(api)) as response:
         yield response
 
 
@@ -94,7 +96,8 @@ async def _models(catalog: Catalog, call: Call) -> AsyncIterator[Response]:
 @asynccontextmanager
 async def _compact(catalog: Catalog, call: Call) -> AsyncIterator[Response]:
     await _parse(call)
-    natives = [target for target in catalog.upstreams_for(call.body.model, "responses") if target.relays("responses")]
+    targets = catalog.upstreams_for(call.body.model, about_a_response=True)
+    natives = [target for target in targets if target.relays("responses")]
     if not natives:
         raise ApiError("This server does not compact conversations.", status=404, code="unknown_url")
     async with first_to_answer(natives, call, Operation("responses")) as response:
