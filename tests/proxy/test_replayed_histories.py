@@ -19,7 +19,7 @@ from tests.dialects.histories import (
     said,
     text,
 )
-from tests.support.upstream import Reply, exact_stream
+from tests.support.upstream import Reply, exact_stream, json_reply
 
 ROUTES = [RESPONSES, MESSAGES]
 
@@ -105,3 +105,27 @@ def test_a_reported_request(sent, name, role, last):
     assert_strictly_valid(messages)
     assert messages[-1]["role"] == role
     assert flattened(messages)[-1].endswith(last)
+
+
+def test_an_image_that_was_refused_can_be_left_behind_with_the_next_message(proxy, upstream):
+    refusal = json_reply({"error": {"message": "This model takes no image."}}, 400)
+    history = [said("user", [IMAGE[MESSAGES]])]
+    upstream.answer(refusal)
+    assert proxy.http.post(MESSAGES, json=body(MESSAGES, history)).status_code == 400
+    upstream.answer(refusal, Reply(exact_stream("Hi")))
+    assert proxy.http.post(MESSAGES, json=body(MESSAGES, [*history, said("user", "Forget it")])).status_code == 200
+    assert flattened(upstream.last.json["messages"]) == ["[image omitted: the model cannot read it]\n\nForget it"]
+
+
+def test_a_relayed_minus_one_becomes_null_once_it_is_refused(proxy, upstream):
+    upstream.answer(json_reply({"error": {"message": "max_tokens must be at least 1"}}, 400), Reply(exact_stream("Hi")))
+    fields = {"model": "m", "messages": [said("user", "Hi")], "max_tokens": -1}
+    assert proxy.http.post("/chat/completions", json=fields).status_code == 200
+    assert [request.json["max_tokens"] for request in upstream.requests[-2:]] == [-1, None]
+
+
+@pytest.mark.parametrize(("entry", "kept"), [(None, []), ({"type": "item_reference"}, []), ("Earlier", ["Earlier"])])
+def test_only_the_last_input_item_must_be_well_formed(sent, proxy, entry, kept):
+    assert flattened(sent(RESPONSES, body(RESPONSES, [entry, said("user", "Hi")]))["messages"]) == [*kept, "Hi"]
+    refused = proxy.http.post(RESPONSES, json=body(RESPONSES, [said("user", "Hi"), entry]))
+    assert refused.status_code == 400 and refused.json()["error"]["param"].startswith("input[1]")

@@ -1,5 +1,6 @@
 """Relaying a request in an API that the upstream has itself. Completions are repaired, and the rest is copied."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
@@ -44,12 +45,13 @@ async def complete(
     """Relay a completion with these changes to its body, and repair its answer.
 
     It is sent again without our own request for usage if that may be what was refused, and with another form of a
-    history that the upstream cannot take.
+    history or of "no limit" that the upstream cannot take.
     """
     for_usage = _usage_option(body.fields) if usage_on_finish else {}
     history: Json = {}
+    limits: Json = {}
     while True:
-        outgoing = replace(outgoing, body=await body.edited(changes | for_usage | history))
+        outgoing = replace(outgoing, body=await body.edited(changes | for_usage | history | limits))
         async with _asking(upstream, outgoing) as reply:
             if reply.status < 300 or reply.status == 304:
                 async with _answer(reply, body, upstream.address, usage_on_finish) as response:
@@ -60,6 +62,8 @@ async def complete(
         size = body.memory.size // 4 + len(refusal)
         if accepted := await offload(partial(_other_history, messages, refusal, reply.status), size):
             history = accepted
+        elif messages and not limits and (nulls := _null_limits(body.fields or {}, refusal, reply.status)):
+            limits = nulls
         elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
             for_usage = {}
         else:
@@ -112,6 +116,12 @@ def _other_history(messages: object, refusal: bytes, status: int) -> Json:
         return {}
     warn_once("The relay %s, after a refusal by the upstream.", negotiation.applied[-1].name)
     return negotiation.body
+
+
+def _null_limits(request: Json, refusal: bytes, status: int) -> Json:
+    """Null in place of a limit of -1 that was refused. That is how clients of LM Studio and llama.cpp ask for none."""
+    named = status in (400, 422) and re.search(rb"(?i)max\w*tokens", refusal)
+    return {name: None for name in ("max_tokens", "max_completion_tokens") if named and request.get(name) == -1}
 
 
 def _usage_option(request: Json | None) -> Json:

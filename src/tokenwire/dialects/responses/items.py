@@ -30,13 +30,25 @@ def new_id(kind: str) -> str:
     return f"{_ID_PREFIXES.get(kind, 'item')}_{secrets.token_hex(24)}"
 
 
-def referred_id(given: Json, param: str) -> str | None:
+def as_item(given: Any, param: str, is_last: bool) -> Json | None:
+    """An entry of the input as an object, or None if it holds nothing. Only the last one must be well formed."""
+    checkpoint()
+    if not isinstance(given, dict):
+        if is_last:
+            raise invalid(param, "it must be an object")
+        return None if given is None else {"role": "user", "content": as_text(given)}
+    if given.get("type") == "item_reference" and not string(given, "id"):
+        if is_last:
+            raise invalid(f"{param}.id", "a reference needs it")
+        return None
+    return given
+
+
+def referred_id(given: Json) -> str | None:
     """The id of the stored item that this one stands for, if it is a reference."""
     checkpoint()
-    kind, item_id = given.get("type"), string(given, "id")
-    if kind == "item_reference" and not item_id:
-        raise invalid(f"{param}.id", "a reference needs it")
-    return item_id if kind == "item_reference" or not (kind or given.get("role")) else None
+    kind = given.get("type")
+    return string(given, "id") if kind == "item_reference" or not (kind or given.get("role")) else None
 
 
 def read_item(given: Json, param: str, is_last: bool) -> Json:

@@ -1,7 +1,7 @@
 """A request for a response."""
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -15,7 +15,7 @@ from tokenwire.dialects.content import report_dropped, string
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.responses.encode import ResponseContext, ResponseEncoder
 from tokenwire.dialects.responses.history import as_messages
-from tokenwire.dialects.responses.items import TOOL_LISTS, new_id, read_item, referred_id
+from tokenwire.dialects.responses.items import TOOL_LISTS, as_item, new_id, read_item, referred_id
 from tokenwire.dialects.responses.toolbox import Mode, Toolbox
 from tokenwire.dialects.tools import Effort
 
@@ -64,12 +64,12 @@ class _Reasoning(Struct):
 
 
 class _Referring(Struct):
-    input: str | list[Json] | None = None
+    input: str | list[Any] | None = None
     previous_response_id: str | None = None
 
 
 class _Body(Parameters, kw_only=True):
-    input: str | list[Json] | None = None
+    input: str | list[Any] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
@@ -93,8 +93,7 @@ class _Body(Parameters, kw_only=True):
 def references(body: Json) -> tuple[str | None, list[str]]:
     """The ids of the previous response and of the items that the server must fetch before it calls `parse`."""
     given = typed(body, _Referring)
-    listed = enumerate(given.input if isinstance(given.input, list) else ())
-    ids = (referred_id(item, f"input[{index}]") for index, item in listed)
+    ids = (referred_id(item) for item in given.input if isinstance(item, dict)) if isinstance(given.input, list) else ()
     return given.previous_response_id, list(filter(None, ids))
 
 
@@ -168,15 +167,16 @@ def _earlier(response_id: str | None, recalled: Recalled | None) -> list[Json]:
     return items
 
 
-def _inputs(given: str | list[Json] | None, earlier: list[Json], recalled: Recalled | None) -> list[Json]:
+def _inputs(given: str | list[Any] | None, earlier: list[Json], recalled: Recalled | None) -> list[Json]:
     listed = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
-    referred = [referred_id(item, f"input[{index}]") for index, item in enumerate(listed)]
     found = recalled.items if recalled else {}
     taken = {item["id"] for item in earlier}
     items = []
-    for index, (entry, reference) in enumerate(zip(listed, referred, strict=True)):
+    for index, each in enumerate(listed):
         is_last = index == len(listed) - 1
-        if reference and reference not in found:
+        if (entry := as_item(each, f"input[{index}]", is_last)) is None:
+            continue
+        if (reference := referred_id(entry)) and reference not in found:
             if is_last:
                 raise _not_stored(f"Item with id {reference[:80]!r}", f"input[{index}].id", 404, None, recalled)
             continue  # A client that replays its history by reference would be refused on every later turn.
@@ -187,7 +187,7 @@ def _inputs(given: str | list[Json] | None, earlier: list[Json], recalled: Recal
         taken.add(item["id"])
         items.append(item)
     if missing := len(listed) - len(items):
-        warn(f"Left out {missing} of the input's references, whose items are not stored.")
+        warn(f"Left out {missing} of the input's references, whose items are null or not stored.")
     return items
 
 

@@ -14,7 +14,7 @@ from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint, offload
 from tokenwire.core.record import warn
-from tokenwire.core.request import Conversation, Request
+from tokenwire.core.request import Conversation, MediaPart, Request
 from tokenwire.core.response import Headers
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
@@ -23,7 +23,7 @@ from tokenwire.upstream.translation.cache import CallerCache, TranslationCache
 from tokenwire.upstream.translation.chat_events import ChatEvents
 from tokenwire.upstream.translation.chat_request import chat_body
 from tokenwire.upstream.translation.failures import api_error, error_text, read_error
-from tokenwire.upstream.translation.fallbacks import FALLBACKS, Negotiation
+from tokenwire.upstream.translation.fallbacks import FALLBACKS, FALLBACKS_FOR_A_TEXT_QUESTION, Negotiation
 from tokenwire.wire.values import dumps
 
 # How long a 200 with no chunk yet may still become an error status. After that, the caller needs its pings.
@@ -49,7 +49,7 @@ class UpstreamBackend:
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
         """Ask the upstream, and ask again after each refusal that a fallback may cure."""
         size = _size(request)
-        negotiation = Negotiation(await offload(partial(self._body, request), size))
+        negotiation = await offload(partial(self._negotiation, request), size)
         while True:
             async with self._upstream.request(await offload(partial(self._outgoing, negotiation.body), size)) as reply:
                 if reply.status == 200:
@@ -87,6 +87,11 @@ class UpstreamBackend:
             return last.prompt_tokens
         warn_once("Translation estimates token counts from the prompt's size, because the upstream reports no usage.")
         return await offload(lambda: _estimate(self._body(request)), _size(request))
+
+    def _negotiation(self, request: Request) -> Negotiation:
+        messages = request.input.messages if isinstance(request.input, Conversation) else []
+        asks_of_media = any(isinstance(part, MediaPart) and part.param for each in messages for part in each.parts)
+        return Negotiation(self._body(request), FALLBACKS if asks_of_media else FALLBACKS_FOR_A_TEXT_QUESTION)
 
     def _body(self, request: Request) -> Json:
         """The chat request, with all that earlier ones taught about this upstream."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tokenwire.core.json import Json
@@ -145,6 +145,10 @@ FALLBACKS = (
         lasting=False,
     ),
     *HISTORY_FALLBACKS,
+)
+FALLBACKS_FOR_A_TEXT_QUESTION = tuple(
+    replace(each, apply=history.notes_for_all_media) if each.apply is history.notes_for_past_media else each
+    for each in FALLBACKS
 )
 
 

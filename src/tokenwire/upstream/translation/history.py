@@ -58,6 +58,11 @@ def notes_for_past_media(body: Json) -> Json:
     return {**body, "messages": [*map(_with_notes, messages[:past]), *messages[past:]]} if messages else body
 
 
+def notes_for_all_media(body: Json) -> Json:
+    """The same, where the question is known to have no media. Its message may have been joined with earlier ones."""
+    return {**body, "messages": list(map(_with_notes, _messages(body)))}
+
+
 def _with_notes(message: Json) -> Json:
     parts = _parts(message)
     noted = [_note(part) or part for part in parts]
