@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="Unload a model that is idle for so long. 0 never does.  [default: 900, or 0 for a single MODEL]",
 )
-@click.option("--threads", type=click.IntRange(1, 512), help="CPU threads.  [default: the physical cores]")
+@click.option("--threads", type=click.IntRange(1, 512), help="CPU threads.  [default: the performance cores]")
 @click.option("--context", type=click.IntRange(16, 2**24), help="Tokens per request.  [default: what fits]")
 @click.option("--parallel", type=click.IntRange(1, MAX_SLOTS), help="Requests at once.  [default: what fits]")
-@click.option("--gpu-layers", type=click.IntRange(-1, 2**20), help="Layers on the GPU.  [default: all, with a GPU]")
-@click.option("--mmap/--no-mmap", default=None, help="Map the weights' file.  [default: when they do not fit in RAM]")
+@click.option("--gpu-layers", type=click.IntRange(-1, 2**20), help="Layers on the GPU.  [default: as many as fit]")
+@click.option(
+    "--mmap/--no-mmap", default=None, help="Map the weights' file.  [default: on Linux, only if RAM is short]"
+)
 @click.option(
     "--cache-type",
     type=click.Choice(["f16", "q8_0"], case_sensitive=False),
