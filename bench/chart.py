@@ -7,7 +7,7 @@ from statistics import median
 
 from bench.rounds import Comparison
 
-_LABELS, _PLOT, _ROW, _TOP = 470, 380, 22, 34
+_LABELS, _PLOT, _ROW, _TOP = 640, 300, 22, 34
 
 
 def draw(comparisons: Sequence[Comparison]) -> str:

@@ -45,7 +45,7 @@ LARGE_MODEL_ROWS = {
     "eight": Row(
         _streams(8, 0, 64), [Metric("Eight streams", "tok/s", {PEER: 1.05, TUNED: None, NO_SPECULATION: 1})], cold=True
     ),
-    "json": Row(workloads.json_object, [Metric("An 8-key JSON object", "ms", {PEER: 2.5, NGRAM: None})], slots=1),
+    "json": Row(workloads.json_object, [Metric("An 8-key JSON object", "ms", {PEER: 2.5, DRAFT: None})], slots=1),
     "agents": Row(
         workloads.agents_in_turn,
         [Metric("Twelve agents in turn over four slots, first token", "ms", {PEER: 1, TUNED: None})],

@@ -56,5 +56,7 @@ def run(settings: Settings, numbers: range) -> list[Comparison]:
                 if name == BY_HAND:
                     _slot_action(server, "save")
         trials = {name: partial(_after_start, start, restore=name == BY_HAND) for name, start in starts.items()}
-        metric = Metric("First token after a restart, 2,000-token prompt, `--cache-disk`", "s", {PEER: 10})
+        metric = Metric(
+            "First token after a restart, 2,000-token prompt, `--cache-disk`", "s", {PEER: 10, BY_HAND: None}
+        )
         return compare([metric], trials, numbers, warm_up=False)
