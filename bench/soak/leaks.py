@@ -13,8 +13,8 @@ from bench.soak.trial import Trial
 
 # Pools start their threads as work comes, and keep them: asyncio's, libuv's, those for large work and the store's.
 _SERVER_POOLS = min(32, (os.cpu_count() or 1) + 4) + 4 + 4 + 3
-# The worker's are for grammars.
-POOL_THREADS = {"serve": _SERVER_POOLS, "proxy": _SERVER_POOLS, "worker": 2}
+# A server with a local model also has threads for prompts. The worker's are for grammars.
+POOL_THREADS = {"serve": _SERVER_POOLS + 5, "proxy": _SERVER_POOLS, "worker": 2}
 # A model has a quick and a slow grammar builder. Each starts when it is first needed, and is reached by two pipes.
 MOST_BUILDERS, _PIPES_PER_BUILDER = 2, 2
 GAUGES = ("open_requests", "running_requests", "queued_requests")

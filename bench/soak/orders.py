@@ -124,7 +124,7 @@ def counting(
 def constant(random: Random, target: Target) -> Order:
     """A schema that allows one answer."""
     word = f"{random.choice(_PLAIN_WORDS)} {random.randrange(1000)}"
-    answer, schema = Answer(_compact({"word": word})), _only("word", {"const": word})
+    answer, schema = Answer(json.dumps({"word": word}, ensure_ascii=False)), _only("word", {"const": word})
     return Order(target, *_shape(random, None, None, legacy=False), answer, schema=schema)
 
 
