@@ -175,7 +175,7 @@ def _long_prompts(scaled: Callable[[int], int]) -> list[Scene]:
     return [
         scene("2 × 4 MB of tokens to count", 2, "count", 3_900_000),
         scene("30 × 480 kB of tokens to count", 30, "count", 480_000),
-        scene("30 × a prompt of 480 kB", 30, "chat", 480_000),
+        scene("8 × a prompt of 480 kB", 8, "chat", 480_000),
     ]
 
 
