@@ -1,6 +1,5 @@
 """Relaying a request in an API that the upstream has itself. Completions are repaired, and the rest is copied."""
 
-import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
@@ -20,13 +19,13 @@ from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
 from tokenwire.upstream.translation.failures import error_text, read_error, with_overflow_code
-from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, Negotiation
+from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT, Negotiation
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.chat.repair import Repairer
 
 # A relayed request is changed only for a refusal that names the cause, and never on a guess.
-_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in HISTORY_FALLBACKS)
+_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))
 
 
 class RelayedBody(Protocol):
@@ -48,22 +47,20 @@ async def complete(
     history or of "no limit" that the upstream cannot take.
     """
     for_usage = _usage_option(body.fields) if usage_on_finish else {}
-    history: Json = {}
-    limits: Json = {}
+    fitted: Json = {}
     while True:
-        outgoing = replace(outgoing, body=await body.edited(changes | for_usage | history | limits))
+        outgoing = replace(outgoing, body=await body.edited(changes | for_usage | fitted))
         async with _asking(upstream, outgoing) as reply:
             if reply.status < 300 or reply.status == 304:
                 async with _answer(reply, body, upstream.address, usage_on_finish) as response:
                     yield response
                 return
             refusal = await reply.read_refusal()
-        messages = history.get("messages") or (body.fields or {}).get("messages")
         size = body.memory.size // 4 + len(refusal)
-        if accepted := await offload(partial(_other_history, messages, refusal, reply.status), size):
-            history = accepted
-        elif messages and not limits and (nulls := _null_limits(body.fields or {}, refusal, reply.status)):
-            limits = nulls
+        if accepted := await offload(
+            partial(_asked_changes, (body.fields or {}) | fitted, refusal, reply.status), size
+        ):
+            fitted |= accepted
         elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
             for_usage = {}
         else:
@@ -106,22 +103,16 @@ def _json_headers(reply: Reply) -> Headers:
     return [*without(reply.headers, ABOUT_THE_BODY), JSON_TYPE]
 
 
-def _other_history(messages: object, refusal: bytes, status: int) -> Json:
-    """The change to the messages that a refusal asks for, if it asks for one."""
+def _asked_changes(request: Json, refusal: bytes, status: int) -> Json:
+    """The changes to a chat request that a refusal asks for, if it asks for any."""
     error = read_error(refusal, status)
-    if not isinstance(messages, list) or read_overflow(error, status):
+    if not isinstance(request.get("messages"), list) or read_overflow(error, status):
         return {}
-    negotiation = Negotiation({"messages": messages}, _FALLBACKS)
+    negotiation = Negotiation(request, _FALLBACKS)
     if not negotiation.fall_back(status, error_text(error)):
         return {}
     warn_once("The relay %s, after a refusal by the upstream.", negotiation.applied[-1].name)
-    return negotiation.body
-
-
-def _null_limits(request: Json, refusal: bytes, status: int) -> Json:
-    """Null in place of a limit of -1 that was refused. That is how clients of LM Studio and llama.cpp ask for none."""
-    named = status in (400, 422) and re.search(rb"(?i)max\w*tokens", refusal)
-    return {name: None for name in ("max_tokens", "max_completion_tokens") if named and request.get(name) == -1}
+    return {name: value for name, value in negotiation.body.items() if value is not request[name]}
 
 
 def _usage_option(request: Json | None) -> Json:

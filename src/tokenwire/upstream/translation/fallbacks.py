@@ -75,6 +75,10 @@ def _with_newer_limit(body: Json) -> Json:
     return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
 
 
+def _with_null_limit(body: Json) -> Json:
+    return body | {name: None for name in ("max_tokens", "max_completion_tokens") if body.get(name) == -1}
+
+
 def _without_past_reasoning(body: Json) -> Json:
     return {**body, "messages": [_omit(message, REASONING_FIELDS) for message in body["messages"]]}
 
@@ -85,6 +89,8 @@ def _without_strict(body: Json) -> Json:
     return {**body, "response_format": {"type": "json_schema", "json_schema": _omit(schema, ("strict",))}}
 
 
+# Clients of LM Studio and llama.cpp ask for no limit with -1. Only a relayed request can still hold it.
+NULL_FOR_NO_LIMIT = RequestFallback("sends null for a limit of -1", _with_null_limit, _mentions(r"max\w*tokens"))
 # These read only `messages`, and take any JSON there.
 HISTORY_FALLBACKS = (
     RequestFallback(
