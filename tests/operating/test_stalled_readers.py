@@ -61,7 +61,8 @@ def test_a_crashed_model_reloads_beside_a_stalled_reader(model_path):
     with running(*ENGINE, program=PATIENT) as server, stalled(server, BULKY | {"max_tokens": 900}) as response:
         content(server, ask(max_tokens=32, ignore_eos=True))  # Meanwhile the stalled stream fills its buffers.
         server.worker.kill()
-        eventually(lambda: not server.workers)
+        # Until the server has noticed the death, a request may still get a 503.
+        eventually(lambda: not server.workers and " ended: " in server.log)
         assert server.http.post(CHAT, json=ask(max_tokens=1), timeout=60).status_code == 200
         assert events(response.read())[0][-1]["error"]["type"] == "server_error"
 
