@@ -31,7 +31,7 @@ from tokenwire.local.worker import Worker
 
 # About what a vocabulary takes in its file. Reading one then holds up no small request.
 _VOCABULARY_BYTES = 2 * 2**20
-# Rendering and tokenizing take about a hundred times as long as parsing, so no body waits behind them.
+# Rendering and tokenizing are far slower than parsing. With threads of their own, they hold up no body.
 _PROMPT_THREADS = SizeClasses(8 * 1024, 64 * 1024, 256 * 1024, 2**20)
 _UNKNOWN_CALLS = (
     "The template of %s writes tool calls in a format that tokenwire does not know. The model gets the built-in "

@@ -40,8 +40,8 @@ class Catalog:
         if isinstance(name, str) and name in self.names:
             return [target for target in self.names[name] if isinstance(target, UpstreamTarget)]
         # A response is named by its id alone. Any other nameless route would open an upstream's account to everybody.
-        holders = [target for target in self.upstreams if about_a_response and not name and target.relays("responses")]
-        return [target for target in self.upstreams if target is self.wildcard or target in holders]
+        by_id = about_a_response and not name
+        return [each for each in self.upstreams if each is self.wildcard or (by_id and each.relays("responses"))]
 
     def describe(self, name: str) -> Json:
         targets = self.resolve(name)
