@@ -37,6 +37,7 @@ class Settings(_Message):
     cache_disk: int = 0
     speculation: bool = True
     draft_path: str | None = None
+    projector_path: str | None = None
 
 
 class Prepare(_Message):
