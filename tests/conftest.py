@@ -49,7 +49,7 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("slow"):
         skip_if_fast("slow tests")
-    if "model_path" in item.fixturenames:
+    if {"model_path", "reranker_path", "vision_model"} & set(item.fixturenames):
         skip_if_fast("a model")
 
 
@@ -59,6 +59,13 @@ def model_path():
     from tokenwire.local.store.obtain import obtain
 
     return obtain(STARTER).path
+
+
+@pytest.fixture(scope="session")
+def reranker_path():
+    from tokenwire.local.store.obtain import obtain
+
+    return obtain("cross-encoder/ms-marco-MiniLM-L6-v2").path
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,12 @@ class TensorRule:
     quantize: bool = True
 
 
+def with_bias(source: str, target: str, shape: tuple[int, ...], *, quantize: bool = True) -> Iterator[TensorRule]:
+    """The rules for a layer's weight and its bias."""
+    yield TensorRule(f"{source}.weight", f"{target}.weight", shape, quantize=quantize)
+    yield TensorRule(f"{source}.bias", f"{target}.bias", shape[:1])
+
+
 class Architecture(Protocol):
     """Built from a checkpoint's config alone. Building one refuses what the family cannot express."""
 

@@ -1,13 +1,14 @@
-"""BERT as a sentence-transformers model: its config, its pooling, and its tensors under llama.cpp's names."""
+"""BERT as an embedding model or a cross-encoder: its config, its pooling, and its tensors under llama.cpp's names."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from gguf import GGUFWriter, PoolingType
 from numpy.typing import NDArray
 
-from tokenwire.local.store.convert.architecture import Count, Positive, TensorRule
+from tokenwire.local.store.convert.architecture import Count, Positive, TensorRule, with_bias
 from tokenwire.local.store.convert.checkpoint import POOLING_FILE, Checkpoint
 
 # By the flag's name in older configs, and by the value of `pooling_mode` in newer ones.
@@ -30,6 +31,9 @@ class _Config(msgspec.Struct):
     hidden_act: str = "gelu"
     position_embedding_type: str = "absolute"
     is_decoder: bool = False
+    architectures: list[str] | None = None
+    id2label: dict[str, Any] | None = None
+    num_labels: Count = 2
 
 
 class _Module(msgspec.Struct):
@@ -40,9 +44,12 @@ class Bert:
     gguf_name = "bert"
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._pooling = _pooling_of(checkpoint)
         self._config = config = checkpoint.json("config.json", _Config)
+        self._ranks = "BertForSequenceClassification" in (config.architectures or ())
+        self._pooling = PoolingType.RANK if self._ranks else _pooling_of(checkpoint)
         self.vocab_size = config.vocab_size
+        if self._ranks and (labels := len(config.id2label or ()) or config.num_labels) != 1:
+            raise checkpoint.unsupported(f"it is a classifier with {labels} labels, and a reranker gives one score")
         if config.hidden_act not in ("gelu", "gelu_new", "gelu_pytorch_tanh"):
             raise checkpoint.unsupported(f"its activation is {config.hidden_act!r}, not gelu")
         if config.position_embedding_type != "absolute":
@@ -65,6 +72,16 @@ class Bert:
         writer.add_pooling_type(self._pooling)
 
     def tensor_rules(self) -> Iterator[TensorRule]:
+        if not self._ranks:
+            yield from self._encoder_rules()
+            return
+        hidden = self._config.hidden_size
+        yield from (replace(rule, source=f"bert.{rule.source}") for rule in self._encoder_rules())
+        # The head is small, and its rounding would go straight into the score.
+        yield from with_bias("bert.pooler.dense", "cls", (hidden, hidden), quantize=False)
+        yield from with_bias("classifier", "cls.output", (1, hidden), quantize=False)
+
+    def _encoder_rules(self) -> Iterator[TensorRule]:
         config = self._config
         hidden, inner = config.hidden_size, config.intermediate_size
         yield TensorRule("embeddings.word_embeddings.weight", "token_embd.weight", (config.vocab_size, hidden))
@@ -73,7 +90,7 @@ class Bert:
             ("token_type_embeddings", "token_types", config.type_vocab_size),
         ):
             yield TensorRule(f"embeddings.{old}.weight", f"{new}.weight", (rows, hidden), quantize=False)
-        yield from _with_bias("embeddings.LayerNorm", "token_embd_norm", (hidden,))
+        yield from with_bias("embeddings.LayerNorm", "token_embd_norm", (hidden,))
         for layer in range(config.num_hidden_layers):
             for old, new, shape in (
                 ("attention.self.query", "attn_q", (hidden, hidden)),
@@ -85,24 +102,21 @@ class Bert:
                 ("output.dense", "ffn_down", (hidden, inner)),
                 ("output.LayerNorm", "layer_output_norm", (hidden,)),
             ):
-                yield from _with_bias(f"encoder.layer.{layer}.{old}", f"blk.{layer}.{new}", shape)
+                yield from with_bias(f"encoder.layer.{layer}.{old}", f"blk.{layer}.{new}", shape)
 
     def computed_tensors(self) -> dict[str, NDArray[Any]]:
         return {}
 
     def can_drop(self, tensor: str) -> bool:
         # sentence-transformers pools the hidden states, and never runs BERT's own pooler.
-        return tensor.startswith("pooler.") or tensor in ("embeddings.position_ids", "embeddings.token_type_ids")
-
-
-def _with_bias(source: str, target: str, shape: tuple[int, ...]) -> Iterator[TensorRule]:
-    yield TensorRule(f"{source}.weight", f"{target}.weight", shape)
-    yield TensorRule(f"{source}.bias", f"{target}.bias", shape[:1])
+        return tensor.startswith("pooler.") or tensor.endswith(("embeddings.position_ids", "embeddings.token_type_ids"))
 
 
 def _pooling_of(checkpoint: Checkpoint) -> PoolingType:
     if not checkpoint.has("modules.json"):
-        raise checkpoint.unsupported("it has no modules.json, so it is not a sentence-transformers embedding model")
+        raise checkpoint.unsupported(
+            "it is not a sentence-transformers embedding model with a modules.json, nor a reranker"
+        )
     steps = [module.type.rpartition(".")[2] for module in checkpoint.json("modules.json", list[_Module])]
     if steps not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         raise checkpoint.unsupported(f"its modules are {steps}, and only Transformer, Pooling and Normalize convert")
