@@ -69,6 +69,14 @@ def reranker_path():
 
 
 @pytest.fixture(scope="session")
+def vision_model():
+    """A model that sees: its `name`, its `path` and its `projector`."""
+    from tokenwire.local.store.obtain import obtain
+
+    return obtain("HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
+@pytest.fixture(scope="session")
 def tiny_models(model_path, tmp_path_factory):
     """The paths of random-weight models, by their kind of cache."""
     from tests.support.tiny_models import build_all

@@ -101,5 +101,6 @@ def _convert_repo(snapshot: Snapshot, tag: str | None, stage: Staging) -> Entry:
 def _publish_converted(conversion: Conversion, source: str, revision: str, stage: Staging) -> Entry:
     # The file's stem is the model's API name when it is served by path.
     output = stage.scratch / f"{Path(source).name}-{QUANT}.gguf"
-    conversion.write(output)
-    return stage.publish(Record(source, QUANT, output.name, revision, default=True), [output])
+    projector = conversion.write(output)
+    record = Record(source, QUANT, output.name, revision, default=True, projector=projector.name if projector else "")
+    return stage.publish(record, [output, projector] if projector else [output])

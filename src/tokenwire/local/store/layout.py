@@ -30,6 +30,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The repo's commit, or a fingerprint of the folder."""
     default: bool = False
     """Whether the source, named without a tag, means this model."""
+    projector: str | None = None
+    """The projector's GGUF beside this record. It is empty if the source has none, and None if that is not known."""
 
     @property
     def name(self) -> str:
@@ -46,8 +48,16 @@ class Entry:
         return self.folder / self.record.file
 
     @property
+    def projector(self) -> Path | None:
+        return self.folder / self.record.projector if self.record.projector else None
+
+    @property
+    def files(self) -> list[Path]:
+        return part_paths(self.path) + ([self.projector] if self.projector else [])
+
+    @property
     def size(self) -> int:
-        return sum(part.stat().st_size for part in part_paths(self.path))
+        return sum(file.stat().st_size for file in self.files)
 
 
 def store_root() -> Path:
@@ -74,7 +84,7 @@ def list_entries(*, damaged: bool = False) -> list[Entry]:
     root = store_root()
     try:
         _check_format(root / FORMAT_FILE)
-        entries = [_read_entry(record.parent, damaged) for record in root.glob(f"*/{RECORD_FILE}")]
+        entries = [read_entry(record.parent, damaged=damaged) for record in root.glob(f"*/{RECORD_FILE}")]
     except OSError as error:
         raise SetupError(
             f"Cannot read the model store {root}: {error.strerror}. Set TOKENWIRE_HOME to another folder."
@@ -96,11 +106,11 @@ def _check_format(path: Path) -> None:
         )
 
 
-def _read_entry(folder: Path, damaged: bool) -> Entry | None:
+def read_entry(folder: Path, *, damaged: bool = False) -> Entry | None:
     try:
         entry = Entry(folder, msgspec.json.decode((folder / RECORD_FILE).read_bytes(), type=Record))
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-    if entry.path.parent != folder:
+    if entry.path.parent != folder or (entry.projector and entry.projector.parent != folder):
         return None
-    return entry if damaged or all(part.is_file() for part in part_paths(entry.path)) else None
+    return entry if damaged or all(file.is_file() for file in entry.files) else None

@@ -21,6 +21,8 @@ class StoredModel:
     """What the API calls the model."""
     path: Path
     """The GGUF, or its first part."""
+    projector: Path | None = None
+    """The projector that came with it."""
 
 
 def obtain(model: str) -> StoredModel:
@@ -28,7 +30,8 @@ def obtain(model: str) -> StoredModel:
     try:
         reference = parse_reference(model)
         if isinstance(reference, HubReference):
-            return StoredModel(str(reference), _from_hub(reference).path)
+            entry = _from_hub(reference)
+            return StoredModel(str(reference), entry.path, entry.projector)
         if reference.is_dir():
             return StoredModel(reference.name, _from_folder(reference))
         name = model_stem(reference.name) if reference.suffix.lower() == ".gguf" else reference.stem

@@ -31,10 +31,9 @@ def with_bias(source: str, target: str, shape: tuple[int, ...], *, quantize: boo
 
 
 class Architecture(Protocol):
-    """Built from a checkpoint's config alone. Building one refuses what the family cannot express."""
+    """The contents of one GGUF, from a checkpoint's config alone. Building one refuses what it cannot express."""
 
     gguf_name: str
-    vocab_size: int
 
     def write_metadata(self, writer: GGUFWriter) -> None: ...
 
@@ -44,4 +43,8 @@ class Architecture(Protocol):
         """Float32 tensors that come from the config and not from the weights."""
 
     def can_drop(self, tensor: str) -> bool:
-        """Whether a tensor that no rule names is known to be redundant."""
+        """Whether a tensor that no rule names is known to be redundant, or to belong in another file."""
+
+
+class TextArchitecture(Architecture, Protocol):
+    vocab_size: int

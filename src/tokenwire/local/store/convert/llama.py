@@ -28,7 +28,7 @@ class _Rope(msgspec.Struct):
         return self.rope_type or self.type or "default"
 
 
-class _Config(msgspec.Struct):
+class LlamaConfig(msgspec.Struct):
     vocab_size: Count
     hidden_size: Count
     intermediate_size: Count
@@ -51,9 +51,10 @@ class _Config(msgspec.Struct):
 
 class Llama:
     gguf_name = "llama"
+    tensor_prefix = "model"
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._config = config = checkpoint.json("config.json", _Config)
+        self._config = config = self.read_config(checkpoint)
         self.vocab_size = config.vocab_size
         self._kv_heads = config.num_key_value_heads or config.num_attention_heads
         self._head_size = config.head_dim or config.hidden_size // config.num_attention_heads
@@ -71,6 +72,10 @@ class Llama:
             raise checkpoint.damaged("config.json", "the attention heads' counts and size do not fit")
         if rope.kind == "llama3" and rope.high_freq_factor < rope.low_freq_factor:
             raise checkpoint.damaged("config.json", "high_freq_factor is below low_freq_factor")
+
+    @staticmethod
+    def read_config(checkpoint: Checkpoint) -> LlamaConfig:
+        return checkpoint.json("config.json", LlamaConfig)
 
     def write_metadata(self, writer: GGUFWriter) -> None:
         config = self._config
@@ -93,10 +98,10 @@ class Llama:
     def tensor_rules(self) -> Iterator[TensorRule]:
         config = self._config
         table = (config.vocab_size, config.hidden_size)
-        yield TensorRule("model.embed_tokens.weight", "token_embd.weight", table)
+        yield TensorRule(f"{self.tensor_prefix}.embed_tokens.weight", "token_embd.weight", table)
         for layer in range(config.num_hidden_layers):
-            yield from self._layer_rules(f"model.layers.{layer}", f"blk.{layer}")
-        yield TensorRule("model.norm.weight", "output_norm.weight", (config.hidden_size,))
+            yield from self._layer_rules(f"{self.tensor_prefix}.layers.{layer}", f"blk.{layer}")
+        yield TensorRule(f"{self.tensor_prefix}.norm.weight", "output_norm.weight", (config.hidden_size,))
         if not config.tie_word_embeddings:
             yield TensorRule("lm_head.weight", "output.weight", table)
 

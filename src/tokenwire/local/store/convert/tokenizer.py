@@ -11,6 +11,7 @@ from tokenwire.local.store.progress import note
 
 TokenId = Annotated[int, msgspec.Meta(ge=0)]
 
+_PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 _SPACE_MARK = "▁"
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 # llama.cpp's names for ways to split text before byte-level BPE, each with a piece of tokenizer.json
@@ -61,11 +62,14 @@ class _NamedTemplate(msgspec.Struct):
     template: str
 
 
-class _Settings(msgspec.Struct):
+class _Template(msgspec.Struct):
+    chat_template: str | list[_NamedTemplate] | None = None
+
+
+class _Settings(_Template):
     bos_token: str | _TokenName | None = None
     eos_token: str | _TokenName | None = None
     add_bos_token: bool | None = None
-    chat_template: str | list[_NamedTemplate] | None = None
 
 
 class _SpecialIds(msgspec.Struct):
@@ -201,6 +205,9 @@ class TokenizerExport:
 def _chat_template(checkpoint: Checkpoint, settings: _Settings) -> str | list[dict[str, str]] | None:
     if checkpoint.has("chat_template.jinja"):
         return checkpoint.text("chat_template.jinja")
-    if isinstance(settings.chat_template, list):
-        return [{"name": each.name, "template": each.template} for each in settings.chat_template]
-    return settings.chat_template
+    # Where a model has a processor, transformers takes the processor's template and not the tokenizer's.
+    stated = (checkpoint.json(file, _Template, optional=True).chat_template for file in _PROCESSOR_FILES)
+    template = next(filter(None, stated), settings.chat_template)
+    if isinstance(template, list):
+        return [{"name": each.name, "template": each.template} for each in template]
+    return template

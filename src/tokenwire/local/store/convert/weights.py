@@ -37,7 +37,7 @@ class _Job:
         return int(np.prod(self.byte_shape))
 
 
-def write_with_weights(writer: GGUFWriter, checkpoint: Checkpoint, architecture: Architecture) -> None:
+def write_with_weights(writer: GGUFWriter, checkpoint: Checkpoint, architecture: Architecture, title: str) -> None:
     """Writes the whole file: the writer's metadata, the table of tensors, then their data."""
     jobs = list(_plan(checkpoint, architecture))
     computed = architecture.computed_tensors()
@@ -52,7 +52,7 @@ def write_with_weights(writer: GGUFWriter, checkpoint: Checkpoint, architecture:
     for values in computed.values():
         writer.write_tensor_data(values)
     with progress_bar() as bar:
-        task = bar.add_task("Converting to Q8_0", total=sum(job.size for job in jobs))
+        task = bar.add_task(title, total=sum(job.size for job in jobs))
         for job in jobs:
             writer.write_tensor_data(_encode(job, checkpoint))
             bar.advance(task, job.size)
