@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
+from tokenwire.local.engine.numbers import NumberLimit
 from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.grammar.native import BYTE_TOKENIZER, LIMITS
 from tokenwire.local.llama import Vocabulary
@@ -81,6 +82,10 @@ class _ForcedRunGuard:
             self._matcher.consume_tokens(list(unseen))
         self._ahead = max(0, self._ahead - len(piece))
 
+    def allows(self, text: bytes) -> bool:
+        """Whether this text may come next, after any that is forced."""
+        return self._matcher.validate_tokens(list(text)) == len(text)
+
     def check(self) -> None:
         """Raise unless the forced text that comes next is short enough, in bytes and in time."""
         matcher, deadline = self._matcher, thread_time() + MAX_GRAMMAR_SECONDS
@@ -105,6 +110,10 @@ class Constraint:
         return _ForcedRunGuard(self._compiled.by_byte)
 
     @cached_property
+    def _numbers(self) -> NumberLimit:
+        return NumberLimit(self._compiled.pieces, self._guard.allows)
+
+    @cached_property
     def _matcher(self) -> LLMatcher:
         # Copied late, so that only the sequences that have a slot hold one.
         return self._compiled.by_token.deep_copy()
@@ -117,15 +126,18 @@ class Constraint:
     def choose(self, logits: Floats, sample: Callable[[Floats], int]) -> int:
         """Sample an allowed token. Most draws are allowed as they are, and testing one costs far less than a mask."""
         matcher, token = self._matcher, sample(logits)
-        if matcher.is_accepting() if token in self._end_tokens else matcher.validate_tokens([token]):
+        fits = matcher.is_accepting() if token in self._end_tokens else matcher.validate_tokens([token])
+        if fits and not self._numbers.refuses(token):
             return token
         allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] != 0
         _check(self._matcher)
         allowed[self._end_tokens] = matcher.is_accepting()
+        self._numbers.narrow(allowed)
         return sample(np.where(allowed, logits, np.float32(-np.inf)))
 
     def accept(self, token: int) -> None:
         self._guard.accept(self._compiled.pieces[token])
+        self._numbers.accept(token)
         self._matcher.consume_token(token)
         _check(self._matcher)
 
