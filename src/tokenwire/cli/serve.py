@@ -47,6 +47,12 @@ if TYPE_CHECKING:
     help="Keep conversations that lose their slot in so much RAM. 0 keeps none.  [default: what is spare, up to 8GiB]",
 )
 @click.option("--cache-disk", metavar="SIZE", help="Keep conversations on disk, across restarts. It stores prompts.")
+@click.option(
+    "--mmproj",
+    type=click.Path(exists=True, dir_okay=False),
+    help="The projector that lets the model see images.  [default: the one that comes with it]",
+)
+@click.option("--no-mmproj", is_flag=True, help="Load no projector. This saves memory, and images are refused.")
 @click.option("--draft", metavar="MODEL", help="A small model with the same vocabulary, which guesses tokens ahead.")
 @click.option(
     "--speculation/--no-speculation",
@@ -81,8 +87,9 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
     """Serve local models, and upstreams beside them, with OpenAI's API.
 
     MODEL is a GGUF file, a Hugging Face GGUF repo (owner/repo or owner/repo:Q4_K_M), or a safetensors repo
-    or folder of the llama or BERT architecture. An embedding model answers on /v1/embeddings. A MODEL that is
-    served alone loads at once, and several load on first use. Flags override the config.
+    or folder of the llama, SmolVLM or BERT architecture. An embedding model answers on /v1/embeddings, and a
+    reranker on /v1/rerank. A MODEL that is served alone loads at once, and several load on first use. Flags
+    override the config.
     """
     if not (models or path):
         raise click.UsageError("Give a MODEL, or --config.")
@@ -98,6 +105,10 @@ def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **f
     from tokenwire.server.http import listener
 
     typed = options.typed(flags)
+    if typed.pop("no_mmproj", False):
+        if "mmproj" in typed:
+            raise click.UsageError("Give --mmproj or --no-mmproj, not both.")
+        typed["mmproj"] = False
     config = read_config(path) if path else Config()
     server = with_flags(config.server, typed)
     allowed = access(server, keys)

@@ -10,12 +10,13 @@ from tokenwire.factory.extras import require_engine
 def pull(model: str) -> None:
     """Fetch MODEL, convert it if needed, and print the path of its GGUF.
 
-    MODEL is owner/repo, owner/repo:QUANT, a safetensors folder or a GGUF file.
+    MODEL is owner/repo, owner/repo:QUANT, a safetensors folder or a GGUF file. The projector of a model that sees
+    images comes with it, and is added to a model that was stored without it.
     """
     require_engine()
     from tokenwire.local.store.obtain import obtain
 
-    click.echo(obtain(model).path)
+    click.echo(obtain(model, seek_projector=True).path)
 
 
 @click.command()

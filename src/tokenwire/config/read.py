@@ -28,6 +28,7 @@ _ADVICE = {
     "api_key": "Keys stay out of this file: name the environment variable that holds it, with 'api_key_env'.",
     **dict.fromkeys(("base_url", "api_base", "upstream"), "Did you mean 'url'?"),
     **dict.fromkeys(("path", "file", "repo"), "Did you mean 'source'?"),
+    **dict.fromkeys(("projector", "no_mmproj", "vision"), "Did you mean 'mmproj'? It takes a file, or false."),
     **dict.fromkeys(("n_ctx", "num_ctx", "ctx_size"), "Did you mean 'context'?"),
     **dict.fromkeys(("alias", "aliases", "fallbacks"), 'Aliases have a table of their own: [aliases] gpt-4 = "NAME".'),
     **dict.fromkeys(Defaults.__struct_fields__, "It belongs in a model's defaults: [models.NAME.defaults]."),
@@ -141,6 +142,7 @@ def _model(name: str, table: Table, folder: Path) -> LocalModel | UpstreamModel:
     return replace(
         model,
         source=_source(model.source, folder),
+        mmproj=str(folder / Path(model.mmproj).expanduser()) if isinstance(model.mmproj, str) else model.mmproj,
         draft=model.draft and _source(model.draft, folder),
         chat_template=model.chat_template and str(folder / Path(model.chat_template).expanduser()),
     )

@@ -54,6 +54,8 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     cache_type: Literal["f16", "q8_0"] = "f16"
     cache_ram: Annotated[int | None, BYTES_OR_ZERO] = None
     mmap: bool | None = None
+    mmproj: Text | bool = True
+    """The projector's file, or whether to use the one that comes with the model."""
     draft: Text | None = None
     speculation: bool = True
     queue: Annotated[int, Meta(ge=0)] = 64

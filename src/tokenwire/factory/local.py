@@ -13,8 +13,10 @@ from tokenwire.local.draft import check_draft, generates
 from tokenwire.local.engine.messages import Settings
 from tokenwire.local.engine.sizing import in_words
 from tokenwire.local.pool import Pool
+from tokenwire.local.projector_check import check_model, projector_fault
 from tokenwire.local.store.gguf_files import part_paths
-from tokenwire.local.store.obtain import obtain
+from tokenwire.local.store.obtain import StoredModel, obtain
+from tokenwire.local.store.progress import note
 from tokenwire.markup.families import FAMILIES
 from tokenwire.server.service import Lifespan
 
@@ -25,9 +27,11 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
     chat = {name: _chat_settings(name, model) for name, model in models.items()}
     pool, backends = Pool(len(models), server.memory), {}
     for name, model in models.items():
-        path = _path(name, "source", model.source)
+        stored = _obtain(name, "source", model.source)
+        path = stored.path
+        projector = _projector_path(name, model, stored, alone=len(models) == 1)
         draft = _draft_path(name, model, path, alone=len(models) == 1)
-        _check_budget(name, [path, draft] if draft else [path], server.memory)
+        _check_budget(name, path, {"projector": projector, "draft model": draft}, server.memory)
         settings = Settings(
             str(path),
             model.threads,
@@ -40,6 +44,7 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
             cache_disk=server.cache_disk,
             speculation=model.speculation,
             draft_path=str(draft) if draft else None,
+            projector_path=str(projector) if projector else None,
         )
         idle = (0 if model.preload else server.idle) if model.idle is None else model.idle
         backends[name] = LocalBackend(name, settings, chat[name], pool, queue=model.queue, idle_seconds=idle)
@@ -55,11 +60,31 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
     return backends
 
 
-def _path(name: str, key: str, source: str) -> Path:
+def _obtain(name: str, key: str, source: str) -> StoredModel:
     try:
-        return obtain(source).path
+        stored = obtain(source)
+        check_model(stored.path)
     except SetupError as error:
         raise SetupError(f"{dotted('models', name, key)}: {error}") from None
+    return stored
+
+
+def _projector_path(name: str, model: LocalModel, stored: StoredModel, *, alone: bool) -> Path | None:
+    named = Path(model.mmproj).absolute() if isinstance(model.mmproj, str) else None
+    if not (model.mmproj and (projector := named or stored.projector)):
+        return None
+    if generates(stored.path) is False:
+        # Beside other models, the flag is meant for them.
+        if named and alone:
+            raise SetupError(f"{name} does not generate text, so it takes no projector.")
+        return None
+    if not (fault := projector_fault(stored.path, projector)):
+        return projector
+    if named:
+        raise SetupError(f"{dotted('models', name, 'mmproj')}: {fault}")
+    # Nobody asked for this file, so it does not keep the model from serving text.
+    note(f"{name} will not see images. {fault}")
+    return None
 
 
 def _draft_path(name: str, model: LocalModel, path: Path, *, alone: bool) -> Path | None:
@@ -70,14 +95,18 @@ def _draft_path(name: str, model: LocalModel, path: Path, *, alone: bool) -> Pat
         if alone and writes is not None:
             raise SetupError(f"{name} does not generate text, so it takes no draft model.")
         return None
-    check_draft(path, draft := _path(name, "draft", model.draft))
+    check_draft(path, draft := _obtain(name, "draft", model.draft).path)
     return draft
 
 
-def _check_budget(name: str, paths: list[Path], budget: int | None) -> None:
-    if budget and (size := sum(part.stat().st_size for path in paths for part in part_paths(path))) > budget:
-        needs = "needs {} with its draft model" if len(paths) > 1 else "alone needs {}"
-        raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} {needs.format(in_words(size))}.")
+def _check_budget(name: str, model: Path, companions: dict[str, Path | None], budget: int | None) -> None:
+    """`companions` are the other files that load with the model, by what a message calls them."""
+    used = {kind: path for kind, path in companions.items() if path}
+    size = sum(part.stat().st_size for path in (model, *used.values()) for part in part_paths(path))
+    if budget and size > budget:
+        needs = f"needs {in_words(size)} with its {' and '.join(used)}" if used else f"alone needs {in_words(size)}"
+        advice = " --no-mmproj, or mmproj = false, leaves the projector out." * ("projector" in used)
+        raise SetupError(f"memory: the budget is {in_words(budget)}, and {name} {needs}.{advice}")
 
 
 def _chat_settings(name: str, model: LocalModel) -> ChatSettings:

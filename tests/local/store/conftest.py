@@ -17,7 +17,7 @@ def store_home(tmp_path, monkeypatch):
 @pytest.fixture
 def hub(store_home, tmp_path, monkeypatch):
     with Hub() as server:
-        server.repos["acme/m"] = ggufs("m-Q2_K.gguf", "m-Q4_K_M.gguf", "mmproj-F16.gguf", *SPLIT)
+        server.repos["acme/m"] = ggufs("m-Q2_K.gguf", "m-Q4_K_M.gguf", *SPLIT)
         for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HF_ENDPOINT", server.url)

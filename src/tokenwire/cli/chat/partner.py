@@ -38,7 +38,10 @@ def local(source: str, threads: int | None, context: int | None, life: Lifespan,
     from tokenwire.local.store.obtain import obtain
 
     stored = obtain(source)
-    model = LocalModel(source=str(stored.path), threads=threads, context=context, parallel=1, preload=True)
+    # A terminal sends no images, so a projector would only take memory.
+    model = LocalModel(
+        source=str(stored.path), threads=threads, context=context, parallel=1, preload=True, mmproj=False
+    )
     (backend,) = local_backends({stored.name: model}, Server(), life).values()
     runner.run(life.start())
     assert backend.loaded

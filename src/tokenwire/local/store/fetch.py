@@ -1,4 +1,4 @@
-"""Bringing a model that is not stored yet into the store."""
+"""Bringing a model or a projector that is not stored yet into the store."""
 
 from pathlib import Path, PurePosixPath
 
@@ -7,11 +7,13 @@ from tokenwire.local.store.convert.checkpoint import DESCRIPTION_FILES, Checkpoi
 from tokenwire.local.store.convert.pipeline import QUANT, Conversion
 from tokenwire.local.store.gguf_files import is_gguf, model_stem
 from tokenwire.local.store.hub import Snapshot, look_up
-from tokenwire.local.store.layout import Entry, Record
+from tokenwire.local.store.hub_cache import borrow
+from tokenwire.local.store.layout import Entry, Record, read_entry
 from tokenwire.local.store.progress import note
+from tokenwire.local.store.projectors import repo_projector
 from tokenwire.local.store.reference import HubReference
-from tokenwire.local.store.staging import Staging
-from tokenwire.local.store.variants import Variant, choose_variant, is_draft, list_variants
+from tokenwire.local.store.staging import Staging, staging
+from tokenwire.local.store.variants import Variant, choose_variant, is_draft, is_projector, list_variants
 
 
 def fetch_repo(reference: HubReference, stored: list[Entry], stage: Staging) -> Entry:
@@ -39,8 +41,66 @@ def fetch_repo(reference: HubReference, stored: list[Entry], stage: Staging) -> 
         for file in files:
             if not is_gguf(file):
                 raise SetupError(f"{file.name} in {snapshot.repo} is not a GGUF file. Choose another model.")
-        record = Record(snapshot.repo, variant.tag, files[0].name, snapshot.revision, is_default)
-        return stage.publish(record, files)
+        wanted = _wanted_projector(snapshot, variant.parts[0])
+        projector = _fetch_projector(snapshot, wanted, stored, folder) if wanted else None
+        # What the hub was not asked about, a later pull looks up.
+        absent = None if wanted or snapshot.outage else ""
+        name = projector.name if projector else absent
+        record = Record(snapshot.repo, variant.tag, files[0].name, snapshot.revision, is_default, name)
+        return stage.publish(record, [*files, projector] if projector else files)
+
+
+def fetch_missing_projector(entry: Entry, stored: list[Entry]) -> Entry:
+    """Adds the repo's projector to a model that was stored without it. The model is of use even if nobody answers."""
+    record = entry.record
+    unknown = f"{record.name} is stored. If it should see images, pull it again when the hub can list its repo."
+    try:
+        snapshot = look_up(record.source)
+    except SetupError:
+        note(unknown)
+        return entry
+    paths = (variant.parts[0] for variant in list_variants(snapshot.files) if _holds(entry, variant))
+    if not (wanted := _wanted_projector(snapshot, next(paths, record.file))):
+        if not snapshot.listed:
+            note(unknown)
+        return entry
+    with staging(record.source) as stage:
+        if not (current := read_entry(entry.folder)):
+            raise SetupError(f"{record.name} was removed meanwhile. Pull it again.")
+        if current.projector:
+            return current
+        with stage.downloads(f"{snapshot.repo}:{wanted}@{snapshot.revision}") as folder:
+            projector = _fetch_projector(snapshot, wanted, stored, folder)
+            return stage.add_projector(current, projector) if projector else current
+
+
+def _wanted_projector(snapshot: Snapshot, model: str) -> str | None:
+    """The model's projector in the repo. Without the hub, it is the best that the Hugging Face cache has."""
+    best = repo_projector(model, snapshot.files)
+    if not (best and snapshot.outage):
+        return best
+    cached = snapshot.cache.files(snapshot.revision)
+    usable = repo_projector(model, [file for file in snapshot.files if file in cached or not is_projector(file)])
+    if not usable:
+        note(f"The projector {best} is not cached. For images, pull {snapshot.repo} again when the hub can be reached.")
+    return usable
+
+
+def _fetch_projector(snapshot: Snapshot, file: str, stored: list[Entry], folder: Path) -> Path | None:
+    # Folders do not enter the store, and only its folder may have set the file apart from the model.
+    name = file.replace("/", "-")
+    target = folder / name
+    # The quantizations of a model share one projector.
+    same = (entry for entry in stored if (entry.record.projector, entry.record.revision) == (name, snapshot.revision))
+    if (twin := next(same, None)) and not target.exists():
+        borrow(twin.folder / name, target, lasting=True)
+    if not target.exists():
+        note(f"Fetching the projector {file}")
+        snapshot.fetch(file, folder, lasting=True).replace(target)
+    if is_gguf(target):
+        return target
+    note(f"{file} in {snapshot.repo} is not a GGUF file, so the model is stored without a projector.")
+    return None
 
 
 def _choose_offline(snapshot: Snapshot, variants: list[Variant], tag: str | None, outage: SetupError) -> Variant:
@@ -75,6 +135,8 @@ def _convert_repo(snapshot: Snapshot, tag: str | None, stage: Staging) -> Entry:
             raise snapshot.outage
         if drafts := sorted(file for file in snapshot.files if is_draft(file) and file.endswith(".gguf")):
             raise SetupError(f"{repo} holds drafts but no model. To pull a draft, name its file: {repo}:{drafts[0]}")
+        if any(map(is_projector, snapshot.files)):
+            raise SetupError(f"{repo} holds a projector but no model. Download the file, and give it with --mmproj.")
         raise SetupError(f"{repo} has neither GGUF nor safetensors weights. Use a GGUF repo of this model.")
     if tag is not None and tag.upper() != QUANT:
         raise SetupError(f"{repo} has no {tag}: its safetensors convert to {QUANT} only. Drop :{tag}.")

@@ -4,12 +4,14 @@ Fetching is imported where it is needed: a stored model should not wait for the 
 """
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tokenwire.core.errors import SetupError
 from tokenwire.local.store.gguf_files import checked_first_part, model_stem
-from tokenwire.local.store.layout import Entry, list_entries
+from tokenwire.local.store.layout import Entry, list_entries, read_entry
+from tokenwire.local.store.projectors import neighbouring_projector
 from tokenwire.local.store.reference import HubReference, parse_reference
 from tokenwire.local.store.staging import staging
 from tokenwire.local.store.variants import PREFERRED_QUANTS, answers_to, choose_variant, is_draft, list_variants
@@ -22,22 +24,41 @@ class StoredModel:
     path: Path
     """The GGUF, or its first part."""
     projector: Path | None = None
-    """The projector that came with it."""
+    """The projector that came with it, or that lies beside it."""
 
 
-def obtain(model: str) -> StoredModel:
-    """Downloads and converts if it must. Every expected failure is a SetupError."""
+def obtain(model: str, *, seek_projector: bool = False) -> StoredModel:
+    """Downloads and converts if it must. Every expected failure is a SetupError.
+
+    A stored model needs no network, unless `seek_projector` asks for a projector that was never looked for.
+    """
     try:
         reference = parse_reference(model)
         if isinstance(reference, HubReference):
-            entry = _from_hub(reference)
+            entry = _with_projector(reference) if seek_projector else _from_hub(reference)
             return StoredModel(str(reference), entry.path, entry.projector)
         if reference.is_dir():
-            return StoredModel(reference.name, _from_folder(reference))
-        name = model_stem(reference.name) if reference.suffix.lower() == ".gguf" else reference.stem
-        return StoredModel(name, checked_first_part(reference))
+            name, path = reference.name, _from_folder(reference)
+        else:
+            name = model_stem(reference.name) if reference.suffix.lower() == ".gguf" else reference.stem
+            path = checked_first_part(reference)
+        return StoredModel(name, path, _projector_beside(path))
     except OSError as error:
         raise SetupError(f"Cannot read {error.filename or model}: {error.strerror}.") from error
+
+
+def _projector_beside(path: Path) -> Path | None:
+    # A folder can let a file be read and not let itself be listed.
+    with suppress(OSError):
+        if (entry := read_entry(path.parent)) and entry.path == path and entry.projector:
+            return entry.projector
+        if name := neighbouring_projector(path.name, _file_names(path.parent)):
+            return path.with_name(name)
+    return None
+
+
+def _file_names(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
 
 
 def _from_hub(reference: HubReference) -> Entry:
@@ -48,6 +69,17 @@ def _from_hub(reference: HubReference) -> Entry:
     with staging(reference.repo) as stage:
         stored = _entries_of(reference.repo)
         return _match(stored, reference.tag) or fetch_repo(reference, stored, stage)
+
+
+def _with_projector(reference: HubReference) -> Entry:
+    earlier = _entries_of(reference.repo)
+    entry = _from_hub(reference)
+    # For a model that has only now been fetched, the hub has just been asked.
+    if entry.record.projector is not None or all(each.folder != entry.folder for each in earlier):
+        return entry
+    from tokenwire.local.store.fetch import fetch_missing_projector
+
+    return fetch_missing_projector(entry, earlier)
 
 
 def _entries_of(repo: str) -> list[Entry]:
@@ -69,7 +101,7 @@ def _names_file(tag: str | None, file: str) -> bool:
 
 
 def _from_folder(folder: Path) -> Path:
-    names = sorted(path.name for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
+    names = _file_names(folder)
     if any(name.endswith(".safetensors") for name in names):
         return _converted(folder, _fingerprint(folder, names)).path
     if variants := list_variants(names):

@@ -60,10 +60,7 @@ class Staging:
         built = self.scratch / "built"
         built.mkdir()
         for file in files:
-            moved = file.rename(built / file.name)
-            # A second name means the Hugging Face cache's own file, which is not ours to open for writing.
-            if moved.stat().st_nlink == 1:
-                _flush(moved)
+            _move(file, built)
         self._write_json(built / RECORD_FILE, record)
         self._write_json(store_root() / FORMAT_FILE, Format(FORMAT_VERSION))
         folder = store_root() / folder_name(f"{record.source}:{record.tag}")
@@ -72,7 +69,14 @@ class Staging:
         return Entry(built.rename(folder), record)
 
     def make_default(self, entry: Entry) -> Entry:
-        record = msgspec.structs.replace(entry.record, default=True)
+        return self._rewrite(entry, msgspec.structs.replace(entry.record, default=True))
+
+    def add_projector(self, entry: Entry, projector: Path) -> Entry:
+        """The file comes first, so that the record never names one that is not there."""
+        _move(projector, entry.folder)
+        return self._rewrite(entry, msgspec.structs.replace(entry.record, projector=projector.name))
+
+    def _rewrite(self, entry: Entry, record: Record) -> Entry:
         self._write_json(entry.folder / RECORD_FILE, record)
         return Entry(entry.folder, record)
 
@@ -138,6 +142,13 @@ def _expire(downloads: Path) -> None:
             last_used = max(path.lstat().st_mtime for path in (folder, *folder.rglob("*")))
             if time.time() - last_used > _KEEP_DOWNLOADS_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _move(file: Path, folder: Path) -> None:
+    # A second name means the Hugging Face cache's own file, which is not ours to open for writing.
+    if file.stat().st_nlink == 1:
+        _flush(file)
+    file.replace(folder / file.name)
 
 
 def _flush(path: Path) -> None:

@@ -19,6 +19,8 @@ _QUANT = re.compile(
 )
 # Lower case only, as in llama.cpp: "Model-MTP-Q8_0.gguf" is a whole model that includes its draft layers.
 _DRAFT = re.compile(r"(?<![A-Za-z0-9])(?:mtp|dflash|eagle3|dspark)-")
+# In the file's name, or as the whole name of its folder. A model's own name may well begin with "Projector".
+_PROJECTOR = re.compile(r"(?:mm[-_]?proj|[-_.]projector)[^/]*\Z|(?:\A|/)(?:mmproj|projector)s?[/.]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ def is_draft(file: str) -> bool:
     return bool(_DRAFT.match(PurePosixPath(file).name))
 
 
+def is_projector(file: str) -> bool:
+    """Whether the path alone marks the file as a GGUF that turns images into a model's input."""
+    return file.lower().endswith(".gguf") and bool(_PROJECTOR.search(file))
+
+
 def list_variants(files: Collection[str], wanted: str | None = None) -> list[Variant]:
     """The models among the files. A draft is listed only if `wanted` is its file's name."""
     by_stem: dict[str, str] = {}
@@ -48,7 +55,7 @@ def list_variants(files: Collection[str], wanted: str | None = None) -> list[Var
         if _holds_model(file):
             by_stem.setdefault(model_stem(file), file)
     models = _without_drafts(sorted(by_stem))
-    quants = {stem: _quant_of(stem) for stem in models}
+    quants = {stem: quant_of(stem) for stem in models}
     if wanted is not None:
         quants |= {
             stem: None for stem, file in by_stem.items() if stem not in quants and answers_to(wanted, stem, file)
@@ -76,6 +83,8 @@ def choose_variant(source: str, variants: list[Variant], wanted: str | None) -> 
             or [variant for variant in variants if answers_to(wanted, variant.tag, variant.parts[0])]
             or [variant for variant in variants if variant.quant == wanted.upper()]
         )
+    if not matches and wanted and is_projector(f"{model_stem(wanted)}.gguf"):
+        raise SetupError(f"{wanted} is a projector, which comes with its model. Choose one of: {_tags(variants)}")
     if not matches:
         raise SetupError(f"{source} has no {wanted}. Choose one of: {_tags(variants)}")
     if len(matches) > 1:
@@ -86,13 +95,17 @@ def choose_variant(source: str, variants: list[Variant], wanted: str | None) -> 
 def _holds_model(file: str) -> bool:
     name = PurePosixPath(file).name.lower()
     # A quantized model may carry "imatrix" in its name too; the calibration data has no quantization.
-    is_calibration_data = "imatrix" in name and _quant_of(name) is None
-    return name.endswith(".gguf") and "mmproj" not in name and not is_calibration_data
+    is_calibration_data = "imatrix" in name and quant_of(name) is None
+    return name.endswith(".gguf") and not is_projector(file) and not is_calibration_data
 
 
-def _quant_of(path: str) -> str | None:
+def quant_of(path: str) -> str | None:
     found: list[str] = _QUANT.findall(path.upper())
     return found[-1] if found else None
+
+
+def without_quants(path: str) -> str:
+    return _QUANT.sub("", path.upper())
 
 
 def _preference(variant: Variant) -> int:
