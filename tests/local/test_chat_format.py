@@ -68,4 +68,4 @@ def test_which_formats_are_unknown(vocabulary, name):
 
 @pytest.mark.parametrize("chosen", ["built-in", "hermes"])
 def test_a_chosen_format_is_never_unknown(vocabulary, chosen):
-    assert not chat_formats(vocabulary, ChatSettings(template_source("MiniMax-M2"), chosen)).with_tools.unknown_calls
+    assert not chat_formats(vocabulary, ChatSettings(template_source("tencent-Hy3"), chosen)).with_tools.unknown_calls

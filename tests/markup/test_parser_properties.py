@@ -10,7 +10,7 @@ from tokenwire.core.request import Tool
 from tokenwire.markup.arguments import marker
 from tokenwire.markup.calls import Arguments
 from tokenwire.markup.cursor import Cursor
-from tokenwire.markup.families import FAMILIES, Literal, Tags
+from tokenwire.markup.families import FAMILIES, Elements, Literal, Tags
 from tokenwire.markup.parser import OutputParser
 from tokenwire.markup.writing import write_calls
 
@@ -33,6 +33,8 @@ def parse(family, pieces, tools=TOOLS, **options):
 def ends_raw_string(family, text):
     """A format with no escapes cannot hold its closer right before what follows a closer."""
     syntax = family.arguments
+    if isinstance(syntax, Elements):
+        return syntax.tag_open in text
     if isinstance(syntax, Tags):
         closer, followers = syntax.value_close, (marker(syntax.key_open), marker(syntax.close))
     elif isinstance(syntax, Literal) and syntax.quote:
@@ -116,9 +118,19 @@ def test_a_call_to_another_tool_is_no_call_and_leaks_no_markup(family):
     assert parse(family, [output]) == {"text": output * may_be_prose, "reasoning": "", "calls": [], "unfinished": []}
 
 
+def test_an_empty_list_of_calls_leaks_nothing(family):
+    opener = family.opens[0].removesuffix("[")
+    if family.leads[0].startswith(f"{opener}["):
+        found = parse(family, list(f"{opener}[{family.end}No tool fits."))
+        assert (found["text"], found["calls"], found["unfinished"]) == ("No tool fits.", [], [])
+    else:
+        assert parse(family, ["[]"])["text"] == "[]"
+
+
 def test_a_call_cut_anywhere_leaks_nothing(family):
     lead = next(lead for lead in family.leads if lead[0] != family.bare)
-    output = lead + write_calls(family, [("f", {"text": "Oslo", "note": "x"})]).removeprefix(family.leads[0])
+    written = write_calls(family, [("f", {"text": "Oslo", "note": "x"})])
+    output = lead.replace("№", "0") + written[len(family.leads[0]) :]
     arguments = '{"text": "Oslo", "note": "x"}'
     for length in range(len(lead), len(output) - len(family.close + family.end)):
         found = parse(family, [output[:length]])

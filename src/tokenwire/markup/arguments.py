@@ -11,7 +11,7 @@ from tokenwire.markup.families import Literal, Tags
 
 Emit = Callable[[str], object]
 
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
 _MAX_LOOKAHEAD = 100
 # `<` and a backtick are never JSON: they begin the markup after arguments that lack a bracket.
 _OUTSIDE_STRING = re.compile(r'["{}\[\]<`]')
@@ -32,7 +32,7 @@ def read_json(cursor: Cursor, emit: Emit) -> Parsing[None]:
     while True:
         text = cursor.text
         while match := (_INSIDE_STRING if in_string else _OUTSIDE_STRING).search(text, position):
-            if match[0] in "<`" or depth > _MAX_DEPTH:
+            if match[0] in "<`" or depth > MAX_DEPTH:
                 emit(cursor.take(match.start()))
                 raise Malformed
             position = match.end()
@@ -88,7 +88,7 @@ def read_tags(cursor: Cursor, emit: Emit, tags: Tags, tool: Tool, enforced: bool
         if tags.padded and (yield from cursor.next_character()) == "\n":
             cursor.take(1)
         if "string" in allowed or not (yield from _read_tagged_json(cursor, emit, tags, surely_json)):
-            value = _RawValue(emit, allowed)
+            value = RawValue(emit, allowed)
             yield from _read_raw(cursor, value.add, _closers(tags), (key_open, close))
             value.end()
     emit("{}" if opening == "{" else "}")
@@ -96,7 +96,7 @@ def read_tags(cursor: Cursor, emit: Emit, tags: Tags, tool: Tool, enforced: bool
 
 def _key(head: str, tags: Tags) -> str:
     after_key = marker(tags.text_attributes).partition(" ")[0]
-    if after_key == '"':
+    if tags.text_attributes.startswith('" '):
         after_key = '" '  # The quote that ends the key, and not one of an attribute's.
     key = (head.rsplit(after_key, 1)[0] if after_key else head).strip()
     return key.replace("&quot;", '"').replace("&amp;", "&") if tags.escaped_keys else key
@@ -128,7 +128,7 @@ def _read_tagged_json(cursor: Cursor, emit: Emit, tags: Tags, sure: bool) -> Par
     return False
 
 
-class _RawValue:
+class RawValue:
     """Raw text as a JSON value. It flows from the moment that it can only be a string."""
 
     def __init__(self, emit: Emit, allowed: set[str]) -> None:
@@ -189,7 +189,7 @@ def _read_members(cursor: Cursor, emit: Emit, syntax: Literal, assign: str, clos
 
 
 def _read_value(cursor: Cursor, emit: Emit, syntax: Literal, depth: int) -> Parsing[None]:
-    if depth > _MAX_DEPTH:
+    if depth > MAX_DEPTH:
         raise Malformed
     if (bracket := (yield from cursor.accept("{", "["))) == "{":
         yield from _read_members(cursor, emit, syntax, ":", "}", depth)

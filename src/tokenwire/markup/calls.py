@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from tokenwire.core.request import Tool
 from tokenwire.markup import arguments, values
 from tokenwire.markup.cursor import Cursor, CutShort, Malformed, Parsing, discard
-from tokenwire.markup.families import Family, Literal, Tags
+from tokenwire.markup.elements import ElementReader
+from tokenwire.markup.families import Elements, Family, Literal, Tags
 
 _MAX_NAME_STRETCH = 300
 
@@ -56,9 +57,11 @@ class CallReader:
             cursor.put_back(opener)
         try:
             listed = opener.endswith("[") or bool((yield from cursor.accept("[")))
-            yield from self._call(opener)
-            while (yield from self._another_call(listed)):
+            # An empty list is a model's way to decline, unless it has no marker and may be the answer itself.
+            another = not (listed and not self._may_be_prose and (yield from cursor.accept("]")))
+            while another:
                 yield from self._call(opener)
+                another = yield from self._another_call(listed)
         except (Malformed, CutShort) as problem:
             if self._arguments is not None:
                 self._close(whole=False)
@@ -71,7 +74,7 @@ class CallReader:
 
     def _skip_broken_arguments(self) -> Parsing[None]:
         syntax, resumes = self._family.arguments, self._family.noise + self.openers
-        close = (arguments.marker(syntax.close),) if isinstance(syntax, Tags) else ()
+        close = (arguments.marker(syntax.close),) if isinstance(syntax, Tags | Elements) else ()
         if (found := (yield from self._cursor.scan(resumes + close, discard))) and found in resumes:
             self._cursor.put_back(found)
 
@@ -85,6 +88,8 @@ class CallReader:
         elif self._family.bare == "{":
             separators = (";",)
         separator = yield from cursor.accept(*separators)
+        if not separators and (self._family.again or "").lstrip().startswith("{") and (yield from cursor.peek(("{",))):
+            return True
         if not separator and not (yield from cursor.peek(self._family.noise + self.openers)):
             cursor.rewind()
         cursor.mark()
@@ -100,6 +105,8 @@ class CallReader:
         tool = self._open(name and name[1])
         if isinstance(syntax := family.arguments, Literal):
             yield from arguments.read_literal(cursor, emit, syntax)
+        elif isinstance(syntax, Elements):
+            yield from ElementReader(cursor, emit, syntax, tool, tool.name in self._enforced).read()
         elif syntax is None:
             yield from arguments.read_json(cursor, emit)
         elif found == "/>":
@@ -139,7 +146,7 @@ class CallReader:
             key = yield from self._json_value()
             yield from cursor.expect(":")
             yield from cursor.spaces()
-            if key == "name":
+            if key in ("name", "tool_name"):
                 name = yield from self._json_value()
             elif key not in ("arguments", "parameters") or self._arguments is not None:
                 if self._may_be_prose and key != "type":

@@ -34,6 +34,16 @@ class Tags:
 
 
 @dataclass(frozen=True)
+class Elements:
+    """Arguments as XML elements, `<KEY>VALUE</KEY>`, which nest. Those of a list are named `item`."""
+
+    tag_open: str
+    end_tag_open: str
+    close: str
+    """What ends the arguments."""
+
+
+@dataclass(frozen=True)
 class Literal:
     """Arguments as `KEY assign VALUE, ...` up to `close`, with bare keys."""
 
@@ -58,7 +68,7 @@ class Family:
     again: str | None = None
     """What leads each later call. None where a turn has one call at most."""
     end: str = ""
-    arguments: Tags | Literal | None = None
+    arguments: Tags | Elements | Literal | None = None
     """How the arguments are written. None for JSON."""
     name_ends: tuple[str, ...] = ()
     """Markers that end the stretch with the name in it. None for a call that is a JSON object with a name."""
@@ -77,6 +87,8 @@ class Family:
     """Between the end of the thinking and what follows it."""
     answer: tuple[str, str] = ("", "")
     """What stands around the answer's text."""
+    answer_before_calls: bool = False
+    """Calls come after an answer, which is empty when there is no text."""
     turn_ends: tuple[str, ...] = ()
     call_id: str | None = None
     """The form of id that the template needs, from `{digest}`, `{name}` and `{number}`."""
@@ -122,7 +134,7 @@ _QWEN_XML = Family(
 
 _GLM = Family(
     "glm",
-    signs=("<arg_key>", "<arg_value>", "<|observation|>"),
+    signs=("<arg_key>", "<arg_value>"),
     opens=("<tool_call>",),
     leads=("<tool_call>",),
     after_name=("",),
@@ -318,7 +330,116 @@ _KIMI_K3 = Family(
     noise=(*(f"<|close|>{part}<|sep|>" for part in ("response", "tools", "message")), "<|open|>response<|sep|>"),
     thinking=(("<|open|>think<|sep|>", "<|close|>think<|sep|>"),),
     answer=("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+    answer_before_calls=True,
 )
+
+_SEED_OSS = replace(
+    _QWEN_XML,
+    name="seed-oss",
+    signs=("<seed:tool_call>",),
+    section="<seed:tool_call>",
+    leads=("<seed:tool_call>\n<function=",),
+    arguments=Tags("\n<parameter=", "", ("",), ">", "</parameter>", "\n</function>"),
+    close="\n</seed:tool_call>",
+    again="\n<seed:tool_call>\n<function=",
+    noise=("</seed:tool_call>",),
+    thinking=(("<seed:think>", "</seed:think>"),),
+)
+
+_MINIMAX_M1 = Family(
+    "minimax-m1",
+    signs=("<tool_calls>", "<beginning_of_sentence>"),
+    opens=("<tool_calls>",),
+    leads=('<tool_calls>\n{"name": "',),
+    after_name=('", "arguments": ',),
+    close="}",
+    again='\n{"name": "',
+    end="\n</tool_calls>",
+    noise=("</tool_calls>",),
+)
+
+_MINIMAX_M2 = Family(
+    "minimax-m2",
+    signs=("<minimax:tool_call>",),
+    section="<minimax:tool_call>",
+    opens=('<invoke name="',),
+    leads=('<minimax:tool_call>\n<invoke name="',),
+    after_name=('">',),
+    name_ends=(">",),
+    name_pattern=r'^([\w.\-]+)"',
+    arguments=Tags('\n<parameter name="', '"', ('"',), ">", "</parameter>", "\n</invoke>"),
+    again='\n<invoke name="',
+    end="\n</minimax:tool_call>",
+    noise=("</minimax:tool_call>",),
+    calls_end_thinking=True,
+)
+
+# One token, which stands before every tag.
+_M3 = "]<]minimax[>["
+
+_MINIMAX_M3 = Family(
+    "minimax-m3",
+    signs=(_M3,),
+    section=f"{_M3}<tool_call>",
+    opens=(f'{_M3}<invoke name="',),
+    leads=(f'{_M3}<tool_call>\n{_M3}<invoke name="',),
+    after_name=('">',),
+    name_ends=(">",),
+    name_pattern=r'^([\w.\-]+)"',
+    arguments=Elements(f"{_M3}<", f"{_M3}</", f"{_M3}</invoke>"),
+    again=f'\n{_M3}<invoke name="',
+    end=f"\n{_M3}</tool_call>",
+    noise=(f"{_M3}</tool_call>",),
+    thinking=(("<mm:think>", "</mm:think>"),),
+    calls_end_thinking=True,
+)
+
+
+def _command(name: str, answer: str) -> Family:
+    call, wrapper = '\n    {"tool_call_id": "№", "tool_name": "', (f"<|START_{answer}|>", f"<|END_{answer}|>")
+    return Family(
+        name,
+        signs=("<|START_ACTION|>", wrapper[0]),
+        opens=("<|START_ACTION|>",),
+        leads=(f"<|START_ACTION|>[{call}",),
+        after_name=('", "parameters": ',),
+        close="}",
+        again=f",{call}",
+        end="\n]<|END_ACTION|>",
+        noise=("<|END_ACTION|>", *wrapper),
+        thinking=(("<|START_THINKING|>", "<|END_THINKING|>"),),
+        answer=wrapper,
+    )
+
+
+_LFM2 = Family(
+    "lfm2",
+    signs=("List of tools: ", "<|im_start|>"),
+    opens=("<|tool_call_start|>[",),
+    leads=("<|tool_call_start|>[",),
+    after_name=("(",),
+    name_ends=("(",),
+    arguments=Literal("=", ")"),
+    again=", ",
+    end="]<|tool_call_end|>",
+    noise=("<|tool_call_end|>",),
+)
+
+
+def _json_list(name: str, signs: tuple[str, ...], opening: str, close: str = "") -> Family:
+    """Calls as one JSON list of objects, after the marker `opening`."""
+    return Family(
+        name,
+        signs=signs,
+        opens=(opening,),
+        leads=(f'{opening}[{{"name": "', f'{opening}[\n{{"name": "'),
+        after_name=('", "arguments": ',),
+        close="}",
+        again=', {"name": "',
+        end=f"]{close}",
+        noise=(close,) if close else (),
+    )
+
 
 BUILT_IN = replace(_HERMES, name="built-in", signs=())
 """For a template that knows no tools. The prompt then teaches this format."""
@@ -336,6 +457,15 @@ FAMILIES = {
         _dsml("deepseek-v4", "invoke", "tool_calls"),
         _DEEPSEEK_FENCED,
         _DEEPSEEK,
+        _command("cohere2-moe", "TEXT"),
+        _command("command-r", "RESPONSE"),
+        _MINIMAX_M3,
+        _MINIMAX_M2,
+        _MINIMAX_M1,
+        _SEED_OSS,
+        _LFM2,
+        _json_list("nemotron-v2", ("<TOOLCALL>",), "<TOOLCALL>", "</TOOLCALL>"),
+        _json_list("granite-3", ("<|start_of_role|>", "<|tool_call|>"), "<|tool_call|>"),
         _GLM,
         _QWEN_XML,
         _HERMES,

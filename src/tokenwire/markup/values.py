@@ -1,7 +1,9 @@
 """What a parameter's schema says about how its value is written, where a format has no types of its own."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 Schema = Any
@@ -13,6 +15,7 @@ _MAX_HOPS = 8
 # The parser asks for types while it streams, so it reads only this much of a schema.
 _MAX_BRANCHES = 256
 _MAX_ENUM_VALUES = 1000
+_MAX_PYTHON_LITERAL = 64 * 1024
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _WORDS = (*_PYTHON_WORDS, *_PYTHON_WORDS.values())
 _STARTS = {
@@ -63,6 +66,16 @@ def _branches(schema: Schema, root: Schema) -> list[dict[str, Any]]:
     if isinstance(kinds := schema.get("type"), list):
         return [schema | {"type": kind} for kind in kinds[:_MAX_BRANCHES]]
     return [schema]
+
+
+def child(schema: Schema, root: Schema, key: str | None) -> Schema:
+    """The schema of an object's value under `key`, or with None, of a list's items."""
+    for branch in _branches(schema, root):
+        declared = properties(branch)
+        found = branch.get("items") if key is None else declared.get(key, branch.get("additionalProperties"))
+        if isinstance(found, dict):
+            return found
+    return {}
 
 
 def _constants(schema: dict[str, Any]) -> list[Any]:
@@ -123,10 +136,21 @@ def may_be_other(start: str, allowed: set[str]) -> bool:
     return any(re.match(_STARTS[kind], start) for kind in allowed & _STARTS.keys()) or not start
 
 
+def _from_python(text: str) -> str:
+    """A list or a dict as Python prints it, which is how some templates write one, as JSON. Other text is kept."""
+    if text.startswith(("[", "{")) and len(text) <= _MAX_PYTHON_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return encodable(json.dumps(ast.literal_eval(text), ensure_ascii=False, allow_nan=False))
+    return text
+
+
 def coerced(text: str, allowed: set[str]) -> str:
     """Raw text as JSON: a value of another type where it reads as one that is allowed, and else a string."""
     bare = text.strip()
-    bare = _PYTHON_WORDS.get(bare, bare) if "string" not in allowed else bare
+    if "string" not in allowed:
+        bare = _PYTHON_WORDS.get(bare, bare)
+        if allowed & {"array", "object"} and not is_json(bare):
+            bare = _from_python(bare)
     if is_json(bare):
         kind = _JSON_TYPES.get(type(json.loads(bare)))
         if "string" not in allowed or kind in allowed or (kind == "integer" and "number" in allowed):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tokenwire.markup.families import Family, Literal, Tags
+from tokenwire.markup.families import Elements, Family, Literal, Tags
 
 
 def _json(value: Any) -> str:
@@ -19,12 +19,12 @@ def write_calls(family: Family, calls: Sequence[tuple[str, Any]]) -> str:
     texts = []
     for number, (name, arguments) in enumerate(calls):
         lead = family.again if number and family.again else family.leads[0]
-        head = _plain(lead) + name + _plain(family.after_name[0], number)
+        head = _plain(lead, number) + name + _plain(family.after_name[0], number)
         texts.append(head + _arguments(family.arguments, arguments) + family.close)
     return "".join(texts) + family.end
 
 
-def _arguments(syntax: Tags | Literal | None, arguments: Any) -> str:
+def _arguments(syntax: Tags | Elements | Literal | None, arguments: Any) -> str:
     if syntax is None:
         return _json(arguments)
     members: list[str] = []
@@ -33,6 +33,8 @@ def _arguments(syntax: Tags | Literal | None, arguments: Any) -> str:
         if isinstance(syntax, Literal):
             text = f"{syntax.quote}{value}{syntax.quote}" if is_text and syntax.quote else _json(value)
             members.append(f"{key}{syntax.assign}{text}")
+        elif isinstance(syntax, Elements):
+            members.append(f"{syntax.tag_open}{key}>{value if is_text else _json(value)}{syntax.end_tag_open}{key}>")
         else:
             pad = syntax.padding
             attributes = syntax.text_attributes if is_text else syntax.json_attributes[0]

@@ -22,7 +22,8 @@ _BY_FAMILY = {
     "mistral-list": "mistralai-Mistral-Nemo-Instruct-2407",
     "gpt-oss": "openai-gpt-oss-120b llm-jp-llm-jp-4.1-8b-thinking",
     "gemma4": "google-gemma-4-31B-it",
-    "glm": "GLM-4.6 GLM-4.7-Flash",
+    "glm": """GLM-4.6 GLM-4.7-Flash Spark2.5 inclusionai-ling-3.0-flash poolside-Laguna-S-2.1 poolside-Laguna-XS-2.1
+        poolside-Laguna-XS.2""",
     "deepseek-v3": """deepseek-ai-DeepSeek-R1-Distill-Llama-8B deepseek-ai-DeepSeek-R1-Distill-Qwen-32B
         llama-cpp-deepseek-r1""",
     "deepseek-v3.1": "deepseek-ai-DeepSeek-V3.1",
@@ -30,15 +31,21 @@ _BY_FAMILY = {
     "deepseek-v4": "deepseek-ai-DeepSeek-V4 deepseek-ai-DeepSeek-V4-Flash-0731",
     "kimi-k2": "Kimi-K2-Instruct Kimi-K2-Thinking moonshotai-Kimi-K2",
     "kimi-k3": "Kimi-K3",
-    "built-in": """Apertus-8B-Instruct Apriel-1.6-15b-Thinker-fixed ByteDance-Seed-OSS Cohere2MoE
-        CohereForAI-c4ai-command-r-plus-tool_use CohereForAI-c4ai-command-r7b-12-2024-tool_use GigaChat3-10B-A1.8B
-        GigaChat3.1-10B-A1.8B HuggingFaceTB-SmolLM3-3B IFM-K2-Horizon LFM2-8B-A1B LFM2.5-8B-A1B LFM2.5-Instruct
-        LFM2.5-VL MiniMax-M1 MiniMax-M2 MiniMax-M3 NVIDIA-Nemotron-Nano-v2 Qwen3-ASR Spark2.5
-        fireworks-ai-llama-3-firefunction-v2 google-gemma-2-2b-it ibm-granite-granite-3.3-2B-Instruct
-        inclusionai-ling-3.0-flash llama-cpp-rwkv-world meetkai-functionary-medium-v3.1 meetkai-functionary-medium-v3.2
-        microsoft-Phi-3.5-mini-instruct muse-glimmer muse-spark openbmb-MiniCPM5-1B poolside-Laguna-S-2.1
-        poolside-Laguna-XS-2.1 poolside-Laguna-XS.2 tencent-Hy3 thinkingmachines-Inkling
-        thinkingmachines-Inkling-2-Small unsloth-Apriel-1.5 upstage-Solar-Open-100B""",
+    "seed-oss": "ByteDance-Seed-OSS",
+    "minimax-m1": "MiniMax-M1",
+    "minimax-m2": "MiniMax-M2",
+    "minimax-m3": "MiniMax-M3",
+    "command-r": "CohereForAI-c4ai-command-r7b-12-2024-tool_use",
+    "cohere2-moe": "Cohere2MoE",
+    "lfm2": "LFM2-8B-A1B LFM2.5-8B-A1B LFM2.5-Instruct LFM2.5-VL",
+    "nemotron-v2": "NVIDIA-Nemotron-Nano-v2",
+    "granite-3": "ibm-granite-granite-3.3-2B-Instruct",
+    "built-in": """Apertus-8B-Instruct Apriel-1.6-15b-Thinker-fixed CohereForAI-c4ai-command-r-plus-tool_use
+        GigaChat3-10B-A1.8B GigaChat3.1-10B-A1.8B HuggingFaceTB-SmolLM3-3B IFM-K2-Horizon Qwen3-ASR
+        fireworks-ai-llama-3-firefunction-v2 google-gemma-2-2b-it llama-cpp-rwkv-world meetkai-functionary-medium-v3.1
+        meetkai-functionary-medium-v3.2 microsoft-Phi-3.5-mini-instruct muse-glimmer muse-spark openbmb-MiniCPM5-1B
+        tencent-Hy3 thinkingmachines-Inkling thinkingmachines-Inkling-2-Small unsloth-Apriel-1.5
+        upstage-Solar-Open-100B""",
 }
 FAMILY = {name: family for family, names in _BY_FAMILY.items() for name in names.split()}
 NATIVE = [name for name, family in FAMILY.items() if family != "built-in"]

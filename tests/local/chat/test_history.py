@@ -83,6 +83,8 @@ def test_the_parser_reads_back_the_calls_that_a_template_writes(name):
         "list": ["x", 1.5],
         "map": {"k": "v"},
     }
+    if name == "LFM2.5-VL":
+        given["text"] = "a <é🙂> c"  # It escapes nothing.
     kinds = dict(zip(given, ["string", "string", "integer", "boolean", "array", "object"], strict=True))
     tools = [tool("put", {"type": "object", "properties": {key: {"type": kind} for key, kind in kinds.items()}})]
     family = renderer(name).family
@@ -92,7 +94,8 @@ def test_the_parser_reads_back_the_calls_that_a_template_writes(name):
     # In a later round, since some templates get only the first right.
     text, turn = render(name, [*LOOP[:9], said("assistant", None, tool_calls=calls), *results], tools=tools)
     written = text[text.find("Ask2") : text.find("Result9")]
-    start = min(written.find(lead) for lead in family.leads if lead in written)
+    leads = [lead.partition("№")[0] for lead in family.leads]
+    start = min(written.find(lead) for lead in leads if lead in written)
     assert read(OutputParser(family, turn.tools), [written[start:]])["calls"] == [
         {"name": "put", "arguments": arguments} for arguments in wanted
     ]
@@ -263,7 +266,7 @@ def test_awkward_schemas_reach_the_model(name, case):
     assert [word for word in ["Tool1", "Purpose1", "city", *words.split()] if word not in text] == []
 
 
-@native_templates
+@pytest.mark.parametrize("name", [name for name in NATIVE if FAMILY[name] != "seed-oss"])  # Which drops an enum.
 def test_a_plain_schema_is_left_to_the_template(name):
     schema = {"type": "object", "properties": {"unit": {"type": "string", "enum": ["°C", "F"]}}, "required": ["unit"]}
     assert "Parameters, as JSON Schema" not in prompt(name, [ASK], tools=[tool("weather", schema, "Purpose1")])

@@ -36,14 +36,18 @@ every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES
 turn_for = partial(wandering.turn_for, tools=TOOLS)
 
 
+def as_answer(family, calls):
+    return (family.answer[1] if family.answer_before_calls else "") + write_calls(family, calls)
+
+
 @every_family
 @pytest.mark.parametrize("choice", ["required", "auto"])
 def test_a_native_call_is_allowed_and_an_unknown_tool_is_not(family, choice):
     turn = turn_for(family, tool_choice=choice)
     calls = [("trip", GOOD), ("trip_list", {})][: 2 if family.again else 1]
-    assert allows(turn, family.answer[1] + write_calls(family, calls))
+    assert allows(turn, as_answer(family, calls))
     if choice == "required" or not family.bare:
-        assert not allows(turn, family.answer[1] + write_calls(family, [("other", {})]))
+        assert not allows(turn, as_answer(family, [("other", {})]))
     assert allows(turn, "Plain prose, with a < and a {.") == (choice == "auto")
 
 
@@ -53,8 +57,8 @@ def test_a_native_call_is_allowed_and_an_unknown_tool_is_not(family, choice):
 )
 def test_arguments_that_break_the_schema_are_not_allowed(family, change):
     turn = turn_for(family, tool_choice="required")
-    assert allows(turn, family.answer[1] + write_calls(family, [("trip", {"city": "x", "days": 9, "place": {"x": 1}})]))
-    assert not allows(turn, family.answer[1] + write_calls(family, [("trip", dict(sorted((GOOD | change).items())))]))
+    assert allows(turn, as_answer(family, [("trip", {"city": "x", "days": 9, "place": {"x": 1}})]))
+    assert not allows(turn, as_answer(family, [("trip", dict(sorted((GOOD | change).items())))]))
 
 
 @every_family
@@ -118,7 +122,7 @@ def test_a_model_that_would_skip_a_required_key_cannot_slip_back_into_the_string
     turn, close = turn_for(family, tool_choice="required"), family.arguments.value_close
 
     def call(city):
-        return family.answer[1] + write_calls(family, [("trip", {"city": city, "days": 3})])
+        return as_answer(family, [("trip", {"city": city, "days": 3})])
 
     assert allows(turn, call(f"<b>a</b>{close} is data"))
     assert not allows(turn, call(f"Paris{close}\n</function?>"))

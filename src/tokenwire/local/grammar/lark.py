@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tokenwire.local.grammar import schema as schemas
 from tokenwire.markup import values
 from tokenwire.markup.arguments import marker
-from tokenwire.markup.families import Family, Literal, Tags
+from tokenwire.markup.families import Elements, Family, Literal, Tags
 
 _EMPTY = '""'
 _ANY = "/(?s:.*)/"
@@ -43,6 +43,10 @@ def _exact(text: str) -> str:
 
 def _either(options: Iterable[str]) -> str:
     return f"({' | '.join(options)})"
+
+
+def _element_text(syntax: Elements) -> str:
+    return f"({_ANY} & ~({_ANY} {_exact(syntax.tag_open)} {_ANY}))"
 
 
 class _Lark:
@@ -135,7 +139,7 @@ class TurnGrammar:
         before = f"({_text(before)})?" if opened and after else _text(before)
         options = []
         if self._tools:
-            empty_answer = f"{before} {_text(after)}" if after else ""
+            empty_answer = f"{before} {_text(after)}" if self._family.answer_before_calls else ""
             options.append(self._calls(f"{gap} {empty_answer} {_either(map(_text, self._family.leads))}"))
         if not must_call:
             if gap == before == _EMPTY:
@@ -171,9 +175,13 @@ class TurnGrammar:
         if syntax is None:
             return lark.rule(schemas.as_rule({"type": "object"} if tool.schema is None else tool.schema))
         close = lark.terminal(_text(syntax.close))
-        if tool.schema is None or not self._declares_keys(tool.schema):
-            return f"{self._any_tags(syntax) if isinstance(syntax, Tags) else self._any_members(syntax)} {close}"
-        return f"{self._declared(tool.schema, syntax)} {close}"
+        if tool.schema is not None and self._declares_keys(tool.schema):
+            return f"{self._declared(tool.schema, syntax)} {close}"
+        if isinstance(syntax, Tags):
+            return f"{self._any_tags(syntax)} {close}"
+        if isinstance(syntax, Elements):
+            return f"{self._any_elements(syntax)} {close}"
+        return f"{self._any_members(syntax)} {close}"
 
     @staticmethod
     def _declares_keys(root: Any) -> bool:
@@ -186,7 +194,7 @@ class TurnGrammar:
             raise schemas.Unenforceable("'required' names a key that 'properties' lacks")
         return bool(declared) or extra not in (True, {})
 
-    def _declared(self, root: Any, syntax: Tags | Literal) -> str:
+    def _declared(self, root: Any, syntax: Tags | Elements | Literal) -> str:
         """The declared keys in order. `first` may start the arguments, and `rest` follows another member."""
         lark, required = self._lark, values.resolved(root, root).get("required", ())
         members = list(values.properties(root).items())
@@ -201,7 +209,7 @@ class TurnGrammar:
                 first, rest = lark.rule(f"{opening} {rest} | {first}"), lark.rule(f"{following} {rest} | {rest}")
         return first
 
-    def _member(self, key: str, schema: Any, root: Any, syntax: Tags | Literal, comma: bool) -> str:
+    def _member(self, key: str, schema: Any, root: Any, syntax: Tags | Elements | Literal, comma: bool) -> str:
         lark, choices = self._lark, values.raw_choices(schema, root)
         nullable = choices is not None and "null" in values.types(schema, root)
         value = schemas.as_rule({"type": "null"} if nullable else schemas.part_of(root, schema))
@@ -215,6 +223,14 @@ class TurnGrammar:
             else:
                 options = [lark.rule(schemas.as_rule(schemas.part_of(root, schema)))]
             return f"{lark.terminal(*named)} {_either(options)}"
+        if isinstance(syntax, Elements):
+            opening, close = (_exact(f"{tag}{key}>") for tag in (syntax.tag_open, syntax.end_tag_open))
+            if choices is not None:
+                text = _either(map(_exact, choices)) if choices else _element_text(syntax)
+                options.append(lark.terminal(text, close))
+            if choices is None or (nullable and choices):
+                options.append(f"{lark.rule(value)} {lark.terminal(close)}")
+            return f"{lark.terminal(opening)} {_either(options)}"
         pad = syntax.padding
         close = _text(pad + syntax.value_close)
 
@@ -242,6 +258,13 @@ class TurnGrammar:
         attributes = _either(map(_text, (tags.text_attributes, *tags.json_attributes)))
         head = self._lark.terminal(_text(tags.key_open), r'/[^<>"\n]{1,200}/', attributes, _text(tags.value_open))
         return f"({head} {self._tag_text(tags, (tags.key_open, tags.close))})*"
+
+    def _any_elements(self, syntax: Elements) -> str:
+        lark, name = self._lark, r'/[^<>\/\n][^<>\n]{0,200}/ ">"'
+        opening, close = (f"{_exact(tag)} {name}" for tag in (syntax.tag_open, syntax.end_tag_open))
+        content = f"{lark.terminal(_element_text(syntax), close)} | element+ {lark.terminal(close)}"
+        self._recursive_rules = f"element: {lark.terminal(opening)} ({content})"
+        return "element*"
 
     def _any_members(self, syntax: Literal) -> str:
         lark = self._lark
