@@ -70,7 +70,7 @@ def test_damage_raises_nothing(read, place, damage):
         ("bert", {"attention.causal": False}, None, (False, True, 512)),
         ("bert", {"attention.causal": False}, 4096, (False, True, 512)),
         ("bert", {"attention.causal": False}, 64, (False, True, 64)),
-        ("bert", {"attention.causal": False, "pooling_type": 4}, None, (False, False, None)),
+        ("bert", {"attention.causal": False, "pooling_type": 4}, None, (False, False, 512, True)),
         ("qwen3", {"pooling_type": 3, "context_length": 32768}, None, (False, True, 8192)),
         ("qwen3", {"pooling_type": 3, "context_length": 32768}, 16384, (False, True, 16384)),
         ("qwen3", {"pooling_type": 0}, 4096, (True, False, 4096)),
@@ -83,10 +83,10 @@ def test_damage_raises_nothing(read, place, damage):
 def test_a_preview(architecture, keys, context, expected):
     metadata = {f"{architecture}.{key}": value for key, value in ({"context_length": 512} | keys).items()}
     metadata |= {"general.architecture": architecture, "tokenizer.chat_template": "{{ messages }}"}
-    assert preview(metadata, context, template_given=False) == expected
+    assert preview(metadata, context, template_given=False) == Preview(*expected)
 
 
 def test_a_model_chats_only_with_a_template():
     base = {"general.architecture": "llama"}
     assert [preview(base, None, template_given=given).chats for given in (False, True)] == [False, True]
-    assert preview({}, 64, template_given=True) == (None, False, 64)
+    assert preview({}, 64, template_given=True) == Preview(None, False, 64)

@@ -176,13 +176,50 @@ def test_a_batch_keeps_its_order(embedder):
         ({"input": "a", "dimensions": 0}, "dimensions", "invalid_value"),
         ({"input": "a", "dimensions": 385}, "dimensions", "invalid_value"),
         ({"input": "a", "encoding_format": "int8"}, "encoding_format", "invalid_value"),
-        ({"input": "a", "truncate": True}, "truncate", "unsupported_parameter"),
+        ({"input": "a", "normalize": False}, "normalize", "unsupported_parameter"),
+        ({"input": "a", "truncate": "middle"}, "truncate", "invalid_value"),
+        ({"input": "a", "truncate_prompt_tokens": 0}, "truncate_prompt_tokens", "invalid_value"),
+        ({"input": "word " * 511, "truncate": "NONE", "truncation": False}, "input", "context_length_exceeded"),
     ],
 )
 def test_bad_input_is_named(embedder, body, param, code):
     error = refusal(post(embedder, body))
     assert (error["param"], error["code"]) == (param, code)
     assert param in error["message"]
+
+
+LONG = "first " * 300 + "last " * 300
+
+
+@pytest.mark.parametrize(
+    ("given", "fields", "kept"),
+    [
+        (LONG, {"truncate": True}, "first " * 300 + "last " * 210),
+        (LONG, {"truncation": True}, "first " * 300 + "last " * 210),
+        (LONG, {"truncate": "END"}, "first " * 300 + "last " * 210),
+        (LONG, {"truncate_prompt_tokens": -1}, "first " * 300 + "last " * 210),
+        (LONG, {"truncate": "START"}, "first " * 210 + "last " * 300),
+        (LONG, {"truncate": True, "truncation_direction": "Left"}, "first " * 210 + "last " * 300),
+        (LONG, {"truncate_prompt_tokens": 4, "truncation_side": "left"}, "last last"),
+        ("first " * 2_000_000 + "last", {"truncate": "START"}, "first " * 509 + "last"),
+        ([101, *[1037] * 600, 102], {"truncate_prompt_tokens": 4}, "a a"),
+        ("short", {"truncate": True}, "short"),
+    ],
+    ids=range(10),
+)
+def test_truncation_on_request(embedder, given, fields, kept):
+    assert post(embedder, {"input": given, **fields}).json() == post(embedder, {"input": kept}).json()
+
+
+def test_tokens_are_those_of_the_models_own_tokenizer(embedder, tokenizer):
+    for text in TEXTS:
+        answer = embedder.http.post(embedder.root + "/tokenize", json={"content": text, "add_special": True})
+        assert answer.json()["tokens"] == list(tokenizer.encode(text).ids)
+
+
+def test_an_embedding_model_neither_reranks_nor_has_a_template(embedder):
+    for route, body in (("/v1/rerank", {"query": "a", "documents": ["b"]}), ("/apply-template", ask(model=MODEL))):
+        assert "/v1/embeddings" in refusal(embedder.http.post(embedder.root + route, json=body))["message"]
 
 
 def test_an_unknown_model(embedder):

@@ -31,7 +31,12 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
             rows.append(("tool format", first.tool_format or "none: the model has no chat template"))
     else:
         rows, notes = _listing(config, built), _shared(config, built)
-    if first and first.preview.embeds:
+    if first and (first.loaded.kind == "reranker" if first.loaded else first.preview.reranks):
+        example = json.dumps(
+            {"model": name, "query": "What do cats eat?", "documents": ["Rain fell.", "Cats eat fish."]}
+        )
+        command = f"curl {url}/rerank"
+    elif first and first.preview.embeds:
         command, example = f"curl {url}/embeddings", json.dumps({"model": name, "input": "Hello!"})
     else:
         command = f"curl -N {url}/chat/completions"
@@ -60,10 +65,11 @@ def _engine(loaded: Loaded) -> list[tuple[str, str]]:
 
 
 def _embedding(loaded: Loaded) -> list[tuple[str, str]]:
+    vectors = ("vectors", f"{loaded.dimensions} dimensions, pooling: {loaded.pooling}")
     return [
         ("context", f"{loaded.context} tokens per input"),
         ("parallel", f"{loaded.parallel} per pass"),
-        ("vectors", f"{loaded.dimensions} dimensions, pooling: {loaded.pooling}"),
+        ("scores", "from 0 to 1, for a query and a document as one input") if loaded.kind == "reranker" else vectors,
     ]
 
 

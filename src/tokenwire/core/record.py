@@ -12,7 +12,7 @@ from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
 from tokenwire.core.log import log
 
-_PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
+_PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt", "content", "documents", "texts", "query")
 _LOGGED_PROMPT = 4096
 
 GapMeter = Callable[[float], None]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 
@@ -45,6 +45,18 @@ def convert(value: Any, shape: type[T], param: str) -> T:
 
 def invalid(param: str, problem: str) -> ApiError:
     return ApiError(f"Invalid '{param}': {problem}.", param=param, code="invalid_value")
+
+
+def check_others(body: Json, shape: type[msgspec.Struct], not_implemented: dict[str, tuple[Any, ...]]) -> None:
+    """Refuse or report the fields that `shape` lacks.
+
+    `not_implemented` has other servers' parameters that would change the answer, each with the values that do not.
+    """
+    others = [name for name in body if body[name] is not None and name not in shape.__struct_fields__]
+    for name in others:
+        if name in not_implemented and body[name] not in not_implemented[name]:
+            raise unsupported(name, f"'{name}' is not supported here. Leave it out.")
+    report_unknown(set(others) - not_implemented.keys())
 
 
 def report_unknown(names: set[str]) -> None:

@@ -9,9 +9,10 @@ from tokenwire.core.json import Json
 from tokenwire.dialects.parameters import Factor, Fraction, Penalty, Stops, Temperature
 from tokenwire.dialects.tools import Effort
 
-# For each route that generates, where it has another name. A dot leads into an object, and None is no place at all.
+# For each route that takes such a request, where it has another name. A dot leads into an object, and None is no place.
 _NAMES: dict[str, dict[str, str | None]] = {
     "/v1/chat/completions": {},
+    "/apply-template": {},
     "/v1/completions": {"reasoning_effort": None},
     "/v1/responses": {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning.effort"},
     "/v1/messages": {"stop": "stop_sequences", "reasoning_effort": "output_config.effort"},

@@ -4,22 +4,18 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw
 from msgspec.json import encode
 
 from tokenwire.core.embedding import EmbeddingRequest, Embeddings
-from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
-from tokenwire.dialects.body import convert, invalid, report_unknown, typed
+from tokenwire.dialects.body import check_others, convert, invalid, typed
+from tokenwire.dialects.truncation import TruncationFields
 
 MAX_INPUTS = 2048
 
 _Tokens = list[Annotated[int, Meta(ge=0)]]
-# Parameters of other servers that would change the vectors, each with the values that do not.
 _NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
-    "truncate": (False, "NONE"),
-    "truncation": (False,),
-    "truncate_prompt_tokens": (),
     "normalize": (True,),
     "embd_normalize": (2,),
     "add_special_tokens": (True,),
@@ -32,7 +28,7 @@ _NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
 }
 
 
-class _Body(Struct):
+class _Body(TruncationFields, kw_only=True):
     input: str | list[Any]
     model: str | None = None
     encoding_format: Literal["float", "base64"] = "float"
@@ -65,13 +61,9 @@ def _numbers(vector: bytes) -> Raw:
 
 def parse(body: Json) -> EmbeddingCall:
     given = typed(body, _Body)
-    others = [name for name in body if body[name] is not None and name not in _Body.__struct_fields__]
-    for name in others:
-        if name in _NOT_IMPLEMENTED and body[name] not in _NOT_IMPLEMENTED[name]:
-            raise unsupported(name, f"'{name}' is not supported here. Leave it out.")
-    report_unknown(set(others) - _NOT_IMPLEMENTED.keys())
+    check_others(body, _Body, _NOT_IMPLEMENTED)
     inputs, batched = _inputs(given.input)
-    request = EmbeddingRequest(given.model, inputs, batched, given.dimensions)
+    request = EmbeddingRequest(given.model, inputs, batched, given.dimensions, given.asked_truncation())
     for index, item in enumerate(inputs):
         if not item:
             raise invalid(request.param(index), "it is empty")

@@ -11,11 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from tokenwire.core.backend import Generation, Status
-from tokenwire.core.embedding import EmbeddingRequest, Embeddings, cannot_embed, cannot_generate
+from tokenwire.core.embedding import EmbeddingRequest, Embeddings
 from tokenwire.core.errors import ApiError, SetupError, shutting_down
+from tokenwire.core.kinds import Kind, wrong_kind
 from tokenwire.core.log import log
 from tokenwire.core.offload import SizeClasses
 from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.core.reranking import Ranking, RerankRequest
+from tokenwire.core.tokenizing import ShownPrompt, TokenizeRequest, Tokens
 from tokenwire.local.chat_format import ChatSettings
 from tokenwire.local.embedding import InputEncoder, LocalEmbedding
 from tokenwire.local.engine.messages import LimitCache, Loaded, Neighbours, Prepare, Settings
@@ -26,7 +29,9 @@ from tokenwire.local.llama import Vocabulary
 from tokenwire.local.pool import Pool
 from tokenwire.local.preview import preview
 from tokenwire.local.prompt import Prompter
+from tokenwire.local.reranking import PairEncoder, ranking
 from tokenwire.local.sampling import ModelSampling
+from tokenwire.local.tokenizer import Tokenizer
 from tokenwire.local.worker import Worker
 
 # About what a vocabulary takes in its file. Reading one then holds up no small request.
@@ -41,10 +46,10 @@ _SKIPPED_SAMPLING = "These sampling settings from the makers of %s are not appli
 
 
 class LocalBackend:
-    """A `Backend` and an `Embedder`. A model is one or the other, and the wrong call is a 400."""
+    """A `Backend`, an `Embedder` and a `Reranker`. A model is one of them, and the wrong call is a 400."""
 
     # From the first load on. The vocabulary outlives the weights, because a cancelled request's thread may use it.
-    _vocabulary: Vocabulary
+    _tokenizer: Tokenizer
     _worker: Worker
 
     def __init__(
@@ -60,6 +65,7 @@ class LocalBackend:
         self._pool = pool
         self._queue = queue
         self._inputs: InputEncoder | None = None
+        self._pairs: PairEncoder | None = None
         self._prompter: Prompter | None = None
         self._grammars = GrammarBuilder()
         self._admitted = self._loads = 0
@@ -112,16 +118,19 @@ class LocalBackend:
     def _read_vocabulary(self, loaded: Loaded, *, alone: bool) -> None:
         # Beside other models, such a flag is meant for them.
         if alone and loaded.dimensions and self._chat != ChatSettings(None, None):
-            raise SetupError(f"{self.name} is an embedding model, so it takes no chat template and no tool format.")
+            kind = "a reranker" if loaded.kind == "reranker" else "an embedding model"
+            raise SetupError(f"{self.name} is {kind}, so it takes no chat template and no tool format.")
         stamp, vocabulary = self._file_stamp(), Vocabulary(Path(self._settings.path))
-        self._inputs = InputEncoder(vocabulary, loaded.context) if loaded.dimensions else None
+        tokenizer = Tokenizer(vocabulary)
+        self._inputs = InputEncoder(tokenizer, loaded.context) if loaded.kind == "embedder" else None
+        self._pairs = PairEncoder(tokenizer, loaded.context) if loaded.kind == "reranker" else None
         self._prompter = (
             None if loaded.dimensions else Prompter(vocabulary, self._chat, loaded.context, loaded.needs_checkpoints)
         )
         formats = self._prompter.formats if self._prompter else None
         self.tool_format = formats.with_tools.renderer.family.name if formats else None
         self._read_header()  # The file may have been replaced since start-up.
-        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
         self._stamp: tuple[int, int] = stamp
         if formats and formats.with_tools.unknown_calls:
             log.warning(_UNKNOWN_CALLS, self.name)
@@ -159,39 +168,75 @@ class LocalBackend:
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
         async with self._admission() as release:
             if not self._prompter:
-                raise cannot_generate(self.name)
+                raise self._is_no("generator")
             request = self.sampling.fill(request)
             prompts = await _PROMPT_THREADS.run(partial(self._prompter.build, request), _size(request))
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
             generation = LocalGeneration(
-                request, prompts, self._vocabulary, self._running_worker(), release, self._drafts
+                request, prompts, self._tokenizer.vocabulary, self._running_worker(), release, self._drafts
             )
             with self._tracking(generation):
                 yield generation
 
     async def count_tokens(self, request: Request) -> int:
-        if self.loaded is None:
-            async with self._admission():
-                pass
-        if not self._prompter:
-            raise cannot_generate(self.name)
+        prompter = await self._known_prompter()
         assert isinstance(request.input, Conversation)
-        return await _PROMPT_THREADS.run(partial(self._prompter.count, request.input), _size(request))
+        return await _PROMPT_THREADS.run(partial(prompter.count, request.input), _size(request))
+
+    async def apply_template(self, request: Request, *, with_tokens: bool) -> ShownPrompt:
+        prompter = await self._known_prompter()
+        assert isinstance(request.input, Conversation)
+        return await _PROMPT_THREADS.run(partial(prompter.show, request.input, with_tokens), _size(request))
+
+    async def tokenize(self, request: TokenizeRequest) -> Tokens:
+        return await _PROMPT_THREADS.run(partial((await self._known_tokenizer()).tokenize, request), _size(request))
+
+    async def detokenize(self, tokens: list[int]) -> str:
+        return await _PROMPT_THREADS.run(partial((await self._known_tokenizer()).detokenize, tokens), len(tokens))
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         async with self._admission():
             if not self._inputs:
-                raise cannot_embed(self.name)
+                raise self._is_no("embedder")
             most = self._worker.loaded.dimensions
             if (dimensions := request.dimensions or most) > most:
                 message = f"Invalid 'dimensions': this model's vectors have {most}."
                 raise ApiError(message, param="dimensions", code="invalid_value")
             inputs = await _PROMPT_THREADS.run(partial(self._inputs.encode, request), _size(request))
-            embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
-            with self._tracking(embedding):
-                return Embeddings(await embedding.vectors, sum(map(len, inputs)))
+            return Embeddings(await self._pooled(inputs, dimensions), sum(map(len, inputs)))
+
+    async def rerank(self, request: RerankRequest) -> Ranking:
+        async with self._admission():
+            if not self._pairs:
+                raise self._is_no("reranker")
+            # The query is read again with each document.
+            size = _size(request) + len(request.query) * len(request.documents)
+            pairs = await _PROMPT_THREADS.run(partial(self._pairs.encode, request), size)
+            return ranking(await self._pooled(pairs, 1), sum(map(len, pairs)))
+
+    async def _pooled(self, inputs: list[list[int]], dimensions: int) -> list[bytes]:
+        embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
+        with self._tracking(embedding):
+            return await embedding.vectors
+
+    async def _known_tokenizer(self) -> Tokenizer:
+        """The tokenizer, which takes a first load and needs no weights after that."""
+        if self.loaded is None:
+            async with self._admission():
+                pass
+        return self._tokenizer
+
+    async def _known_prompter(self) -> Prompter:
+        await self._known_tokenizer()
+        if not self._prompter:
+            raise self._is_no("generator")
+        return self._prompter
+
+    def _is_no(self, wanted: Kind) -> ApiError:
+        assert self.loaded
+        return wrong_kind(self.name, self.loaded.kind, wanted=wanted)
 
     @asynccontextmanager
     async def _admission(self) -> AsyncIterator[Callable[[], None]]:
@@ -232,7 +277,7 @@ class LocalBackend:
         return ApiError(f"The model {self.name!r} {problem}.", status=503, code="model_unavailable", retry_after=1)
 
 
-def _size(request: Request | EmbeddingRequest) -> int:
+def _size(request: Request | EmbeddingRequest | RerankRequest | TokenizeRequest) -> int:
     """About how many bytes of text preparing a request goes through."""
     size = len(msgspec.json.encode(request))
     if isinstance(request, Request) and isinstance(request.input, Prompts):

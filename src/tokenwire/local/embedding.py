@@ -1,85 +1,72 @@
 """An embedding request on the server's side: from its inputs to tokens, and from a worker's outputs to vectors."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
-from tokenwire.core.embedding import EmbeddingRequest
+from tokenwire.core.embedding import EmbeddingRequest, Truncation
 from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.offload import checkpoint
 from tokenwire.local.engine.messages import Embed, Output
-from tokenwire.local.llama import Vocabulary
-from tokenwire.local.wordpiece import WordPiece
+from tokenwire.local.tokenizer import Excerpt, Tokenizer
 from tokenwire.local.worker import Worker
 
 MAX_REQUEST_TOKENS = 300_000
-# A text of more characters is first tokenized in part, to refuse it early.
-_LONG_TEXT = 2**16
 
 
 class InputEncoder:
-    def __init__(self, vocabulary: Vocabulary, context: int) -> None:
-        self._tokenize: Callable[[str], list[int]] = (
-            WordPiece(vocabulary).encode if vocabulary.is_wordpiece else partial(vocabulary.encode, parse_control=True)
-        )
-        self._opening, self._closing = vocabulary.frame()
-        self._vocabulary_size = vocabulary.size
+    def __init__(self, tokenizer: Tokenizer, context: int) -> None:
+        self._tokenizer = tokenizer
         self._context = context
 
     def encode(self, request: EmbeddingRequest) -> list[list[int]]:
         items: Sequence[str | list[int]] = request.inputs
-        inputs, total = [], 0
-        for index, item in enumerate(items):
-            checkpoint()
-            inputs.append(self._fitting(item, request.param(index)))
-            if (total := total + len(inputs[-1])) > MAX_REQUEST_TOKENS:
-                raise ApiError(
-                    f"A request may hold {MAX_REQUEST_TOKENS} tokens in all, and this one passes that at "
-                    f"'{request.param(index)}'. Split the batch.",
-                    param="input",
-                    code="max_tokens_per_request",
-                )
-        return inputs
+        named = ((request.param(index), item) for index, item in enumerate(items))
+        inputs = ((param, self._fitting(item, param, request.truncation)) for param, item in named)
+        return within_budget(inputs, MAX_REQUEST_TOKENS, "input")
 
-    def _fitting(self, item: str | list[int], param: str) -> list[int]:
-        opening, closing = self._opening, self._closing
+    def _fitting(self, item: str | list[int], param: str, truncation: Truncation | None) -> list[int]:
+        opening, closing = self._tokenizer.opening, self._tokenizer.closing
         if isinstance(item, str):
-            tokens = opening + self._text(item, param) + closing
-        elif max(item) >= self._vocabulary_size:
-            raise ApiError(
-                f"Invalid '{param}': this model's token ids are below {self._vocabulary_size}. "
-                "If the client tokenizes for OpenAI's models, make it send text.",
-                param=param,
-                code="invalid_value",
-            )
+            from_end = bool(truncation and truncation.keep_end)
+            text = self._tokenizer.excerpt(item, self._context, parse_control=True, from_end=from_end)
         else:
-            tokens = item if item[: len(opening)] == opening else opening + item
-            tokens = tokens if tokens[len(tokens) - len(closing) :] == closing else tokens + closing
-        if not tokens:
+            self._tokenizer.check_ids(item, param, "If the client tokenizes for OpenAI's models, make it send text.")
+            item = item[len(opening) :] if item[: len(opening)] == opening else item
+            item = item[: -len(closing)] if closing and item[-len(closing) :] == closing else item
+            text = Excerpt(item, len(item))
+        tokens, own_tokens = text.tokens, len(opening) + len(closing)
+        if truncation:
+            room = truncation.room(self._context, own_tokens, at_least=1)
+            tokens = truncation.cut(tokens, truncation.document_limit(room))
+        elif own_tokens + text.total > self._context:
+            raise too_long(param, own_tokens + text.total, self._context, estimated=text.estimated)
+        if not (tokens or own_tokens):
             raise ApiError(f"Invalid '{param}': it has no tokens.", param=param, code="invalid_value")
-        if len(tokens) > self._context:
-            raise self._too_long(len(tokens), param)
-        return tokens
+        return opening + tokens + closing
 
-    def _text(self, text: str, param: str) -> list[int]:
-        length = _LONG_TEXT
-        while length < len(text):
-            # Twice the context leaves room for the cut to have split a word.
-            if (count := len(self._tokenize(text[:length]))) > 2 * self._context + 100:
-                raise self._too_long(count * len(text) // length, param, estimated=True)
-            length *= 2
-        return self._tokenize(text)
 
-    def _too_long(self, count: int, param: str, *, estimated: bool = False) -> ContextOverflow:
-        stated = f"about {count}" if estimated else count
-        # Frameworks recognise this error by OpenAI's wording.
-        return ContextOverflow(
-            f"This model's maximum context length is {self._context} tokens. However, '{param}' has {stated} tokens. "
-            "Shorten it or split it.",
-            limit=self._context,
-            prompt_tokens=count,
-            param=param,
-        )
+def within_budget(inputs: Iterable[tuple[str, list[int]]], budget: int, field: str) -> list[list[int]]:
+    """Collect named inputs as they are tokenized, and stop once they hold too many tokens in all."""
+    collected, total = [], 0
+    for param, tokens in inputs:
+        checkpoint()
+        collected.append(tokens)
+        if (total := total + len(tokens)) > budget:
+            message = f"A request may hold {budget} tokens in all, and this one passes that at '{param}'."
+            raise ApiError(f"{message} Split the batch.", param=field, code="max_tokens_per_request")
+    return collected
+
+
+def too_long(param: str, count: int, context: int, *, estimated: bool, beside: str = "") -> ContextOverflow:
+    stated = f"about {count}" if estimated else count
+    # Frameworks recognise this error by OpenAI's wording.
+    return ContextOverflow(
+        f"This model's maximum context length is {context} tokens. However, '{param}' has {stated} tokens{beside}. "
+        'Shorten it or split it, or send "truncate": true.',
+        limit=context,
+        prompt_tokens=count,
+        param=param,
+    )
 
 
 class LocalEmbedding:
@@ -103,6 +90,6 @@ class LocalEmbedding:
     def _receive(self, output: Output) -> None:
         self._received += output.vectors
         if output.error is not None:
-            self.fail(ApiError(f"Embedding failed: {output.error}.", status=500))
+            self.fail(ApiError(f"The model failed: {output.error}.", status=500))
         elif output.finished and not self.vectors.done():
             self.vectors.set_result(self._received)

@@ -1,15 +1,19 @@
 """From a request to the tokens that the model continues."""
 
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Prompts, Request
+from tokenwire.core.tokenizing import ShownPrompt
 from tokenwire.local import boundaries
 from tokenwire.local.chat_format import ChatFormat, ChatSettings, chat_formats
 from tokenwire.local.engine.messages import Boundaries
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
 from tokenwire.local.llama import Vocabulary
+from tokenwire.local.markers import GUARD
+from tokenwire.local.tokenizer import within_limit
 
 # Text this many times longer than the context, in characters, is refused without tokenizing all of it.
 _SURELY_TOO_LONG = 16
@@ -87,6 +91,16 @@ class Prompter:
         text, _ = self._format(conversation).renderer.render(conversation)
         runs = filter(None, self._vocabulary.encode_in_runs(text))
         return len(self._with_bos(next(runs, []))) + sum(map(len, runs))
+
+    def show(self, conversation: Conversation, with_tokens: bool) -> ShownPrompt:
+        """The characters that the model reads, BOS included, however many they are."""
+        vocabulary = self._vocabulary
+        text, _ = self._format(conversation).renderer.render(conversation)
+        tokens = chain.from_iterable(vocabulary.encode_in_runs(text))
+        first = list(islice(tokens, 1))
+        opening = self._with_bos(first)
+        shown = (vocabulary.spelling(vocabulary.bos) if opening != first else "") + text.replace(GUARD, "")
+        return ShownPrompt(shown, within_limit(chain(opening, tokens), "messages") if with_tokens else None)
 
     def _format(self, conversation: Conversation) -> ChatFormat:
         if not self.formats:

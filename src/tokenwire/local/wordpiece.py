@@ -5,6 +5,7 @@ Hangul syllable, drops the vowel signs of Indic scripts, and spells out words of
 """
 
 import json
+from collections.abc import Iterator
 
 from tokenizers import Tokenizer
 
@@ -49,8 +50,12 @@ class WordPiece:
                 "vocab": {piece: token for token, piece in enumerate(pieces)},
             },
         }
-        self._tokenizer = Tokenizer.from_str(json.dumps(description)).compile()
+        self._with_control = Tokenizer.from_str(json.dumps(description)).compile()
+        self._plain = Tokenizer.from_str(json.dumps(description | {"added_tokens": []})).compile()
 
     def encode(self, text: str) -> list[int]:
-        encodings = (self._tokenizer.encode(segment, add_special_tokens=False) for segment in segments(text))
-        return [token for encoding in encodings for token in encoding.ids]
+        return [token for run in self.encode_in_runs(text, True) for token in run]
+
+    def encode_in_runs(self, text: str, parse_control: bool) -> Iterator[list[int]]:
+        tokenizer = self._with_control if parse_control else self._plain
+        return (tokenizer.encode(segment, add_special_tokens=False).ids for segment in segments(text))

@@ -32,6 +32,8 @@ class Operation(NamedTuple):
     api: Api
     serve: Callable[[Call, Json, Backend], Opening] | None = None
     """Answers the request's fields with a backend. Without it, only an upstream can answer."""
+    upstream_path: str | None = None
+    """Where an upstream has it, whichever path the caller took. Without it, only a path under /v1 is relayed."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class UpstreamTarget:
         return _served(call, operation, backend, self.defaults)
 
     def _relayed(self, call: Call, operation: Operation) -> Opening:
-        body, outgoing = call.body, self._outgoing(call, operation.api)
+        body, outgoing = call.body, self._outgoing(call, operation)
         changes = self.defaults.missing_from(body.fields or {}, call.route.path)
         if self.model and body.model != self.model and (body.model or operation.serve):
             changes["model"] = self.model
@@ -85,15 +87,17 @@ class UpstreamTarget:
             return relay.complete(self.upstream, outgoing, body, changes, usage_on_finish=self.usage_on_finish)
         return relay.pass_through(self.upstream, outgoing, body, changes)
 
-    def _outgoing(self, call: Call, api: Api) -> Outgoing:
-        scope = call.http.scope
+    def _outgoing(self, call: Call, operation: Operation) -> Outgoing:
+        scope, api = call.http.scope, operation.api
         path, query = (quote(scope[part], safe=_LEFT_AS_TYPED) for part in ("raw_path", "query_string"))
-        path = route_of({**scope, "path": path})
-        if not path.startswith("/v1/"):
+        path = operation.upstream_path or route_of({**scope, "path": path})
+        if (at_root := not path.startswith("/v1/")) and not operation.upstream_path:
             raise NoRoute
         # Anthropic's clients also list models and upload files, and say who they are with this header.
         anthropic = "messages" in self.native and (api == "messages" or "anthropic-version" in call.http.headers)
-        return Outgoing(scope["method"], path.removeprefix("/v1"), query, scope["headers"], anthropic=anthropic)
+        return Outgoing(
+            scope["method"], path.removeprefix("/v1"), query, scope["headers"], anthropic=anthropic, at_root=at_root
+        )
 
 
 Target = LocalTarget | UpstreamTarget

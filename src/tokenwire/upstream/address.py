@@ -34,14 +34,14 @@ class Address:
     def __str__(self) -> str:
         return str(self.base).rstrip("/")
 
-    def url(self, path: str, query: str = "") -> URL:
-        """`path` under the base. Both arguments are percent-encoded already, and stay as they are."""
+    def url(self, path: str, query: str = "", *, at_root: bool = False) -> URL:
+        """`path` under the base, or beside its /v1. Path and query are percent-encoded, and stay as they are."""
         if _DOT_SEGMENT.search(unquote(path)):
             raise ApiError("The path may not have a '.' or '..' segment.", code="invalid_path")
         return URL.build(
             scheme=self.base.scheme,
             authority=self.base.raw_authority,
-            path=self.base.raw_path.rstrip("/") + path,
+            path=self.base.raw_path.rstrip("/").removesuffix("/v1" if at_root else "") + path,
             query_string="&".join(filter(None, [self.query, query])),
             encoded=True,
         )

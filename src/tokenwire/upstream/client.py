@@ -25,7 +25,17 @@ IMMEDIATE_SECONDS = 0.5
 """A kept connection that drops this soon after a request was already closing. A later drop may follow real work."""
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 # These compute an answer and change nothing. A response may be stored, or join a conversation.
-_REPEATABLE_POSTS = ("/chat/completions", "/completions", "/messages", "/messages/count_tokens", "/embeddings")
+_REPEATABLE_POSTS = (
+    "/chat/completions",
+    "/completions",
+    "/messages",
+    "/messages/count_tokens",
+    "/embeddings",
+    "/rerank",
+    "/apply-template",
+    "/tokenize",
+    "/detokenize",
+)
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _LINGER_SECONDS = 0.05
 _MAX_HEADER_BYTES = 64 * 1024
@@ -49,6 +59,8 @@ class Outgoing:
     body: bytes = b""
     anthropic: bool = False
     """It is a request in Anthropic's API."""
+    at_root: bool = False
+    """The path is beside the base URL's /v1, as llama-server's own routes are."""
 
     @property
     def repeatable(self) -> bool:
@@ -218,7 +230,7 @@ class Upstream:
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             return await session.request(
                 outgoing.method,
-                self.address.url(outgoing.path, outgoing.query),
+                self.address.url(outgoing.path, outgoing.query, at_root=outgoing.at_root),
                 headers=for_upstream(headers, self.address.authorization, anthropic=outgoing.anthropic),
                 data=BytesIO(outgoing.body) if outgoing.body else None,
                 allow_redirects=False,

@@ -88,9 +88,12 @@ async def _answer(reply: Reply, body: RelayedBody, address: Address, usage_on_fi
 async def pass_through(
     upstream: Upstream, outgoing: Outgoing, body: RelayedBody, changes: Json
 ) -> AsyncIterator[Response]:
-    """Relay any other request. Of its answer only an error is changed, where it quotes a secret of ours."""
+    """Relay any other request. Of its answer only an error is changed, where it quotes a secret or would mislead."""
     address = upstream.address
     async with _asking(upstream, replace(outgoing, body=await body.edited(changes))) as reply:
+        if outgoing.at_root and reply.status in (404, 405):
+            message = f"The upstream has no {outgoing.path} for this model. llama-server and tokenwire have that route."
+            raise ApiError(message, status=404, param="model", code="model_not_supported")
         if reply.status >= 400 and address.secrets:
             error = await reply.read_all(body.memory.grow)
             headers = without(reply.headers, frozenset({b"content-length"}))

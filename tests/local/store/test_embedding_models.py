@@ -95,8 +95,8 @@ def test_a_decoder_agrees_with_a_forward_pass_in_numpy(store_home, tmp_path, poo
 
 @pytest.mark.parametrize(
     ("pooling", "context", "reason"),
-    [(gguf.PoolingType.RANK, None, "neither"), (gguf.PoolingType.MEAN, 1401, "at most 1400 tokens")],
+    [(gguf.PoolingType.RANK, None, "no classifier"), (gguf.PoolingType.MEAN, 1401, "at most 1400 tokens")],
 )
-def test_a_reranker_or_too_long_a_context_does_not_load(store_home, tmp_path, pooling, context, reason):
+def test_a_reranker_without_a_head_or_too_long_a_context_does_not_load(store_home, tmp_path, pooling, context, reason):
     with pytest.raises(SetupError, match=reason):
         load(Settings(str(pooled_decoder(tmp_path, pooling)[0]), threads=1, context=context))

@@ -1,4 +1,4 @@
-"""The engine of an embedding model. A step is one pass over a few inputs, and requests take turns in it."""
+"""The engine of an embedding model or a reranker. A step is one pass over a few inputs, and requests take turns."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -23,8 +23,9 @@ class _Job:
 
 
 class EmbeddingEngine:
-    def __init__(self, pooler: Pooler, slots: int) -> None:
+    def __init__(self, pooler: Pooler, slots: int, *, normalize: bool = True) -> None:
         self._pooler = pooler
+        self._normalize = normalize
         self._slots = slots
         self._line: dict[int, _Job] = {}
 
@@ -51,7 +52,8 @@ class EmbeddingEngine:
             return [self._failed(job_id, str(error)) for job_id in outputs]
         for (job_id, job, _), row in zip(batch, rows, strict=True):
             vector = row[: job.dimensions].astype(np.float64)
-            if 0 < (length := np.linalg.norm(vector)) < np.inf:
+            length = np.linalg.norm(vector) if self._normalize else 1.0
+            if length > 0 and np.isfinite(vector).all():
                 outputs[job_id].vectors.append((vector / length).astype("<f4").tobytes())
             else:
                 outputs[job_id] = self._failed(job_id, "the model gave a vector that is zero or not finite")

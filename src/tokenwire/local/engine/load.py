@@ -16,6 +16,7 @@ from tokenwire.local.engine.embedding import EmbeddingEngine
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.placement import Placement, Weights
+from tokenwire.local.engine.reranking import Scorer
 from tokenwire.local.engine.scheduler import Scheduler
 from tokenwire.local.engine.sizing import CacheCost, shapes_to_try
 from tokenwire.local.engine.speculation.costs import StepCosts
@@ -40,9 +41,11 @@ def load(settings: Settings, warn: Callable[[str], None] = print) -> tuple[Engin
     try:
         model = llama.Model(path, placement.gpu_layers, mapped=settings.mmap, paged=placement.paged)
         if model.pooling:
-            return _load_embedder(model, settings, threads, placement.gpu_layers)
+            return _load_embedder(model, settings, threads, placement.gpu_layers, warn)
         if not model.generates:
-            raise SetupError(f"{path.name} is neither a model that generates text nor an embedding model.")
+            raise SetupError(
+                f"{path.name} is neither a model that generates text, nor an embedding model or a reranker."
+            )
         return _load_generator(model, settings, threads, placement, warn)
     except OutOfMemory:
         raise
@@ -134,7 +137,7 @@ def _speculator(model: llama.Model, draft: llama.Model | None, length: int, slot
 
 
 def _load_embedder(
-    model: llama.Model, settings: Settings, threads: int, gpu_layers: int
+    model: llama.Model, settings: Settings, threads: int, gpu_layers: int, warn: Callable[[str], None]
 ) -> tuple[EmbeddingEngine, Loaded]:
     name, trained = Path(settings.path).name, model.trained_context
     length = settings.context or min(trained, EMBEDDING_CONTEXT)
@@ -146,7 +149,8 @@ def _load_embedder(
     slots = settings.parallel or (_EMBEDDING_SLOTS_ON_GPU if gpu_layers else 1)
     try:
         context = llama.EmbeddingContext(model, context=length, slots=slots, threads=threads)
-        context.embed([[0, 0]])  # A model that cannot run fails now, and not on a request.
+        pooler = Scorer(model, context, Path(settings.path), warn) if model.pooling == "rank" else context
+        pooler.embed([[0, 0]])  # A model that cannot run fails now, and not on a request.
     except llama.EngineError as error:
         raise SetupError(f"Cannot run {name}: {error}. If memory is short, lower --context.") from None
     loaded = Loaded(
@@ -162,7 +166,7 @@ def _load_embedder(
         llama.ENGINE,
         model.mapped,
     )
-    return EmbeddingEngine(context, slots), loaded
+    return EmbeddingEngine(pooler, slots, normalize=pooler is context), loaded
 
 
 def _cache_cost(model: llama.Model, path: Path, threads: int, cache_type: str = "f16") -> CacheCost:

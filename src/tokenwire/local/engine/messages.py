@@ -2,6 +2,7 @@
 
 from msgspec import Struct, msgpack
 
+from tokenwire.core.kinds import Kind
 from tokenwire.core.request import Sampling
 from tokenwire.local.grammar.turn import Grammar
 
@@ -124,6 +125,10 @@ class Loaded(_Message):
     cache_ram: int = 0
     """The most that conversations without a slot may hold."""
     needs_checkpoints: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return "reranker" if self.pooling == "rank" else "embedder" if self.dimensions else "generator"
 
 
 class LoadFailed(_Message):

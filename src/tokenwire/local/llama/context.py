@@ -1,6 +1,7 @@
 """The contexts that run batches through a model."""
 
 from collections.abc import Sequence
+from ctypes import POINTER, c_float
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +50,8 @@ class _Batched:
         lib.llama_batch_free(self._batch)
         lib.llama_free(self._context)
 
-    def _run(self, feeds: Sequence[Feed]) -> None:
+    def _run(self, feeds: Sequence[Feed], vectors: NDArray[np.float32] | None = None) -> None:
+        """Decode. `vectors` has a contiguous row for each token, which the model reads in place of its own."""
         batch = self._batch
         tokens, positions, slots, outputs = batch.token, batch.pos, batch.seq_id, batch.logits
         row = 0
@@ -60,6 +62,9 @@ class _Batched:
                 outputs[row] = position >= first_output
                 row += 1
         batch.n_tokens = row
+        if vectors is not None:
+            batch = type(batch).from_buffer_copy(batch)
+            batch.token, batch.embd = None, vectors.ctypes.data_as(POINTER(c_float))
         if status := lib.llama_decode(self._context, batch):
             error = BackendFailed if status == _COMPUTE_FAILED else EngineError
             raise error(f"decoding failed with status {status}: {last_error()}")
@@ -75,7 +80,7 @@ class EmbeddingContext(_Batched):
         params.n_seq_max = slots
         params.n_ctx = max(context, MAX_BATCH_TOKENS)
         # llama.cpp pools within one pass. Only a causal model's last token can be reached in several small ones.
-        in_steps = model.causal and model.pooling_type == lib.LLAMA_POOLING_TYPE_LAST
+        in_steps = model.causal and model.pooling in ("last token", "rank")
         self._step: int = MAX_BATCH_TOKENS if in_steps else params.n_ctx
         params.n_batch = params.n_ubatch = self._step
         super().__init__(model, params, threads)
@@ -83,12 +88,13 @@ class EmbeddingContext(_Batched):
             raise EngineError("its file says that it is causal, and its architecture is not")
         self._dimensions = model.dimensions
 
-    def embed(self, inputs: list[list[int]]) -> NDArray[np.float32]:
+    def embed(self, inputs: list[list[int]], vectors: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+        """A pooled row for each input. `vectors` stand in for all their tokens, in a model that takes one pass."""
         if self._memory:
             lib.llama_memory_clear(self._memory, False)
         for start in range(0, max(map(len, inputs)), self._step):
             parts = [tokens[start : start + self._step] for tokens in inputs]
-            self._run([Feed(slot, start, part, len(part)) for slot, part in enumerate(parts)])
+            self._run([Feed(slot, start, part, len(part)) for slot, part in enumerate(parts)], vectors)
         rows = [lib.llama_get_embeddings_seq(self._context, slot) for slot in range(len(inputs))]
         if not all(rows):
             raise EngineError("the model gave no pooled vector")

@@ -9,11 +9,13 @@ from tokenwire.core.errors import SetupError
 from tokenwire.local.llama import native as lib
 from tokenwire.local.llama.library import last_error, load_file, read_metadata
 from tokenwire.local.llama.structs import GgufParams
+from tokenwire.local.store.gguf_files import part_paths
 
 _POOLINGS = {
     lib.LLAMA_POOLING_TYPE_MEAN: "mean",
     lib.LLAMA_POOLING_TYPE_CLS: "first token",
     lib.LLAMA_POOLING_TYPE_LAST: "last token",
+    lib.LLAMA_POOLING_TYPE_RANK: "rank",
 }
 
 
@@ -50,14 +52,22 @@ class Model:
         self.recurrent = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
         self.needs_checkpoints = bool(self.recurrent or self.window)
         """Its state cannot be cut at any token."""
-        self.dimensions: int = lib.llama_model_n_embd_out(model)
-        architecture = read_metadata(model, "general.architecture")
+        self.tensors = frozenset(tensor_sizes(part_paths(path)))
+        self.architecture = architecture = read_metadata(model, "general.architecture")
         encodes, decodes = lib.llama_model_has_encoder(model), lib.llama_model_has_decoder(model)
         self.causal = not encodes and read_metadata(model, f"{architecture}.attention.causal") != "false"
         usable = encodes != decodes and not lib.llama_model_is_diffusion(model)
         stated = int(read_metadata(model, f"{architecture}.pooling_type") or 0)
         self.generates = bool(usable and self.causal and stated <= 0)
-        # An encoder that states no pooling gets the mean, as in sentence-transformers.
-        self.pooling_type: int = stated if stated > 0 else lib.LLAMA_POOLING_TYPE_MEAN
+        # An encoder that states no pooling gets the mean, as in sentence-transformers, unless it has a head to score.
+        labels: int = lib.llama_model_n_cls_out(model)
+        scores = labels == 1 and not self.tensors.isdisjoint(("cls.weight", "cls.output.weight"))
+        unstated = lib.LLAMA_POOLING_TYPE_RANK if scores else lib.LLAMA_POOLING_TYPE_MEAN
+        self.pooling_type: int = stated if stated > 0 else unstated
         self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
-        """How an embedding model makes one vector of a text. Other models have none."""
+        """How an embedding model makes one vector of a text, or "rank" for a reranker. Other models have none."""
+        self.dimensions: int = labels if self.pooling == "rank" else lib.llama_model_n_embd_out(model)
+        types = int(read_metadata(model, "tokenizer.ggml.token_type_count") or 0)
+        wordpiece = lib.llama_vocab_type(lib.llama_model_get_vocab(model)) == lib.LLAMA_VOCAB_TYPE_WPM
+        self.has_token_types = wordpiece and types > 1 and "token_types.weight" in self.tensors
+        """It was trained with the second text of a pair marked as such."""

@@ -53,9 +53,24 @@ class Vocabulary:
 
     def frame(self) -> tuple[list[int], list[int]]:
         """The tokens that the model expects before and after a whole text."""
-        tokens = self._tokenize("", framed=True)
-        opening = int(self.adds_bos or self.is_wordpiece)
-        return tokens[:opening], tokens[opening:]
+        # Not by tokenizing an empty text: llama.cpp aborts if a file asks for a token that it does not name.
+        opening = [self.bos] if self.bos is not None and (self.adds_bos or self.is_wordpiece) else []
+        if self.is_wordpiece:
+            return opening, self.separator
+        return opening, [self.eos] if self.eos is not None and lib.llama_vocab_get_add_eos(self._vocab) else []
+
+    @property
+    def separator(self) -> list[int]:
+        """The token that parts two texts, if there is one."""
+        tokens = (_present(lib.llama_vocab_sep(self._vocab)), self.eos)
+        return [token for token in tokens if token is not None][:1]
+
+    @property
+    def doubles_separator(self) -> bool:
+        """Whether a second text is opened with a separator, after the one that closes the first, as in RoBERTa."""
+        if lib.llama_vocab_type(self._vocab) == lib.LLAMA_VOCAB_TYPE_UGM:
+            return self.metadata("tokenizer.ggml.add_sep_token") != "false"  # XLM-R's older files do not say.
+        return not self.is_wordpiece and bool(lib.llama_vocab_get_add_sep(self._vocab))
 
     def chat_template(self, name: str | None = None) -> str | None:
         source = lib.llama_model_chat_template(self._model, name.encode() if name else None)
@@ -149,12 +164,12 @@ class Vocabulary:
         pieces = _short_runs(text) if self._splits_by_regex else [text]
         return [token for piece in pieces for token in self._tokenize(piece)]
 
-    def _tokenize(self, text: str, framed: bool = False) -> list[int]:
+    def _tokenize(self, text: str) -> list[int]:
         data = text.encode()
         room = len(data) + 4
         while True:
             tokens = (lib.llama_token * room)()
-            count = lib.llama_tokenize(self._vocab, data, len(data), tokens, room, framed, False)
+            count = lib.llama_tokenize(self._vocab, data, len(data), tokens, room, False, False)
             if count >= 0:
                 return tokens[:count]
             room = -count

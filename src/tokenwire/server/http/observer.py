@@ -65,7 +65,7 @@ class Observer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, record = _Exchange(scope, send), Record(self._metrics.first_token, keeps_prompt=self._log_prompts)
         route = route_of(scope)
-        is_api = route.startswith("/v1/")
+        is_api = route.startswith("/v1/") or route.removesuffix("/") in self._model_routes
         self._metrics.open.inc(is_api)
         token = CURRENT.set(record)
         try:

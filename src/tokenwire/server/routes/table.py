@@ -15,7 +15,7 @@ from tokenwire.server.catalog import Catalog
 from tokenwire.server.failover import first_to_answer
 from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_RELAYED_BYTES, check_size
 from tokenwire.server.http.router import Call, Handler, Route, route_of, whole
-from tokenwire.server.routes import embeddings, generate, responses, stored_responses
+from tokenwire.server.routes import embeddings, generate, rerank, responses, stored_responses, tokenizing
 from tokenwire.server.targets import Api, Operation
 
 
@@ -33,6 +33,10 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
         "/v1/messages": Operation("messages", partial(generate.serve, messages.parse, options)),
         "/v1/messages/count_tokens": Operation("messages", whole(generate.count_message_tokens)),
         "/v1/embeddings": Operation("other", whole(embeddings.embed)),
+        **dict.fromkeys(rerank.PATHS, Operation("other", whole(rerank.rerank), "/v1/rerank")),
+        "/apply-template": Operation("other", partial(whole(tokenizing.apply_template), options), "/apply-template"),
+        "/tokenize": Operation("other", whole(tokenizing.tokenize), "/tokenize"),
+        "/detokenize": Operation("other", whole(tokenizing.detokenize), "/detokenize"),
     }
     routes = [model_route(path, operation) for path, operation in operations.items()]
     if not all(target.relays("responses") for target in catalog.targets.values()):
