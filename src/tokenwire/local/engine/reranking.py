@@ -49,7 +49,7 @@ class Scorer:
         self._gives_probabilities = model.architecture in ("qwen3", "qwen3vl")
         # It also puts a lone dense layer through tanh, though that layer is then the classifier itself.
         self._gives_tanh = "cls.output.weight" not in model.tensors
-        if self._gives_tanh and (model.architecture != "jina-bert-v2" or "cls.weight" not in model.tensors):
+        if not model.has_classifier:
             raise SetupError(f"{path.name} says that it is a reranker, but it has no classifier. Convert it again.")
         if model.dimensions != (2 if self._gives_probabilities else 1):
             raise SetupError(f"{path.name} is a classifier with {model.dimensions} labels, and not a reranker.")

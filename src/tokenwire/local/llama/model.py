@@ -61,8 +61,8 @@ class Model:
         self.generates = bool(usable and self.causal and stated <= 0)
         # An encoder that states no pooling gets the mean, as in sentence-transformers, unless it has a head to score.
         labels: int = lib.llama_model_n_cls_out(model)
-        scores = labels == 1 and not self.tensors.isdisjoint(("cls.weight", "cls.output.weight"))
-        unstated = lib.LLAMA_POOLING_TYPE_RANK if scores else lib.LLAMA_POOLING_TYPE_MEAN
+        self.has_classifier = ("cls.weight" if architecture == "jina-bert-v2" else "cls.output.weight") in self.tensors
+        unstated = lib.LLAMA_POOLING_TYPE_RANK if self.has_classifier and labels == 1 else lib.LLAMA_POOLING_TYPE_MEAN
         self.pooling_type: int = stated if stated > 0 else unstated
         self.pooling = _POOLINGS.get(self.pooling_type) if usable and not self.generates else None
         """How an embedding model makes one vector of a text, or "rank" for a reranker. Other models have none."""
