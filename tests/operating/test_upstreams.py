@@ -123,3 +123,32 @@ def test_when_all_fail_the_last_answer_stands(gateway, upstream, backup):
     backup.answer(json_reply({"error": "busy"}, 429, headers={"Retry-After": "7"}))
     response = gateway.http.post(CHAT, json=ask(model="gpt-4"))
     assert (refusal(response, 429)["message"], response.headers["retry-after"]) == ("busy", "7")
+
+
+BESIDE_CHAT = {
+    "/v1/rerank": "/v1/rerank",
+    "/v2/rerank": "/v1/rerank",
+    "/rerank": "/v1/rerank",
+    "/apply-template": "/apply-template",
+    "/tokenize": "/tokenize",
+    "/detokenize": "/detokenize",
+}
+
+
+@pytest.mark.parametrize("path", BESIDE_CHAT)
+def test_reranking_and_tokenizing_reach_an_upstream_and_fail_over(gateway, upstream, backup, path):
+    upstream.answer(FAILURES["500"])
+    backup.answer(json_reply({"vendor": 1}))
+    assert gateway.http.post(gateway.root + path, json={"model": "gpt-4", "own": 2}).json() == {"vendor": 1}
+    assert upstream.last.target == backup.last.target == BESIDE_CHAT[path]
+    assert (upstream.last.json["model"], upstream.last.json["own"]) == ("vendor/large", 2)
+    # A default such as this one changes the prompt.
+    assert ("reasoning_effort" in upstream.last.json) == (path == "/apply-template")
+    wrong_key = {"authorization": "Bearer wrong"}
+    assert gateway.http.post(gateway.root + path, json={"model": "second"}, headers=wrong_key).status_code == 401
+
+
+def test_an_upstream_that_cannot_show_a_prompt_is_named_as_the_cause(gateway, backup):
+    backup.answer(Reply([b"404 page not found"], 404, "text/plain"))
+    error = refusal(gateway.http.post(gateway.root + "/apply-template", json=ask(model="second")), 404)
+    assert "The upstream has no /apply-template" in error["message"]

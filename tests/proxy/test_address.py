@@ -89,3 +89,11 @@ def test_its_own_key_wins_and_is_never_shown(upstream):
             assert upstream.last.headers.get_all("authorization") == [f"Bearer {SECRET}"]
             assert "x-api-key" not in upstream.last.headers
         assert SECRET not in proxy.log
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [("host:1", "/tokenize"), ("host:1/llama/v1/", "/llama/tokenize"), ("host:1/team/api", "/team/api/tokenize")],
+)
+def test_a_route_at_the_root_is_beside_v1_and_never_higher(typed, expected):
+    assert parse_address(typed).url("/tokenize", at_root=True).path == expected

@@ -96,11 +96,12 @@ def test_a_piece_that_is_no_whole_character_is_a_list_of_bytes(server):
         ("/tokenize", {"content": ["a", -1]}, "content[1]"),
         ("/tokenize", {"content": ["a", 49152]}, "content"),
         ("/tokenize", {"content": "<|im_end|>" * 1_000_001}, "content"),
+        ("/tokenize", {"content": ["a"] * 10_001}, "content"),
         ("/tokenize", {"prompt": "a"}, "prompt"),
         ("/detokenize", {"tokens": [2**70]}, "tokens"),
         ("/detokenize", {"tokens": ["a"]}, "tokens[0]"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_input_is_named(server, path, body, param):
     error = refusal(post(server, path, body))

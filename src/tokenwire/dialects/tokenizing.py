@@ -11,8 +11,11 @@ from tokenwire.core.json import Json
 from tokenwire.core.request import Request
 from tokenwire.core.tokenizing import TokenizeRequest, Tokens
 from tokenwire.dialects.base import Options
-from tokenwire.dialects.body import check_others, typed
+from tokenwire.dialects.body import check_others, invalid, typed
 from tokenwire.dialects.chat import parse as chat
+
+# Each is tokenized alone, which costs far more than its few bytes.
+MAX_TEXTS = 10_000
 
 _Token = Annotated[int, Meta(ge=0)]
 
@@ -69,6 +72,8 @@ def parse_tokenize(body: Json) -> TokenizeCall:
             raise unsupported(name, f"Send the text as 'content', not as '{name}'. /apply-template writes out a chat.")
     check_others(body, _TokenizeBody, {"add_special_tokens": (given.add_special,)})
     content = [given.content] if isinstance(given.content, str) else given.content or []
+    if sum(isinstance(item, str) for item in content) > MAX_TEXTS:
+        raise invalid("content", f"it has more than {MAX_TEXTS} texts")
     return TokenizeCall(TokenizeRequest(content, given.add_special, given.parse_special), given.with_pieces)
 
 

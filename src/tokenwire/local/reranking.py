@@ -16,6 +16,8 @@ _Layout = list[list[int] | Literal["query", "document"]]
 """The model's own tokens, and the places of the two texts among them."""
 # A space before a text belongs to that text's first token.
 _PLACE = re.compile(r"( ?)\{(query|document)\}")
+# More than a template can save, where its tokens merge with the ends of the texts.
+_SEAM_TOKENS = 16
 
 
 class PairEncoder:
@@ -63,7 +65,8 @@ class PairEncoder:
         document, truncation = self._excerpt(text, "document", request.truncation), request.truncation
         limit = truncation.limit(self._context) if truncation else self._context
         count, estimated = self._own_tokens + query.total + document.total, query.estimated or document.estimated
-        if not estimated and not (truncation and document.total > truncation.document_limit(limit)):
+        may_fit = not estimated and count <= limit + _SEAM_TOKENS
+        if may_fit and not (truncation and document.total > truncation.document_limit(limit)):
             tokens = self._filled(request.query, text) or self._joined(query.tokens, document.tokens)
             if (count := len(tokens)) <= limit:
                 return tokens
