@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import psutil
 
-from bench import chart, engine_rows, growth_rows, library_rows, peers, proxy_rows, restart_row
+from bench import accuracy_row, chart, engine_rows, growth_rows, library_rows, peers, proxy_rows, restart_row
 from bench.engine_rows import LARGE_MODEL_ROWS, SMALL_MODEL_ROWS
 from bench.errors import BenchError
 from bench.report import render
@@ -17,7 +17,10 @@ from bench.servers import Settings, pull
 from tokenwire.server.http.listener import allow_many_connections
 
 POSITIVE = click.IntRange(min=1)
-KEYS = (*LARGE_MODEL_ROWS, "restart", *SMALL_MODEL_ROWS, "proxy", "load", "accumulate", "start", "tenfold", "memory")
+KEYS = (
+    *(*LARGE_MODEL_ROWS, "restart", "accuracy", *SMALL_MODEL_ROWS),
+    *("proxy", "load", "accumulate", "start", "tenfold", "memory"),
+)
 
 
 def _litellm_version(program: str) -> str:
@@ -31,6 +34,8 @@ def _litellm_version(program: str) -> str:
 @click.option("--seed", type=POSITIVE, default=1, help="The number of the first round, which chooses the prompts.")
 @click.option("--only", type=click.Choice(KEYS), multiple=True, help="Run this row only. May be repeated.")
 @click.option("--rounds", type=POSITIVE, default=5, help="Measured rounds per row.")
+@click.option("--questions", type=click.IntRange(1, 100), default=20, help="From each of the four sets of tool questions.")
+@click.option("--tuning", is_flag=True, help="Take the tool questions that prompts may be tuned on.")
 @click.option("--threads", type=POSITIVE, default=psutil.cpu_count(logical=False) or 1, help="Per server.")
 @click.option("--context", type=click.IntRange(min=2048), default=2048, help="Tokens per slot.")
 @click.option("--ollama", help="Ollama's program. Without it, Ollama is left out.")
@@ -42,6 +47,8 @@ def main(
     seed: int,
     only: tuple[str, ...],
     rounds: int,
+    questions: int,
+    tuning: bool,
     threads: int,
     context: int,
     ollama: str | None,
@@ -58,6 +65,7 @@ def main(
     rows = {
         **{key: partial(engine_rows.run, row, large, numbers, ollama) for key, row in LARGE_MODEL_ROWS.items()},
         "restart": lambda: restart_row.run(replace(large, slots=1), numbers),
+        "accuracy": lambda: accuracy_row.run(model, large, questions, tuning=tuning),
         **{key: partial(engine_rows.run, row, small, numbers, ollama) for key, row in SMALL_MODEL_ROWS.items()},
         "proxy": lambda: proxy_rows.cpu(rounds, litellm),
         "load": lambda: [proxy_rows.load()],

@@ -13,6 +13,8 @@ class Answer:
     completion_tokens: int
     prompt_tokens: int
     cached_tokens: int
+    calls: list[tuple[str, str]]
+    """The name and the arguments of each."""
 
 
 def parse_stream(stream: bytes) -> Answer:
@@ -21,6 +23,7 @@ def parse_stream(stream: bytes) -> Answer:
         raise BenchError(f"the stream ended without [DONE]: {stream[-300:]!r}")
 
     pieces: list[str] = []
+    calls: dict[int, tuple[str, str]] = {}
     finish_reason = usage = None
     for chunk in map(json.loads, events[:-1]):
         if "error" in chunk:
@@ -28,8 +31,12 @@ def parse_stream(stream: bytes) -> Answer:
         usage = chunk.get("usage") or usage
         for choice in chunk["choices"]:
             pieces.append(choice["delta"].get("content") or "")
+            for call in choice["delta"].get("tool_calls") or ():
+                (name, arguments), piece = calls.get(call["index"], ("", "")), call["function"]
+                calls[call["index"]] = name + piece.get("name", ""), arguments + piece.get("arguments", "")
             finish_reason = choice.get("finish_reason") or finish_reason
     if usage is None:
         raise BenchError("the stream reported no usage")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return Answer("".join(pieces), finish_reason, usage["completion_tokens"], usage["prompt_tokens"], cached)
+    counts = usage["completion_tokens"], usage["prompt_tokens"], cached
+    return Answer("".join(pieces), finish_reason, *counts, list(calls.values()))
