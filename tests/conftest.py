@@ -99,3 +99,12 @@ def server(model_path):
     with running("serve", STARTER, "--context", 2048, "--parallel", 4) as started:
         yield started
         assert "Traceback" not in started.log
+
+
+@pytest.fixture(scope="session")
+def vision_server(vision_model):
+    from tests.support.process import running
+
+    with running("serve", vision_model.name, "--context", 2048, "--parallel", 2) as started:
+        yield started
+        assert "Traceback" not in started.log

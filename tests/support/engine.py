@@ -42,6 +42,10 @@ class Stepper:
         self.engine.handle(Cancel(ids), None)
 
     def step(self):
+        self.take_turn()
+        self.engine.between_steps(self.take_turn)
+
+    def take_turn(self):
         for output in self.engine.step():
             assert output.error is None
             answer = self.answers[output.id]

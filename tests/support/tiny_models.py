@@ -29,8 +29,8 @@ def ones(size: int) -> np.ndarray:
 def layer(architecture: str, index: int) -> dict[str, np.ndarray]:
     weights = {"attn_norm": ones(WIDTH), "ffn_down": matrix(WIDTH, HIDDEN)}
     weights |= {"ffn_gate": matrix(HIDDEN, WIDTH), "ffn_up": matrix(HIDDEN, WIDTH)}
-    norms = {"qwen3": ["ffn_norm"], "gemma3": ["ffn_norm", "post_attention_norm", "post_ffw_norm"]}
-    weights |= {name: ones(WIDTH) for name in norms.get(architecture, ["post_attention_norm"])}
+    norms = {"qwen35": ["post_attention_norm"], "gemma3": ["ffn_norm", "post_attention_norm", "post_ffw_norm"]}
+    weights |= {name: ones(WIDTH) for name in norms.get(architecture, ["ffn_norm"])}
     others = {}
     if architecture == "qwen35" and index % 4 != 3:
         weights |= {"attn_qkv": matrix(96, WIDTH), "attn_gate": matrix(32, WIDTH), "ssm_conv1d": matrix(96, 4)}
@@ -66,6 +66,8 @@ def build(path: Path, architecture: str, starter: gguf.GGUFReader, top_k: int | 
         writer.add_int32("general.sampling.top_k", top_k)
     if architecture == "gemma3":
         writer.add_sliding_window(128)
+    if architecture == "qwen3vl":
+        writer.add_rope_dimension_sections([6, 5, 5, 0])
     if architecture == "qwen35":
         writer.add_rope_dimension_count(16)
         writer.add_rope_dimension_sections([3, 3, 2, 0])
@@ -79,6 +81,10 @@ def build(path: Path, architecture: str, starter: gguf.GGUFReader, top_k: int | 
     tensors["output_norm.weight"] = ones(WIDTH)
     for index in range(LAYERS):
         tensors |= layer(architecture, index)
+    write(writer, tensors)
+
+
+def write(writer: gguf.GGUFWriter, tensors: dict[str, np.ndarray]) -> None:
     for name, tensor in tensors.items():
         writer.add_tensor(name, tensor)
     writer.write_header_to_file()

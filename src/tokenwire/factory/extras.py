@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from tokenwire.core.errors import SetupError
 
 _ENGINES = ("xllamacpp", "llama_cpp")
-_LOCAL_MODULES = ("gguf", "huggingface_hub", "jinja2", "llguidance", "psutil", "safetensors", "tokenizers")
+_LOCAL_MODULES = ("gguf", "huggingface_hub", "jinja2", "llguidance", "PIL", "psutil", "safetensors", "tokenizers")
 
 
 def require_engine() -> None:

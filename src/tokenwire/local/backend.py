@@ -25,10 +25,13 @@ from tokenwire.local.engine.messages import LimitCache, Loaded, Neighbours, Prep
 from tokenwire.local.generation import DraftCounts, LocalGeneration
 from tokenwire.local.grammar.builder import GrammarBuilder
 from tokenwire.local.header import read_header
+from tokenwire.local.images.files import BadImage
+from tokenwire.local.images.layout import Layout, Shape
+from tokenwire.local.images.reader import ImageReader
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.pool import Pool
 from tokenwire.local.preview import preview
-from tokenwire.local.prompt import Prompter
+from tokenwire.local.prompt import Images, Prompter
 from tokenwire.local.reranking import PairEncoder, ranking
 from tokenwire.local.sampling import ModelSampling
 from tokenwire.local.tokenizer import Tokenizer
@@ -67,6 +70,7 @@ class LocalBackend:
         self._inputs: InputEncoder | None = None
         self._pairs: PairEncoder | None = None
         self._prompter: Prompter | None = None
+        self._images: ImageReader | None = None
         self._grammars = GrammarBuilder()
         self._admitted = self._loads = 0
         self._drafts = DraftCounts()
@@ -88,6 +92,7 @@ class LocalBackend:
             await worker.stop()
             raise
         self._worker, self.loaded = worker, worker.loaded
+        self._images = ImageReader(self._measure) if self.loaded.reads_images else None
         self.size = self.loaded.weight_bytes + self.loaded.cache_bytes
         # A later worker must have the context that clients were told of.
         self._settings = replace(self._settings, context=self.loaded.context, parallel=self.loaded.parallel)
@@ -169,8 +174,8 @@ class LocalBackend:
         async with self._admission() as release:
             if not self._prompter:
                 raise self._is_no("generator")
-            request = self.sampling.fill(request)
-            prompts = await _PROMPT_THREADS.run(partial(self._prompter.build, request), _size(request))
+            request, images = await self._read_images(self.sampling.fill(request), self._prompter.check_images)
+            prompts = await _PROMPT_THREADS.run(partial(self._prompter.build, request, images), _size(request))
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
@@ -182,13 +187,15 @@ class LocalBackend:
 
     async def count_tokens(self, request: Request) -> int:
         prompter = await self._known_prompter()
+        request, images = await self._read_images_alone(request)
         assert isinstance(request.input, Conversation)
-        return await _PROMPT_THREADS.run(partial(prompter.count, request.input), _size(request))
+        return await _PROMPT_THREADS.run(partial(prompter.count, request.input, images), _size(request))
 
     async def apply_template(self, request: Request, *, with_tokens: bool) -> ShownPrompt:
         prompter = await self._known_prompter()
+        request, images = await self._read_images_alone(request)
         assert isinstance(request.input, Conversation)
-        return await _PROMPT_THREADS.run(partial(prompter.show, request.input, with_tokens), _size(request))
+        return await _PROMPT_THREADS.run(partial(prompter.show, request.input, with_tokens, images), _size(request))
 
     async def tokenize(self, request: TokenizeRequest) -> Tokens:
         return await _PROMPT_THREADS.run(partial((await self._known_tokenizer()).tokenize, request), _size(request))
@@ -215,6 +222,30 @@ class LocalBackend:
             size = _size(request) + len(request.query) * len(request.documents)
             pairs = await _PROMPT_THREADS.run(partial(self._pairs.encode, request), size)
             return ranking(await self._pooled(pairs, 1), sum(map(len, pairs)))
+
+    async def _read_images(
+        self, request: Request, check_length: Callable[[int, float], None] = lambda *_: None
+    ) -> tuple[Request, Images]:
+        """The request with its images numbered, and the images. A model without a projector leaves them as they are."""
+        if not (self._images and isinstance(request.input, Conversation)):
+            return request, ()
+        conversation, images = await self._images.read(request.input, check_length)
+        return replace(request, input=conversation), images
+
+    async def _read_images_alone(self, request: Request) -> tuple[Request, Images]:
+        """Read images for a request that generates nothing. Only the loaded projector can measure them."""
+        assert isinstance(request.input, Conversation)
+        if not (self._images and any(message.has_media for message in request.input.messages)):
+            return request, ()
+        async with self._admission():
+            return await self._read_images(request)
+
+    async def _measure(self, shape: Shape) -> Layout:
+        reply = await self._running_worker().measure(shape)
+        if reply.error is not None:
+            self._running_worker()  # If the worker has gone, that is no fault of the image.
+            raise BadImage(reply.error)
+        return reply.layout
 
     async def _pooled(self, inputs: list[list[int]], dimensions: int) -> list[bytes]:
         embedding = LocalEmbedding(inputs, dimensions, self._running_worker())

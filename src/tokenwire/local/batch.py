@@ -1,6 +1,9 @@
 """What the scheduler and the prompt cache ask of a context."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:  # The base install reads this module's limits, and has no numpy.
+    from tokenwire.local.images.tokens import EncodedTile
 
 MAX_BATCH_TOKENS = 512
 MAX_SLOTS = 64
@@ -21,13 +24,21 @@ class Feed(NamedTuple):
     outputs: int
     drafted: int = 0
     """How many of the last tokens are guesses."""
+    lag: int = 0
+    """How far the model's own position is behind `position`, which counts cells. In a tile, that is its beginning."""
+    embeddings: "EncodedTile | None" = None
+    """What the tokens stand for, if they are cells of a tile."""
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.tokens)
 
     @property
     def draft(self) -> list[int]:
         return self.tokens[len(self.tokens) - self.drafted :]
 
     def with_draft(self, draft: list[int]) -> "Feed":
-        return Feed(self.slot, self.position, self.tokens + draft, self.outputs + len(draft), len(draft))
+        return self._replace(tokens=self.tokens + draft, outputs=self.outputs + len(draft), drafted=len(draft))
 
 
 State = bytes | memoryview
@@ -38,7 +49,7 @@ class KVCache(Protocol):
     """The model's state behind the slots. Its partial state is the part that cannot be cut at any token."""
 
     def trim(self, slot: int, keep: int) -> int:
-        """Forget all but the first `keep` tokens. Returns how many are left: `keep`, or none."""
+        """Forget all but the first `keep` positions. Returns how many are left: `keep`, or none."""
         ...
 
     def state_bytes(self, slot: int, *, partial: bool = False) -> int: ...

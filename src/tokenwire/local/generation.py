@@ -144,5 +144,6 @@ def _submission(
         top_logprobs=request.top_logprobs,
         grammar=first.grammar,
         prediction=first.prediction,
+        images=first.images,
         score_prompt=scores_prompts(request),
     )

@@ -1,7 +1,7 @@
 """Guessing the next tokens from a text that holds the last ones."""
 
 from array import array
-from itertools import cycle, islice
+from itertools import cycle, islice, takewhile
 
 import numpy as np
 
@@ -29,7 +29,8 @@ class Lookup:
         """Up to `count` tokens that may come next."""
         ahead = self._text[self.cursor : self.cursor + count] if self.match else array("i")
         # A sequence that has caught up with its own match is repeating itself.
-        return list(islice(cycle(ahead), count) if self._text is self._sequence else ahead)
+        tokens = islice(cycle(ahead), count) if self._text is self._sequence else ahead
+        return list(takewhile(lambda token: token >= 0, tokens))  # No model writes an image's cells.
 
     def accept(self, token: int) -> bool:
         """Add a token to the sequence, and say whether it was the guess."""

@@ -1,5 +1,6 @@
 """From a request to the tokens that the model continues."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
@@ -8,9 +9,12 @@ from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.core.tokenizing import ShownPrompt
 from tokenwire.local import boundaries
+from tokenwire.local.chat.images import before_images, split_at_images, with_placeholders
 from tokenwire.local.chat_format import ChatFormat, ChatSettings, chat_formats
 from tokenwire.local.engine.messages import Boundaries
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
+from tokenwire.local.images.layout import PromptImage
+from tokenwire.local.images.tokens import image_tokens, locate
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.markers import GUARD
 from tokenwire.local.tokenizer import within_limit
@@ -19,6 +23,9 @@ from tokenwire.local.tokenizer import within_limit
 _SURELY_TOO_LONG = 16
 # A prompt's logprobs are sent in one piece, which the event loop has to make.
 MAX_ECHOED_LOGPROBS = 1_000_000
+
+Images = Sequence[PromptImage]
+"""What the numbered images of a conversation stand for."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class Prompt:
     grammar: Grammar | None = None
     """What was built from `grammar_spec`."""
     prediction: list[int] = field(default_factory=list)
+    images: list[tuple[int, PromptImage]] = field(default_factory=list)
+    """Each behind the index of its first token."""
 
     @property
     def grammar_spec(self) -> GrammarSpec | None:
@@ -65,11 +74,11 @@ class Prompter:
         self._context = context
         self._needs_checkpoints = needs_checkpoints
 
-    def build(self, request: Request) -> list[Prompt]:
+    def build(self, request: Request, images: Images = ()) -> list[Prompt]:
         self._check_ids(list(request.sampling.logit_bias), "logit_bias")
         given = request.input
         if isinstance(given, Conversation):
-            prompts = [self._fitting(self._chat(given), request, "messages")]
+            prompts = [self._fitting(self._chat(given, images), request, "messages")]
         else:
             prompts = [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
             _check_echo(request, prompts)
@@ -86,20 +95,27 @@ class Prompter:
             raise self._too_long(len(prompt.tokens), param)
         return prompt
 
-    def count(self, conversation: Conversation) -> int:
+    def check_images(self, length: int, share: float) -> None:
+        """Refuse a conversation early, if this share of its images already takes far more than the context."""
+        if length > 2 * self._context and share < 1:
+            raise self._too_long(int(length / share), "messages", estimated=True)
+
+    def count(self, conversation: Conversation, images: Images = ()) -> int:
         """Count a conversation's tokens, without holding them all."""
         text, _ = self._format(conversation).renderer.render(conversation)
-        runs = filter(None, self._vocabulary.encode_in_runs(text))
+        runs = filter(None, self._runs(text, images))
         return len(self._with_bos(next(runs, []))) + sum(map(len, runs))
 
-    def show(self, conversation: Conversation, with_tokens: bool) -> ShownPrompt:
-        """The characters that the model reads, BOS included, however many they are."""
+    def show(self, conversation: Conversation, with_tokens: bool, images: Images = ()) -> ShownPrompt:
+        """The characters that the model reads, BOS included, however many they are. An image's cells are -1."""
         vocabulary = self._vocabulary
-        text, _ = self._format(conversation).renderer.render(conversation)
-        tokens = chain.from_iterable(vocabulary.encode_in_runs(text))
+        renderer = self._format(conversation).renderer
+        text, _ = renderer.render(conversation)
+        tokens = (max(token, -1) for run in self._runs(text, images) for token in run)
+        written = with_placeholders(text, renderer.capabilities.image_placeholder).replace(GUARD, "")
         first = list(islice(tokens, 1))
         opening = self._with_bos(first)
-        shown = (vocabulary.spelling(vocabulary.bos) if opening != first else "") + text.replace(GUARD, "")
+        shown = (vocabulary.spelling(vocabulary.bos) if opening != first else "") + written
         return ShownPrompt(shown, within_limit(chain(opening, tokens), "messages") if with_tokens else None)
 
     def _format(self, conversation: Conversation) -> ChatFormat:
@@ -110,25 +126,30 @@ class Prompter:
             )
         return self.formats.for_conversation(conversation)
 
-    def _chat(self, conversation: Conversation) -> Prompt:
+    def _chat(self, conversation: Conversation, images: Images) -> Prompt:
         chosen = self._format(conversation)
         text, turn = chosen.renderer.render(conversation)
-        tokens = self._with_bos(self._encode(text, "messages"))
+        tokens = self._with_bos(self._encode(text, "messages", images))
+        if tokens and tokens[-1] < 0:
+            tokens += self._vocabulary.encode_inside("\n")  # An answer is sampled behind a token, not behind a tile.
         # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.
         markers = self.markers if turn.tools or turn.json_answer else chosen.thinking_markers
-        parting = self._boundaries(tokens, text, conversation, chosen)
-        return Prompt(tokens, parting, chosen.end_tokens, chosen.end_markers, turn=turn, markers=markers)
+        placed = locate(tokens, [images[piece] for piece in split_at_images(text) if isinstance(piece, int)])
+        parting = self._boundaries(tokens, text, conversation, chosen, images)
+        return Prompt(tokens, parting, chosen.end_tokens, chosen.end_markers, turn=turn, markers=markers, images=placed)
 
-    def _boundaries(self, tokens: list[int], text: str, conversation: Conversation, chosen: ChatFormat) -> Boundaries:
+    def _boundaries(
+        self, tokens: list[int], text: str, conversation: Conversation, chosen: ChatFormat, images: Images
+    ) -> Boundaries:
         history_end = boundaries.history_end(tokens, chosen.end_tokens)
         if not self._needs_checkpoints or len(tokens) > self._context:
             return Boundaries(history_end)
-        opening = self._vocabulary.encode(boundaries.before_first_question(text, conversation), True)
+        opening = self._vocabulary.encode(before_images(boundaries.before_first_question(text, conversation)), True)
         # Its last tokens may merge with the question's first.
         system_end = max(len(self._with_bos(opening)) - 2, 0)
         question_end = 0
         if asked := boundaries.before_tool_loop(conversation):
-            question = self._with_bos(self._vocabulary.encode(chosen.renderer.render(asked)[0], True))
+            question = self._with_bos(self._tokens(chosen.renderer.render(asked)[0], images))
             question_end = boundaries.history_end(question, chosen.end_tokens)
         return Boundaries(history_end, system_end, boundaries.turn_ends(tokens, self._vocabulary.control), question_end)
 
@@ -158,14 +179,24 @@ class Prompter:
             return [bos, *tokens]
         return tokens
 
-    def _encode(self, text: str, param: str) -> list[int]:
+    def _encode(self, text: str, param: str, images: Images = ()) -> list[int]:
         length = max(self._context * _SURELY_TOO_LONG, 2**18)
         while length < len(text):
             # Twice the context leaves room for the cut to have split a token.
-            if (count := len(self._vocabulary.encode(text[:length], True))) > 2 * self._context:
+            if (count := len(self._tokens(text[:length], images))) > 2 * self._context:
                 raise self._too_long(count * len(text) // length, param, estimated=True)
             length *= 2
-        return self._vocabulary.encode(text, True)
+        return self._tokens(text, images)
+
+    def _tokens(self, text: str, images: Images) -> list[int]:
+        return [token for run in self._runs(text, images) for token in run]
+
+    def _runs(self, text: str, images: Images) -> Iterator[list[int]]:
+        for piece in split_at_images(text):
+            if isinstance(piece, int):
+                yield image_tokens(images[piece])
+            else:
+                yield from self._vocabulary.encode_in_runs(piece)
 
     def _check_ids(self, tokens: list[int], param: str) -> None:
         if max(tokens, default=0) >= self._vocabulary.size:

@@ -21,6 +21,7 @@ from tokenwire.local.engine.messages import (
     LimitCache,
     Loaded,
     LoadFailed,
+    Measure,
     Notice,
     Output,
     Prepare,
@@ -29,6 +30,7 @@ from tokenwire.local.engine.messages import (
     Submit,
     frame,
 )
+from tokenwire.local.images.layout import Shape
 
 _decoder = msgpack.Decoder(list[Output] | Notice | Loaded | LoadFailed)
 # How long a worker that is told to stop may go on writing its disk cache.
@@ -95,8 +97,13 @@ class Worker(asyncio.SubprocessProtocol):
         self._listeners[sequence_id] = listener
         return sequence_id
 
-    def submit(self, message: Submit | Prepare | Embed | LimitCache) -> None:
+    def submit(self, message: Submit | Prepare | Measure | Embed | LimitCache) -> None:
         self._send(message)
+
+    async def measure(self, shape: Shape) -> Output:
+        reply: asyncio.Future[Output] = asyncio.get_running_loop().create_future()
+        self._send(Measure(self.listen(reply.set_result), shape))
+        return await asyncio.shield(reply)  # The answer comes even if the caller has left.
 
     def cancel(self, ids: list[int]) -> None:
         if running := [sequence_id for sequence_id in ids if self._listeners.pop(sequence_id, None)]:

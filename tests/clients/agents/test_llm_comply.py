@@ -21,19 +21,37 @@ CUT_OFF = re.compile(r"got '(length|max_tokens|incomplete)'")
 REDRAWS = 2
 
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_everything_passes_but_images_and_reasoning(python_bin, isolated, target, suite):
-    def run(*selection):
-        options = "--format", suite, "--base-url", target.url, "--model", STARTER, "--api-key", "dummy"
+@pytest.fixture
+def comply(python_bin, isolated):
+    """Runs a suite, or the named tests of it, and gives the results by name."""
+
+    def run(suite, url, model, names):
+        options = "--format", suite, "--base-url", url, "--model", model, "--api-key", "dummy"
+        selection = ("--filter", ",".join(names)) if names else ()
         headers = ANTHROPIC_HEADERS if suite == "anthropic" else ()
         command = python_bin / "llm-comply", *options, *headers, *selection, "--timeout", "200", "--json"
         return {result["id"]: result for result in json.loads(isolated(*command, statuses=(0, 1)))["results"]}
 
-    results = run()
-    for _ in range(REDRAWS):
-        if again := [name for name, result in results.items() if all(map(CUT_OFF.search, result.get("errors", [""])))]:
-            results |= run("--filter", ",".join(again))
+    def run_with_redraws(suite, url, model, *names):
+        results = run(suite, url, model, names)
+        for _ in range(REDRAWS):
+            if again := [name for name, each in results.items() if all(map(CUT_OFF.search, each.get("errors", [""])))]:
+                results |= run(suite, url, model, again)
+        return results
 
+    return run_with_redraws
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_vision_model_passes_the_image_test(comply, vision_server, vision_model, suite):
+    image = SUITES[suite][1]
+    result = comply(suite, vision_server.url, vision_model.name, image)[image]
+    assert (result["status"], result.get("errors", [])) == ("passed", [])
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_starter_passes_all_but_images_and_reasoning(comply, target, suite):
+    results = comply(suite, target.url, STARTER)
     total, image, reasoning = SUITES[suite]
     assert len(results) == total
     assert results.pop(reasoning)["status"] == "skipped"

@@ -61,7 +61,7 @@ def engine_log():
     try:
         yield lines
     finally:
-        native.llama_log_set(library._log_callback, None)
+        native.llama_log_set(library.log_callback, None)
 
 
 @pytest.mark.parametrize("cache_type", ["f16", "q8_0"])

@@ -61,8 +61,8 @@ def test_another_version_is_never_opened(install):
     ("cpu", "message"),
     [
         ("flags\t\t: sse2 avx f16c\n", "needs AVX2, FMA, BMI2, which this processor lacks.*TOKENWIRE_ENGINE=compiled"),
-        ("flags\t\t: avx2 fma f16c bmi2\n", "its library is missing"),
-        ("Features\t: fp asimd\n", "its library is missing"),
+        ("flags\t\t: avx2 fma f16c bmi2\n", "its llama library is missing"),
+        ("Features\t: fp asimd\n", "its llama library is missing"),
     ],
 )
 def test_the_processor_is_checked_before_the_wheel_is_opened(install, tmp_path, monkeypatch, cpu, message):

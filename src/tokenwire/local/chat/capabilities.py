@@ -1,6 +1,7 @@
 """What a template can do, found out by rendering small conversations. Its source is never trusted to say."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +25,10 @@ def as_blocks(reasoning: str, text: str | None) -> list[Json]:
     return [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text or ""}]
 
 
+def as_text_part(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def _calling(as_text: bool, content: str | None) -> Json:
     function = {"name": "zqtool", "arguments": '{"zqkey": "zqvalueqz"}' if as_text else {"zqkey": "zqvalueqz"}}
     call = {"id": "abc123xyz", "type": "function", "function": function}
@@ -32,6 +37,17 @@ def _calling(as_text: bool, content: str | None) -> Json:
 
 def _between(start: str, end: str, text: str) -> list[str]:
     return re.findall(f"{start}(.*?){end}", text, re.DOTALL)
+
+
+def _image_placeholder(render: Callable[[list[Json]], str], before: list[Json], turn: Json) -> str:
+    """What a template writes for an image between two texts of this message, if it takes such parts."""
+    first, second = as_text_part("zqfirstqz") + as_text_part("zqsecondqz")
+
+    def between(*parts: Json) -> str:
+        return "".join(_between("zqfirstqz", "zqsecondqz", render([*before, turn | {"content": list(parts)}]))).strip()
+
+    # One that does not know parts may print the list as Python does.
+    return "" if between(first, second) else between(first, {"type": "image"}, second)
 
 
 @dataclass(frozen=True)
@@ -60,17 +76,32 @@ class TemplateCapabilities:
     reasoning_blocks: bool
     """It takes reasoning only as a part of the content."""
     after_answer: str
+    typed_content: bool
+    """It takes text only as a list of typed parts."""
+    image_placeholder: str
+    """What it writes for an image part. Empty if it knows none."""
+    image_roles: frozenset[str]
+    """The messages in which it does so."""
 
     @classmethod
     def of(cls, template: ChatTemplate) -> Self:
-        needs_reasoning = not template.attempt([_USER, _ANSWER, _USER]) and bool(
-            template.attempt([_USER, with_reasoning(_ANSWER, ""), _USER])
+        typed_content = "zqaskqz" not in template.attempt([_USER]) and "zqaskqz" in template.attempt(
+            [_USER | {"content": as_text_part(_USER["content"])}]
+        )
+
+        def attempt(messages: list[Json], **variables: Any) -> str:
+            if typed_content:
+                messages = [turn | {"content": as_text_part(turn["content"])} for turn in messages]
+            return template.attempt(messages, **variables)
+
+        needs_reasoning = not attempt([_USER, _ANSWER, _USER]) and bool(
+            attempt([_USER, with_reasoning(_ANSWER, ""), _USER])
         )
 
         def render(messages: list[Json], **variables: Any) -> str:
             if needs_reasoning:
                 messages = [with_reasoning(turn, "") | turn for turn in messages]
-            return template.attempt(messages, **variables)
+            return attempt(messages, **variables)
 
         def rounds(as_text: bool, content: str | None) -> str:
             return render([*[_USER, _calling(as_text, content), _RESULT, _ANSWER] * 2, _USER], tools=_TOOLS)
@@ -93,6 +124,10 @@ class TemplateCapabilities:
         late = render([_USER, _ANSWER, _SYSTEM, _USER])
         thought = render([_USER, with_reasoning(_calling(as_text, ""), "zqthoughtqz"), _RESULT], tools=_TOOLS)
         blocks = render([_USER, _ANSWER | {"content": as_blocks("zqthoughtqz", "zqanswerqz")}, _USER])
+        placeholders = {
+            "user": _image_placeholder(render, [], _USER),
+            "tool": _image_placeholder(render, [_USER, _calling(as_text, None if null else "")], _RESULT),
+        }
         return cls(
             system="zqruleqz" in render([_SYSTEM, _USER]),
             lasting_system="zqruleqz" in render([_SYSTEM, _USER, _ANSWER], add_generation_prompt=False),
@@ -109,4 +144,7 @@ class TemplateCapabilities:
             needs_reasoning=needs_reasoning,
             reasoning_blocks="zqthoughtqz" not in thought and bool(re.search("zqthoughtqz[^'\"]", blocks)),
             after_answer=render([_USER, _ANSWER], add_generation_prompt=False).partition("zqanswerqz")[2].lstrip(),
+            typed_content=typed_content,
+            image_placeholder=placeholders["user"],
+            image_roles=frozenset(role for role, text in placeholders.items() if text and text == placeholders["user"]),
         )

@@ -9,11 +9,19 @@ from msgspec.structs import replace
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.history import omitted
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Conversation, MediaPart, Message
+from tokenwire.core.request import Conversation, ImagePart, MediaPart, Message
 from tokenwire.local.chat.call_text import remove_call_text, restore_call_text
-from tokenwire.local.chat.capabilities import TemplateCapabilities, as_blocks
+from tokenwire.local.chat.capabilities import TemplateCapabilities, as_blocks, as_text_part
 from tokenwire.local.chat.definitions import whole_definition
 from tokenwire.local.chat.history import History, alternating, escaped
+from tokenwire.local.chat.images import (
+    NumberedImage,
+    as_parts,
+    has_images,
+    mark_placeholders,
+    marked_text,
+    split_at_images,
+)
 from tokenwire.local.chat.template import ChatTemplate, TemplateRefusal
 from tokenwire.local.grammar.turn import Turn, plan_turn
 from tokenwire.markup.families import Family
@@ -24,6 +32,7 @@ MAX_MESSAGES = 50_000
 # Marks where a continued message ends. A lone surrogate, so no request can hold it.
 _CUT_HERE = "\udffe"
 _RESERVED = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token", "raise_exception", "strftime_now"}
+_NO_PROJECTOR = " It reads text only. If it is a vision model, pull it again for its projector, or give --mmproj FILE."
 _SWITCHES = ("enable_thinking", "thinking")
 _EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 _KIMI_EFFORTS = {"none": "low", "minimal": "low", "medium": "high", "xhigh": "max"}
@@ -40,14 +49,16 @@ class ChatRenderer:
         self._thinks = any(close in template.source for _, close in family.thinking) or any(family.answer)
 
     def render(self, conversation: Conversation) -> tuple[str, Turn]:
-        """The prompt, and the rules for the answer that follows it."""
+        """The prompt, with a mark for each numbered image, and the rules for the answer that follows it."""
         _check_length(conversation.messages)
-        conversation = replace(conversation, messages=list(map(_text_only, conversation.messages)))
+        asked = _images_in_question(conversation)
+        conversation = replace(conversation, messages=list(map(_as_text, conversation.messages)))
         if thought := self._unfinished_thought(conversation):
             return self._inside_thought(conversation, *thought)
         continued = _continues(conversation)
         variables = self._variables(conversation)
         text = self._text(conversation, variables, continued)
+        _check_shown(asked, text)
         thinking_until = None if continued else open_thinking(self.family, text)
         if thinking_until and variables.get("enable_thinking") is False:
             # The template has no switch, and opens the thinking whatever was asked.
@@ -115,8 +126,28 @@ class ChatRenderer:
         removed: dict[str, str] = {}
         if not self.capabilities.text_before_calls:
             messages, removed = remove_call_text(messages, self.family)
-        text = self._template.render([turn | {"content": self._content(turn)} for turn in messages], **variables)
+        turns = [turn | {"content": self._content(turn)} for turn in messages]
+        # Failing that, the marks go through the template as text.
+        text = self._with_image_parts(turns, variables) or self._write(turns, variables)
         return restore_call_text(text, removed, self.family) if removed else text
+
+    def _with_image_parts(self, turns: list[dict[str, Any]], variables: dict[str, Any]) -> str | None:
+        """The prompt with images where the template puts them, if it has any and the template places them all."""
+        roles, contents, parted = self.capabilities.image_roles, [], []
+        for turn in turns:
+            if turn["role"] in roles and isinstance(turn["content"], str) and has_images(turn["content"]):
+                contents.append(turn["content"])
+                turn = turn | {"content": as_parts(turn["content"])}
+            parted.append(turn)
+        if contents:
+            with suppress(TemplateRefusal):
+                return mark_placeholders(self._write(parted, variables), self.capabilities.image_placeholder, contents)
+        return None
+
+    def _write(self, turns: list[dict[str, Any]], variables: dict[str, Any]) -> str:
+        if self.capabilities.typed_content:
+            turns = [turn | {"content": as_text_part(turn["content"])} for turn in turns]
+        return self._template.render(turns, **variables)
 
     def _content(self, turn: dict[str, Any]) -> Any:
         if self.capabilities.reasoning_blocks and turn.get("reasoning"):
@@ -154,17 +185,33 @@ def _check_length(messages: list[Message]) -> None:
         raise ContextOverflow(f"{problem} Shorten it.", limit=0, prompt_tokens=0, param="messages")
 
 
-def _text_only(message: Message) -> Message:
-    """The message with a note in place of each image, file or sound. One in the question itself is refused."""
+def _images_in_question(conversation: Conversation) -> list[NumberedImage]:
+    parts = (part for message in conversation.messages if message.has_media for part in message.parts)
+    return [part for part in parts if isinstance(part, NumberedImage) and part.param]
+
+
+def _check_shown(images: list[NumberedImage], prompt: str) -> None:
+    shown = set(split_at_images(prompt)) if images else set()
+    for image in images:
+        if image.number not in shown:
+            message = f"The model's chat template drops the image in '{image.param}'."
+            raise ApiError(message, param=image.param, code="invalid_value")
+
+
+def _as_text(message: Message) -> Message:
+    """The message with marks for numbered images, and notes for other media. Those in the question are refused."""
     checkpoint()
     if not message.has_media:
         return message
-    for part in message.parts:
-        if isinstance(part, MediaPart) and part.param:
-            raise unsupported(part.param, f"This model reads text only, and '{part.param}' is of type {part.kind!r}.")
-    return replace(
-        message, content=[omitted(part.kind) if isinstance(part, MediaPart) else part for part in message.parts]
-    )
+    parts = list(message.parts)
+    for index, part in enumerate(parts):
+        if isinstance(part, MediaPart) and not isinstance(part, NumberedImage):
+            if part.param:
+                advice = _NO_PROJECTOR if isinstance(part, ImagePart) else ""
+                problem = f"This model cannot read '{part.param}', which is of type {part.kind!r}."
+                raise unsupported(part.param, problem + advice)
+            parts[index] = omitted(part.kind)
+    return replace(message, content=marked_text(parts))
 
 
 def _continues(conversation: Conversation) -> bool:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Any
@@ -19,6 +20,7 @@ from tokenwire.local.engine.messages import (
     Embed,
     LimitCache,
     LoadFailed,
+    Measure,
     Notice,
     Prepare,
     Settings,
@@ -32,7 +34,7 @@ _IDLE_SECONDS = 2.0
 
 
 def _read_messages(inbox: SimpleQueue[Any]) -> None:
-    decoder = msgpack.Decoder(Settings | Prepare | Submit | Embed | Cancel | LimitCache | Stop)
+    decoder = msgpack.Decoder(Settings | Prepare | Submit | Measure | Embed | Cancel | LimitCache | Stop)
     try:
         while header := sys.stdin.buffer.read(HEADER_BYTES):
             inbox.put(decoder.decode(sys.stdin.buffer.read(int.from_bytes(header))))
@@ -60,20 +62,32 @@ def main() -> None:
         send(LoadFailed(str(error), error.shortfall if isinstance(error, OutOfMemory) else 0))
         return
     send(loaded)
-    while not isinstance(message := _next_message(engine, inbox), Stop):
-        if message:
-            engine.handle(message, inbox.put)
-        elif outputs := engine.step():
+    _serve(engine, inbox, send)
+
+
+def _serve(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any], send: Callable[[object], None]) -> None:
+    def handle(message: Any) -> None:
+        if isinstance(message, Stop):
+            if isinstance(engine, Engine):
+                engine.persist(closing=True)
+            os._exit(0)
+        engine.handle(message, inbox.put)
+
+    def take_turn() -> None:
+        while not inbox.empty():
+            handle(inbox.get())
+        if engine.busy and (outputs := engine.step()):
             send(outputs)
-    if isinstance(engine, Engine):
-        engine.persist(closing=True)
-    os._exit(0)
+
+    while True:
+        if not engine.busy:
+            handle(_wait_for_message(engine, inbox))
+        take_turn()
+        if engine.busy and isinstance(engine, Engine):
+            engine.between_steps(take_turn)
 
 
-def _next_message(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any]) -> Any:
-    """Wait for a message, or give None if the engine has a step to take first."""
-    if engine.busy and inbox.empty():
-        return None
+def _wait_for_message(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any]) -> Any:
     while isinstance(engine, Engine):
         try:
             return inbox.get(timeout=_IDLE_SECONDS)

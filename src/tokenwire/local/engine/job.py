@@ -12,6 +12,7 @@ from tokenwire.local.engine.constraint import Constraint
 from tokenwire.local.engine.messages import Output, Score, Submit
 from tokenwire.local.engine.sampler import Floats, Sampler, is_greedy, score
 from tokenwire.local.engine.scheduler import Sequence
+from tokenwire.local.images.tokens import place_tiles
 
 # The server turns all of a step's tokens into events at once, on its event loop.
 MAX_TOKENS_PER_STEP = 128
@@ -23,7 +24,12 @@ class Job:
         prompt, self._choice = divmod(index, len(submit.ids) // len(submit.prompts))
         self._prompt, self._max_tokens = submit.prompts[prompt], submit.max_tokens[prompt]
         self.sequence = Sequence(
-            submit.ids[index], submit.group, self._prompt, submit.boundaries[prompt], submit.score_prompt
+            submit.ids[index],
+            submit.group,
+            self._prompt,
+            submit.boundaries[prompt],
+            submit.score_prompt,
+            place_tiles(submit.images),
         )
         self.end_tokens = submit.end_tokens
         self.prediction = submit.prediction
@@ -53,7 +59,7 @@ class Job:
         return self._max_tokens - (len(self.sequence.tokens) - self.sequence.prompt_length)
 
     def is_prefill(self, feed: Feed) -> bool:
-        return feed.position + len(feed.tokens) < self.sequence.prompt_length
+        return feed.end < self.sequence.prompt_length
 
     def is_writing(self, feed: Feed) -> bool:
         """Whether `feed` asks for a token after the first."""

@@ -13,6 +13,7 @@ from tokenwire.local.engine.cache.prompt_cache import PromptCache
 from tokenwire.local.engine.cache.ram import RamCache
 from tokenwire.local.engine.cache.setup import disk_cache, ram_limit
 from tokenwire.local.engine.embedding import EmbeddingEngine
+from tokenwire.local.engine.encoder import EMBEDDING_CACHE_BYTES, ImageEncoder
 from tokenwire.local.engine.loop import Engine
 from tokenwire.local.engine.messages import Loaded, Settings
 from tokenwire.local.engine.placement import Placement, Weights
@@ -60,7 +61,9 @@ def _place(path: Path, settings: Settings) -> Placement:
         raise SetupError("--gpu-layers needs a GPU and an engine built for it: see docs/install.md.")
     weights = Weights.of(llama.tensor_sizes(part_paths(path)))
     if settings.draft_path:
-        weights = weights.with_draft_model(sum(llama.tensor_sizes(part_paths(Path(settings.draft_path))).values()))
+        weights = weights.with_companion(_weight_bytes(settings.draft_path))
+    if settings.projector_path:
+        weights = weights.with_companion(_weight_bytes(settings.projector_path), EMBEDDING_CACHE_BYTES)
     return Placement(
         f"{path.name} with its draft model" if settings.draft_path else path.name,
         weights,
@@ -72,6 +75,10 @@ def _place(path: Path, settings: Settings) -> Placement:
     )
 
 
+def _weight_bytes(path: str) -> int:
+    return sum(llama.tensor_sizes(part_paths(Path(path))).values())
+
+
 def _load_generator(
     model: llama.Model, settings: Settings, threads: int, placement: Placement, warn: Callable[[str], None]
 ) -> tuple[Engine, Loaded]:
@@ -81,6 +88,9 @@ def _load_generator(
     if settings.draft_path:
         draft = llama.Model(Path(settings.draft_path), -1 if gpu_layers else 0, mapped=settings.mmap)
         cost = replace(cost, draft_model=_cache_cost(draft, Path(settings.draft_path), threads).state(DRAFT_CONTEXT))
+
+    projector = Path(settings.projector_path) if settings.projector_path else None
+    encoder = _image_encoder(projector, model, threads, gpu_layers) if projector else None
 
     def open_context(length: int, slots: int) -> llama.Context:
         return llama.Context(model, context=length, slots=slots, threads=threads, cache_type=settings.cache_type)
@@ -104,7 +114,7 @@ def _load_generator(
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
     # With LongRoPE, the context's length decides how positions are encoded in it.
     shaped_by = (llama.BUILD, settings.cache_type, slots, length, bool(gpu_layers))
-    disk = disk_cache(settings, part_paths(path), shaped_by, warn)
+    disk = disk_cache(settings, [*part_paths(path), *filter(None, [projector])], shaped_by, warn)
     cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None, recurrent=model.recurrent)
     scheduler = Scheduler(
         cache,
@@ -117,14 +127,25 @@ def _load_generator(
         slots,
         gpu_layers,
         model.trained_context,
-        model.weight_bytes + (draft.weight_bytes if draft else 0),
-        cost.of(length, slots),
+        model.weight_bytes + sum(map(_weight_bytes, filter(None, [settings.draft_path, settings.projector_path]))),
+        cost.of(length, slots) + (EMBEDDING_CACHE_BYTES if encoder else 0),
         engine=llama.ENGINE,
         mapped=model.mapped,
         cache_ram=ram.limit,
         needs_checkpoints=model.needs_checkpoints,
+        reads_images=encoder is not None,
     )
-    return Engine(context, cache, scheduler, llama.Vocabulary(path), speculator), loaded
+    return Engine(context, cache, scheduler, llama.Vocabulary(path), speculator, encoder), loaded
+
+
+def _image_encoder(path: Path, model: llama.Model, threads: int, gpu_layers: int) -> ImageEncoder:
+    try:
+        from tokenwire.local.llama.projector import Projector  # It opens a library that a text-only build may lack.
+
+        return ImageEncoder(Projector(path, model, threads=threads, on_gpu=bool(gpu_layers)))
+    except (llama.EngineError, SetupError) as error:
+        cause = str(error).rstrip(".")
+        raise SetupError(f"Cannot load the projector {path}: {cause}. Serve without it: --no-mmproj.") from None
 
 
 def _speculator(model: llama.Model, draft: llama.Model | None, length: int, slots: int, threads: int) -> Speculator:

@@ -9,8 +9,9 @@ from tokenwire.local.batch import Feed
 from tokenwire.local.engine.cache.prompt_cache import PromptCache, SlotsLost
 from tokenwire.local.engine.compiling import CompileQueue, GrammarReady
 from tokenwire.local.engine.constraint import MAX_GRAMMAR_SECONDS, Compiler, Constraint, GrammarError
+from tokenwire.local.engine.encoder import EncodingFailed, ImageEncoder
 from tokenwire.local.engine.job import Job
-from tokenwire.local.engine.messages import Cancel, LimitCache, Output, Prepare, Submit
+from tokenwire.local.engine.messages import Cancel, LimitCache, Measure, Output, Prepare, Submit
 from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.engine.scheduler import Batch, Scheduler
 from tokenwire.local.engine.speculation.speculator import Speculator
@@ -18,7 +19,7 @@ from tokenwire.local.llama import BackendFailed, Context, EngineError, Vocabular
 
 # CPU seconds. Once a step has sampled for this long, its other sequences keep their logits for a later one.
 SAMPLING_SECONDS_PER_STEP = 0.05
-_DISK_POLL_SECONDS = 0.002
+_POLL_SECONDS = 0.002
 
 
 @dataclass
@@ -46,27 +47,34 @@ class Engine:
         scheduler: Scheduler,
         vocabulary: Vocabulary,
         speculator: Speculator | None = None,
+        encoder: ImageEncoder | None = None,
     ) -> None:
         self._cache = cache
         self._context = context
         self._scheduler = scheduler
         self._vocabulary = vocabulary
         self._speculator = speculator
+        self._encoder = encoder
         self._groups: dict[int, _Group] = {}
         self._jobs: dict[int, Job] = {}
         self._scheduled: set[int] = set()
         """The jobs that are not waiting for their grammar."""
         self._deferred: list[_Logits] = []
-        self._failures: list[Output] = []
+        self._replies: list[Output] = []
+        """Failures and measurements, which leave with the next step's outputs."""
+        self._blocked = False
+        """The last step had nothing to do: its sequences wait for the disk or for an image."""
         self._overspent = False
         """The last step's sampling took all its time, so drafts would only be thrown away."""
 
     @property
     def busy(self) -> bool:
-        return bool(self._scheduled or self._failures)
+        return bool(self._scheduled or self._replies)
 
     def handle(
-        self, message: Prepare | Submit | GrammarReady | Cancel | LimitCache, post: Callable[[GrammarReady], None]
+        self,
+        message: Prepare | Submit | Measure | GrammarReady | Cancel | LimitCache,
+        post: Callable[[GrammarReady], None],
     ) -> None:
         match message:
             case Prepare(markers):
@@ -82,14 +90,20 @@ class Engine:
             case GrammarReady(group, _, matcher) if group in self._groups:
                 jobs = self._groups[group].jobs
                 if error := matcher.exception():
-                    self._failures += [_failure(job_id, error) for job_id in jobs]
+                    self._replies += [_failure(job_id, error) for job_id in jobs]
                     return
                 for job in jobs.values():
                     job.constraint = Constraint(matcher.result(), job.end_tokens)
                 self._schedule(jobs)
+            case Measure(reply_id, shape) if self._encoder:
+                try:
+                    self._replies.append(Output(reply_id, finished=True, layout=self._encoder.measure(shape)))
+                except EngineError as error:
+                    self._replies.append(_failure(reply_id, error))
             case Cancel(ids):
                 for job_id in ids:
                     self._drop(job_id)
+                self._supply_images()
             case LimitCache(size):
                 self._cache.ram.resize(size)
 
@@ -103,7 +117,7 @@ class Engine:
             self._scheduler.add(job.sequence)
 
     def step(self) -> list[Output]:
-        outputs, self._failures = self._failures, []
+        outputs, self._replies = self._replies, []
         try:
             outputs += self._run(self._with_drafts(self._scheduler.plan()))
         except BackendFailed:
@@ -115,7 +129,27 @@ class Engine:
         for output in outputs:
             if output.finished:
                 self._drop(output.id)
+        self._supply_images()
         return outputs
+
+    def _supply_images(self) -> None:
+        if self._encoder:
+            self._encoder.supply(self._scheduler.next_tiles())
+
+    def between_steps(self, take_turn: Callable[[], None]) -> None:
+        """Encode a tile that a prompt waits for. Meanwhile, `take_turn` must handle the messages and take a step."""
+
+        def found_work() -> bool:
+            take_turn()
+            return self.busy and not self._blocked
+
+        try:
+            encoded = self._encoder and self._encoder.encode_next(found_work)
+        except EncodingFailed as error:
+            self._replies += [_failure(sequence.id, error) for sequence in error.sequences]
+            return
+        if self._blocked and not encoded:
+            sleep(_POLL_SECONDS)
 
     def _with_drafts(self, batch: Batch) -> Batch:
         if not (batch and self._speculator) or self._overspent:
@@ -125,9 +159,8 @@ class Engine:
         return [(job.sequence, feed) for job, feed in zip(jobs, feeds, strict=True)]
 
     def _run(self, batch: Batch) -> list[Output]:
+        self._blocked = not (batch or self._deferred)
         if not batch:
-            if not self._deferred:
-                sleep(_DISK_POLL_SECONDS)  # All that want a slot wait for the disk.
             return self._sample([])
         feeds, started = [feed for _, feed in batch], perf_counter()
         for feed in feeds:

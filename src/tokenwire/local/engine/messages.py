@@ -5,6 +5,7 @@ from msgspec import Struct, msgpack
 from tokenwire.core.kinds import Kind
 from tokenwire.core.request import Sampling
 from tokenwire.local.grammar.turn import Grammar
+from tokenwire.local.images.layout import Layout, PromptImage, Shape
 
 HEADER_BYTES = 4
 
@@ -72,11 +73,20 @@ class Submit(_Message):
     score_prompt: bool = False
     grammar: Grammar | None = None
     prediction: list[int] = []
+    images: list[tuple[int, PromptImage]] = []
+    """Each behind the index of its first token. A request with images has one prompt."""
 
     @property
     def group(self) -> int:
         """What names the request as a whole."""
         return self.ids[0]
+
+
+class Measure(_Message):
+    """Ask what the model would read for an image of this shape."""
+
+    id: int
+    shape: Shape
 
 
 class Embed(_Message):
@@ -125,6 +135,7 @@ class Loaded(_Message):
     cache_ram: int = 0
     """The most that conversations without a slot may hold."""
     needs_checkpoints: bool = False
+    reads_images: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -161,6 +172,8 @@ class Output(Struct, array_like=True):
     drafted: int = 0
     accepted: int = 0
     """How many of the drafted tokens are among `tokens`."""
+    layout: Layout = []
+    """The answer to `Measure`."""
 
 
 def frame(message: object) -> bytes:

@@ -36,9 +36,9 @@ class Weights:
         output = tensors.get("output.weight") or tensors.get("token_embd.weight", 0)
         return cls(sum(tensors.values()), [*(size for _, size in sorted(blocks.items())), output])
 
-    def with_draft_model(self, size: int) -> "Weights":
-        """A draft model goes to the GPU whole, along with the output."""
-        return Weights(self.total + size, [*self.layers[:-1], self.layers[-1] + size])
+    def with_companion(self, size: int, in_ram: int = 0) -> "Weights":
+        """Add a draft model or a projector, which goes to the GPU whole, along with the output."""
+        return Weights(self.total + size + in_ram, [*self.layers[:-1], self.layers[-1] + size])
 
     def offloaded(self, gpu_layers: int) -> Sequence[int]:
         return self.layers if gpu_layers < 0 else self.layers[max(len(self.layers) - gpu_layers, 0) :]

@@ -67,7 +67,7 @@ class Sampler:
         self._seen: NDArray[np.bool_] | None = None
         if sampling.repetition_penalty != 1:
             self._seen = np.zeros(size, np.bool_)
-            self._seen[prompt] = True
+            self._seen[[token for token in prompt if token >= 0]] = True  # The others are an image's cells.
 
     def accept(self, token: int) -> None:
         if self._seen is not None:

@@ -1,12 +1,16 @@
 """Which tokens go into the next batch. It knows no model, and asks the prompt cache what is known already."""
 
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
 from tokenwire.local.engine.cache.entry import as_tokens, common_prefix
 from tokenwire.local.engine.cache.prompt_cache import COPY_ADVANTAGE, PromptCache
 from tokenwire.local.engine.messages import Boundaries
+from tokenwire.local.images.tokens import EncodedTile, PlacedTile
 
 _STEPS_BEFORE_PACKING = 4
 # Each scored token returns a whole row of logits.
@@ -22,6 +26,9 @@ class Sequence:
     """The prompt, then what was generated. A new list once it has a slot."""
     boundaries: Boundaries
     scores_prompt: bool = False
+    tiles: list[PlacedTile] = field(default_factory=list)
+    embeddings: EncodedTile | None = None
+    """Of the tile that its prefill has reached. It waits there until it is given them."""
     reused: int = 0
     admitted: int = 0
     """The step in which it got its slot."""
@@ -30,8 +37,20 @@ class Sequence:
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)
 
+    def next_tile(self, length: int) -> PlacedTile | None:
+        """The first tile that is not complete in so many tokens."""
+        index = bisect_right(self.tiles, length, key=attrgetter("end"))
+        return self.tiles[index] if index < len(self.tiles) else None
+
 
 Batch = list[tuple[Sequence, Feed]]
+
+
+class NextTile(NamedTuple):
+    sequence: Sequence
+    tile: PlacedTile
+    is_waiting: bool
+    """The sequence has reached the tile, and lacks its embeddings."""
 
 
 class Scheduler:
@@ -75,8 +94,24 @@ class Scheduler:
             else:
                 outputs = int(start + count == len(sequence.tokens))
             if count:
-                batch.append((sequence, Feed(slot, start, sequence.tokens[start : start + count], outputs)))
+                batch.append((sequence, self._feed(slot, count, outputs)))
         return batch
+
+    def _feed(self, slot: int, count: int, outputs: int) -> Feed:
+        sequence, start = self._running[slot], self._cache.length(slot)
+        feed = Feed(slot, start, sequence.tokens[start : start + count], outputs)
+        if sequence.embeddings and (tile := sequence.next_tile(start)):
+            lag = self._cache.lag(slot, tile.start) + start - tile.start
+            return feed._replace(lag=lag, embeddings=sequence.embeddings.part(start - tile.start, count))
+        return feed._replace(lag=self._cache.lag(slot)) if sequence.tiles else feed
+
+    def next_tiles(self) -> list[NextTile]:
+        """One for each running sequence that has a tile to come."""
+        return [
+            NextTile(sequence, tile, tile.start <= self._cache.length(slot) and not sequence.embeddings)
+            for slot, sequence in self._running.items()
+            if (tile := sequence.next_tile(self._cache.length(slot)))
+        ]
 
     def commit(self, batch: Batch) -> None:
         """Keep what was decoded. Of a draft, that is the part which its sequence has taken over meanwhile."""
@@ -87,6 +122,8 @@ class Scheduler:
                 self._cache.extend(feed.slot, feed.tokens)
             else:
                 self._cache.rewind(feed.slot, feed.tokens[: common_prefix(as_tokens(taken), as_tokens(feed.tokens))])
+            if feed.embeddings and sequence.next_tile(feed.position) is not sequence.next_tile(feed.end):
+                sequence.embeddings = None
 
     def _to_prefill(self, slot: int) -> int:
         # The prompt's last token is decoded like a generated one. A repeated request then does the very
@@ -112,9 +149,21 @@ class Scheduler:
         prefilling.sort(key=lambda slot: self._to_prefill(slot) if self._step % 2 else self._running[slot].admitted)
         for slot in prefilling:
             most = _SCORED_CHUNK if self._running[slot].scores_prompt else room
-            counts[slot] = min(self._to_prefill(slot), room, most, self._cache.until_checkpoint(slot) or room)
-            room -= counts[slot]
+            count = min(self._to_prefill(slot), room, most, self._cache.until_checkpoint(slot) or room)
+            counts[slot] = self._fitted_to_tiles(slot, count)
+            room = max(room - counts[slot], 0)
         return counts
+
+    def _fitted_to_tiles(self, slot: int, count: int) -> int:
+        """A feed holds text, or the cells of one tile."""
+        sequence, start = self._running[slot], self._cache.length(slot)
+        if not (tile := sequence.next_tile(start)):
+            return count
+        if start < tile.start:
+            return min(count, tile.start - start)
+        if not (count and sequence.embeddings):
+            return 0
+        return min(count, tile.end - start) if sequence.embeddings.causal else tile.end - start
 
     def _admit(self) -> None:
         # A sequence that waits for a prefix keeps its claim on a slot, so nothing overtakes it for ever.

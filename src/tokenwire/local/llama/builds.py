@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
@@ -13,6 +14,8 @@ from tokenwire.core.errors import SetupError
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _WHEEL_INSTRUCTIONS = ("avx2", "fma", "f16c", "bmi2")
+# Only Windows does not look for a function in a library's dependencies.
+_CORE_LIBRARIES = ("ggml-base", "ggml", "llama") if sys.platform == "win32" else ("llama",)
 
 
 @dataclass(frozen=True)
@@ -56,21 +59,19 @@ class Build:
             f"For the {other.kind} engine, install '.[{other.extra}]' and set TOKENWIRE_ENGINE={other.kind}."
         )
 
-    def files(self) -> list[Path]:
+    def files(self, names: Sequence[str] = _CORE_LIBRARIES) -> list[Path]:
         """The shared libraries that hold the C API, each after those that it needs."""
         if self.source is PREBUILT:
             return [path for path in self.folder.glob("xllamacpp*") if path.suffix in (".so", ".pyd")]
         folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or self.folder / "lib")
         suffix = {"darwin": "dylib", "win32": "dll"}.get(sys.platform, "so")
-        # Only Windows does not look for a function in a library's dependencies.
-        names = ["ggml-base", "ggml", "llama"] if sys.platform == "win32" else ["llama"]
         return [path for name in names for path in folder.glob(f"*{name}.{suffix}")]
 
-    def open(self) -> list[ctypes.CDLL]:
+    def open(self, names: Sequence[str] = _CORE_LIBRARIES) -> list[ctypes.CDLL]:
         if self.source is PREBUILT and (lacking := _lacking_instructions()):
             raise self.unusable(f"it needs {', '.join(lacking).upper()}, which this processor lacks")
-        if not (files := self.files()):
-            raise self.unusable("its library is missing")
+        if not (files := self.files(names)):
+            raise self.unusable(f"its {names[-1]} library is missing")
         try:
             return [ctypes.CDLL(str(path)) for path in files]
         except OSError as error:

@@ -1,13 +1,14 @@
 """The contexts that run batches through a model."""
 
 from collections.abc import Sequence
-from ctypes import POINTER, c_float
+from ctypes import POINTER, c_float, c_int32
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed, State, cache_cells
+from tokenwire.local.images.tokens import EncodedTile
 from tokenwire.local.llama import native as lib
 from tokenwire.local.llama.devices import thread_pool
 from tokenwire.local.llama.library import BackendFailed, EngineError, last_error
@@ -50,14 +51,19 @@ class _Batched:
         lib.llama_batch_free(self._batch)
         lib.llama_free(self._context)
 
-    def _run(self, feeds: Sequence[Feed], vectors: NDArray[np.float32] | None = None) -> None:
-        """Decode. `vectors` has a contiguous row for each token, which the model reads in place of its own."""
+    def _run(
+        self, feeds: Sequence[Feed], vectors: NDArray[np.float32] | None = None, axes: NDArray[np.int32] | None = None
+    ) -> None:
+        """Decode. `vectors` has a contiguous row for each token, which the model reads in place of its own.
+
+        With them, `axes` may give the positions: a contiguous row for each of the model's axes.
+        """
         batch = self._batch
         tokens, positions, slots, outputs = batch.token, batch.pos, batch.seq_id, batch.logits
         row = 0
         for feed in feeds:
-            first_output = feed.position + len(feed.tokens) - feed.outputs
-            for position, token in enumerate(feed.tokens, feed.position):
+            first_output = feed.end - feed.lag - feed.outputs
+            for position, token in enumerate(feed.tokens, feed.position - feed.lag):
                 tokens[row], positions[row], slots[row][0] = token, position, feed.slot
                 outputs[row] = position >= first_output
                 row += 1
@@ -65,6 +71,8 @@ class _Batched:
         if vectors is not None:
             batch = type(batch).from_buffer_copy(batch)
             batch.token, batch.embd = None, vectors.ctypes.data_as(POINTER(c_float))
+            if axes is not None:
+                batch.pos = axes.ctypes.data_as(POINTER(c_int32))
         if status := lib.llama_decode(self._context, batch):
             error = BackendFailed if status == _COMPUTE_FAILED else EngineError
             raise error(f"decoding failed with status {status}: {last_error()}")
@@ -119,7 +127,12 @@ class Context(_Batched):
 
     def decode(self, feeds: Sequence[Feed]) -> list[Logits]:
         """For each feed, its rows of logits. They are views, valid until the next call."""
-        self._run(feeds)
+        # A batch holds tokens or embeddings. Text goes last, since only the last batch's logits are kept.
+        for feed in feeds:
+            if feed.embeddings:
+                self._run_tile(feed, feed.embeddings)
+        if text := [feed for feed in feeds if not feed.embeddings]:
+            self._run(text)
         shape = (sum(feed.outputs for feed in feeds), self._vocabulary_size)
         rows: Logits = np.empty(shape, np.float32) if not shape[0] else self._logits(shape)
         views, start = [], 0
@@ -128,11 +141,19 @@ class Context(_Batched):
             start += feed.outputs
         return views
 
+    def _run_tile(self, feed: Feed, cells: EncodedTile) -> None:
+        axes = np.ascontiguousarray(cells.offsets + cells.moves * (feed.position - feed.lag), np.int32)
+        lib.llama_set_causal_attn(self._context, cells.causal)
+        try:
+            self._run([feed], cells.rows, axes)
+        finally:
+            lib.llama_set_causal_attn(self._context, True)
+
     def _logits(self, shape: tuple[int, int]) -> Logits:
         return np.ctypeslib.as_array(lib.llama_get_logits(self._context), shape)
 
     def trim(self, slot: int, keep: int) -> int:
-        """Forget all but the first `keep` tokens. Returns how many are left: `keep`, or none."""
+        """Forget all but the first `keep` positions. Returns how many are left: `keep`, or none."""
         memory = self._memory
         if (
             keep

@@ -17,8 +17,8 @@ def _keep_errors(level: int, text: bytes, _: object) -> None:
         _errors.append(text.decode(errors="replace"))
 
 
-_log_callback = lib.llama_log_callback(_keep_errors)  # The library holds only its address.
-lib.llama_log_set(_log_callback, None)
+log_callback = lib.llama_log_callback(_keep_errors)  # The library holds only its address.
+lib.llama_log_set(log_callback, None)
 
 
 def last_error() -> str:

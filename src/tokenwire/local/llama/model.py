@@ -47,6 +47,7 @@ class Model:
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
         self.trained_context: int = lib.llama_model_n_ctx_train(model)
         self.weight_bytes: int = lib.llama_model_size(model)
+        self.input_dimensions: int = lib.llama_model_n_embd_inp(model)
         self.window: int = lib.llama_model_n_swa(model)
         """The tokens that its sliding-window layers see, or 0 if it has none."""
         self.recurrent = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))

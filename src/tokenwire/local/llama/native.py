@@ -7,7 +7,6 @@ import platform
 from ctypes import (
     CFUNCTYPE,
     POINTER,
-    Structure,
     c_bool,
     c_char_p,
     c_float,
@@ -18,30 +17,15 @@ from ctypes import (
     c_uint64,
 )
 from ctypes import c_void_p as handle
-from typing import Any
 
 from tokenwire.local.llama import structs
 from tokenwire.local.llama.builds import choose_build
+from tokenwire.local.llama.exports import Exports
 from tokenwire.local.llama.structs import Batch, GgufParams, ModelParams, Opaque
 
 _build = choose_build()
-_libraries = _build.open()
-
-
-def _function(name: str, result: Any, *arguments: Any) -> Any:
-    for library in _libraries:
-        if hasattr(library, name):
-            function = library[name]
-            function.restype, function.argtypes = result, arguments
-            return function
-    raise _build.unusable(f"it does not export {name}")
-
-
-def _default_params(name: str, layout: type[Structure], defaults: dict[str, int]) -> Any:
-    if field := structs.misplaced_field(layout, _function(name, Opaque)(), defaults):
-        raise _build.unusable(f"it is not the expected build of llama.cpp ({field} differs in {name})")
-    return _function(name, layout)
-
+_exports = Exports(_build, _build.open())
+_function, _default_params = _exports.function, _exports.default_params
 
 ContextParams = structs.context_params(_build.source)
 llama_model_default_params = _default_params("llama_model_default_params", ModelParams, structs.MODEL_DEFAULTS)
@@ -97,6 +81,7 @@ llama_model_meta_val_str = _function("llama_model_meta_val_str", c_int32, handle
 llama_model_chat_template = _function("llama_model_chat_template", c_char_p, handle, c_char_p)
 llama_model_size = _function("llama_model_size", c_uint64, handle)
 llama_model_n_ctx_train = _function("llama_model_n_ctx_train", c_int32, handle)
+llama_model_n_embd_inp = _function("llama_model_n_embd_inp", c_int32, handle)
 llama_model_n_embd_out = _function("llama_model_n_embd_out", c_int32, handle)
 llama_model_n_cls_out = _function("llama_model_n_cls_out", c_uint32, handle)
 llama_model_n_swa = _function("llama_model_n_swa", c_int32, handle)
@@ -133,6 +118,7 @@ llama_tokenize = _function(
 llama_init_from_model = _function("llama_init_from_model", handle, handle, ContextParams)
 llama_free = _function("llama_free", None, handle)
 llama_attach_threadpool = _function("llama_attach_threadpool", None, handle, handle, handle)
+llama_set_causal_attn = _function("llama_set_causal_attn", None, handle, c_bool)
 llama_batch_init = _function("llama_batch_init", Batch, c_int32, c_int32, c_int32)
 llama_batch_free = _function("llama_batch_free", None, Batch)
 llama_decode = _function("llama_decode", c_int32, handle, Batch)

@@ -1,6 +1,6 @@
 """The structs of llama.cpp's C API, and the check that a library lays them out as declared here."""
 
-from ctypes import POINTER, Structure, c_bool, c_float, c_int8, c_int32, c_size_t, c_uint32, c_void_p
+from ctypes import POINTER, Structure, c_bool, c_char_p, c_float, c_int8, c_int32, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 from tokenwire.local.llama.builds import COMPILED, Source
@@ -63,6 +63,31 @@ def context_params(source: Source) -> type[Structure]:
     return ContextParams
 
 
+class ProjectorParams(Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("use_gpu", c_bool),
+        ("device", c_void_p),
+        ("print_timings", c_bool),
+        ("n_threads", c_int32),
+        *_fields(c_void_p, "image_marker media_marker"),
+        ("flash_attn_type", c_int32),
+        ("warmup", c_bool),
+        *_fields(c_int32, "image_min_tokens image_max_tokens"),
+        *_fields(c_void_p, "cb_eval cb_eval_user_data"),
+        ("batch_max_tokens", c_int32),
+        *_fields(c_void_p, "progress_callback progress_callback_user_data"),
+    )
+
+
+class InputText(Structure):
+    _fields_ = (("text", c_char_p), ("text_len", c_size_t), *_fields(c_bool, "add_special parse_special"))
+
+
+class DecoderPosition(Structure):
+    _fields_ = _fields(c_uint32, "t x y z")
+
+
 # The defaults that are not zero. A field that has moved shows as a wrong default.
 MODEL_DEFAULTS = {"n_gpu_layers": -1, "split_mode": 1, "load_mode": -1, "lazy_mode": 1, "use_extra_bufts": 1}
 CONTEXT_DEFAULTS = {
@@ -74,6 +99,12 @@ CONTEXT_DEFAULTS = {
     **dict.fromkeys(["offload_kqv", "no_perf", "op_offload", "swa_full"], 1),
     **dict.fromkeys(["rope_scaling_type", "pooling_type", "attention_type", "flash_attn_type"], -1),
     **dict.fromkeys(["yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow", "defrag_thold"], -1),
+}
+PROJECTOR_DEFAULTS = {
+    **dict.fromkeys(["use_gpu", "print_timings", "warmup"], 1),
+    **dict.fromkeys(["flash_attn_type", "image_min_tokens", "image_max_tokens"], -1),
+    "n_threads": 4,
+    "batch_max_tokens": 1024,
 }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire.local.batch import State
+from tokenwire.local.images.tokens import cut_point
 
 Tokens = NDArray[np.int32]
 
@@ -38,7 +39,7 @@ class Entry:
 
     def reusable(self, prompt: Tokens) -> int:
         """How many of the prompt's tokens need not be computed again."""
-        shared = common_prefix(self.tokens, prompt)
+        shared = cut_point(prompt, common_prefix(self.tokens, prompt))
         if self.checkpoints is None or shared == len(self.tokens):
             return shared
         return max((length for length in self.checkpoints if length <= shared), default=0)

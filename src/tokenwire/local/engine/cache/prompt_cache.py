@@ -15,6 +15,7 @@ from tokenwire.local.engine.cache.disk import DiskCache
 from tokenwire.local.engine.cache.entry import Entry, Tokens, as_tokens, common_prefix
 from tokenwire.local.engine.cache.ram import RamCache
 from tokenwire.local.engine.messages import Boundaries
+from tokenwire.local.images.tokens import cut_point, position_lag
 
 # Copying a cached token is at least about this many times cheaper than computing it.
 COPY_ADVANTAGE = 100
@@ -69,6 +70,10 @@ class PromptCache:
     def length(self, slot: int) -> int:
         return len(self._slots[slot].entry.tokens)
 
+    def lag(self, slot: int, length: int | None = None) -> int:
+        """How many fewer positions than cells a slot's tokens take, or its first `length`."""
+        return position_lag(self._slots[slot].entry.tokens[:length])
+
     def until_checkpoint(self, slot: int) -> int | None:
         """How many tokens a slot may take before its state must be saved."""
         return min(planned) - self.length(slot) if (planned := self._slots[slot].planned) else None
@@ -119,7 +124,7 @@ class PromptCache:
         state = self._slots[slot].before_draft
         self.extend(slot, tokens if state is None else [])
         restored = state is None or self._kv.restore(slot, state, partial=True)
-        if not (restored and self._kv.trim(slot, self.length(slot))):
+        if not (restored and self._trim(slot, self._slots[slot].entry.tokens)):
             raise SlotsLost("taking back a draft failed")
 
     def release(self, slot: int) -> None:
@@ -212,10 +217,14 @@ class PromptCache:
         restored = source is own or self._restore(index, source)
         if restored and source.checkpoints is not None and 0 < keep < len(source.tokens):
             restored = self._kv.restore(index, source.checkpoints[keep], partial=True)
-        keep = self._kv.trim(index, keep if restored else 0)
+        keep = self._trim(index, wanted[: keep if restored else 0])
         self._slots[index].entry = entry = replace(self._empty(), tokens=wanted[:keep])
         if source.checkpoints is not None:
             entry.checkpoints = {length: state for length, state in source.checkpoints.items() if length <= keep}
+
+    def _trim(self, index: int, kept: Tokens) -> int:
+        """Cut a slot's state down to these first tokens. Returns how many are left: all of them, or none."""
+        return len(kept) if self._kv.trim(index, len(kept) - position_lag(kept)) else 0
 
     def _restore(self, index: int, source: Entry) -> bool:
         holder = next((other for other, slot in enumerate(self._slots) if slot.entry is source), None)
@@ -255,6 +264,7 @@ class PromptCache:
         if parting >= start + _WORTH_WAITING:
             needed.append(parting)
         chosen = checkpoints.choose(held, start, end, needed, boundaries.turn_ends, self._checkpoints_each)
+        chosen = {cut_point(slot.prompt, length) for length in chosen} - {0}
         slot.entry.checkpoints = {length: state for length, state in held.items() if length in chosen}
         slot.planned = chosen - held.keys()
         self.extend(index, [])

@@ -97,7 +97,7 @@ class DraftModel:
         for index, count in counts.items():
             slot = self._slots[index]
             tokens, slot.unread = slot.unread[:count], slot.unread[count:]
-            known = [token if token < self._shared_tokens else 0 for token in tokens]
+            known = [token if 0 <= token < self._shared_tokens else 0 for token in tokens]
             feeds.append(Feed(index, len(slot.held), known, outputs))
             slot.held += tokens
         started = perf_counter()
