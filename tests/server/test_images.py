@@ -10,9 +10,10 @@ import anthropic
 import openai
 import pytest
 
+from tests.support import tiny_projectors
 from tests.support.api import refusal
 from tests.support.pictures import data_url, noise, plain, saved, word
-from tests.support.process import STARTER
+from tests.support.process import STARTER, running
 
 COLOUR = "What colour is the image? Answer with one word."
 WIDE = 512, 128
@@ -193,3 +194,28 @@ def test_a_model_without_a_projector_says_how_to_get_one(server):
     error = refusal(server.http.post("/chat/completions", json=body))
     assert (error["code"], error["param"]) == ("unsupported_parameter", "messages[0].content[0]")
     assert "--mmproj" in error["message"]
+
+
+@pytest.mark.parametrize("kind", ["window", "hybrid"])
+def test_a_model_with_checkpoints_reuses_an_agents_screenshots(tiny_models, kind, tmp_path):
+    projector = tiny_projectors.build(tmp_path / "mmproj.gguf", "gemma3" if kind == "window" else "qwen3vl_merger")
+    system = {"role": "system", "content": "You operate a computer. " * 30}
+    call = {"id": "a", "type": "function", "function": {"name": "screenshot", "arguments": "{}"}}
+
+    def screenshot(seed):
+        result = {"role": "tool", "tool_call_id": "a", "content": [part(noise(seed))]}
+        return [{"role": "assistant", "tool_calls": [call]}, result]
+
+    with running("serve", tiny_models[kind], "--mmproj", projector, "--context", 2048, "--parallel", 1) as server:
+
+        def ask(*messages):
+            usage = server.client.chat.completions.create(model=kind, messages=messages, max_tokens=2).usage
+            return usage.prompt_tokens_details.cached_tokens, usage.prompt_tokens
+
+        asked = system, user(part(noise(0)), "Click it.")
+        _, without_image = ask(system, user("Hi"))
+        _, first = ask(*asked)
+        cached, second = ask(*asked, *screenshot(1))
+        assert cached > first - 15
+        assert ask(*asked, *screenshot(1), *screenshot(2))[0] > second - 15
+        assert without_image - 25 < ask(system, user(part(noise(3)), "Click it."))[0] < without_image + 10
