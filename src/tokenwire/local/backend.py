@@ -60,6 +60,7 @@ class LocalBackend:
     ) -> None:
         self.name = name
         self.idle_seconds = idle_seconds
+        self.projector_path = settings.projector_path
         self.size = 0
         self.loaded: Loaded | None = None
         self.tool_format: str | None = None
