@@ -1,5 +1,6 @@
 """Embedding models other than the real one: BERT's variants by conversion, and decoders with a pooling type."""
 
+import json
 import shutil
 
 import gguf
@@ -63,6 +64,14 @@ def test_what_would_give_wrong_vectors_is_refused(bert, file, old, new, reason):
 def test_a_bert_that_is_no_embedding_model_is_refused(bert):
     (bert / "modules.json").unlink()
     with pytest.raises(SetupError, match="not a sentence-transformers"):
+        obtain(str(bert))
+
+
+@pytest.mark.parametrize("labels", [{"id2label": {"0": "no", "1": "yes"}}, {}])
+def test_a_classifier_that_is_no_reranker_is_refused(bert, labels):
+    config = json.loads((bert / "config.json").read_text())
+    write_json(bert / "config.json", config | {"architectures": ["BertForSequenceClassification"], **labels})
+    with pytest.raises(SetupError, match="2 labels"):
         obtain(str(bert))
 
 
