@@ -225,3 +225,9 @@ def test_a_full_context_has_a_way_on(model_path):
         assert "The context is full: it holds 64 tokens. Type /clear" in terminal.say("Go on.")
         terminal.say("/clear")
         assert "Paris" in terminal.say("What is the capital of France?")
+
+
+def test_a_reranker_cannot_chat(reranker_path):
+    result = tokenwire("chat", reranker_path, "--threads", 1, input="Hello")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "is a reranker, so it cannot chat" in result.stderr

@@ -1,9 +1,13 @@
 """What `tokenwire serve` prints once it is ready."""
 
+from __future__ import annotations
+
 import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.config.values import KEY_VARIABLE
@@ -13,6 +17,9 @@ from tokenwire.factory.build import Built
 from tokenwire.local.engine.messages import Loaded
 from tokenwire.local.engine.sizing import in_words
 from tokenwire.server.targets import ANY_MODEL
+
+if TYPE_CHECKING:
+    from tokenwire.local.backend import LocalBackend
 
 _NO_SAMPLING = "temperature 1 and no cut-off: the model states no settings"
 
@@ -29,18 +36,12 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
             rows.append(("speculation", _speculation(model)))
             rows.append(("sampling", _sampling(first.sampling.values, model.defaults) or _NO_SAMPLING))
             rows.append(("tool format", first.tool_format or "none: the model has no chat template"))
+            if images := _images(first):
+                rows.append(("images", images))
     else:
         rows, notes = _listing(config, built), _shared(config, built)
-    if first and (first.loaded.kind == "reranker" if first.loaded else first.preview.reranks):
-        example = json.dumps(
-            {"model": name, "query": "What do cats eat?", "documents": ["Rain fell.", "Cats eat fish."]}
-        )
-        command = f"curl {url}/rerank"
-    elif first and first.preview.embeds:
-        command, example = f"curl {url}/embeddings", json.dumps({"model": name, "input": "Hello!"})
-    else:
-        command = f"curl -N {url}/chat/completions"
-        example = json.dumps({"model": name, "stream": True, "messages": [{"role": "user", "content": "Hello!"}]})
+    command, body = _example(first, url)
+    example = json.dumps({"model": name, **body})
     shown = f"${KEY_VARIABLE}" if os.environ.get(KEY_VARIABLE, "").strip() in keys else "YOUR_KEY"
     key = f' -H "Authorization: Bearer {shown}"' * bool(keys)
     width = max(len(label) for label, _ in rows)
@@ -53,6 +54,19 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
             f"  {command}{key} -d {shlex.quote(example)}",
         ]
     )
+
+
+def _example(local: LocalBackend | None, url: str) -> tuple[str, dict[str, object]]:
+    """A curl command and its body, for the route that the model answers on."""
+    if local and (local.loaded.kind == "reranker" if local.loaded else local.preview.reranks):
+        return f"curl {url}/rerank", {"query": "What do cats eat?", "documents": ["Rain fell.", "Cats eat fish."]}
+    if local and local.preview.embeds:
+        return f"curl {url}/embeddings", {"input": "Hello!"}
+    return f"curl -N {url}/chat/completions", {"stream": True, "messages": [{"role": "user", "content": "Hello!"}]}
+
+
+def _images(local: LocalBackend) -> str | None:
+    return local.projector_path and f"through {Path(local.projector_path).name}"
 
 
 def _engine(loaded: Loaded) -> list[tuple[str, str]]:
@@ -123,5 +137,7 @@ def _listing(config: Config, built: Built) -> list[tuple[str, str]]:
             status = built.local[name].status()
             sampling = _sampling(status.sampling, model.defaults)
             state = "loaded" if status.memory else "loads on first use"
-            rows.append((name, f" local, {state}" + f", with {sampling}" * bool(sampling)))
+            images = _images(built.local[name])
+            details = f", sees images {images}" * bool(images) + f", with {sampling}" * bool(sampling)
+            rows.append((name, f" local, {state}{details}"))
     return rows + [(alias, f" alias of {', then '.join(names)}") for alias, names in config.aliases.items()]

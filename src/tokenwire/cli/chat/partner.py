@@ -45,6 +45,7 @@ def local(source: str, threads: int | None, context: int | None, life: Lifespan,
     (backend,) = local_backends({stored.name: model}, Server(), life).values()
     runner.run(life.start())
     assert backend.loaded
-    if backend.loaded.dimensions:
-        raise SetupError(f"{stored.name} is an embedding model, so it cannot chat.")
+    if backend.loaded.kind != "generator":
+        kind = "a reranker" if backend.loaded.kind == "reranker" else "an embedding model"
+        raise SetupError(f"{stored.name} is {kind}, so it cannot chat.")
     return ChatModel(backend, backend.loaded.context)
