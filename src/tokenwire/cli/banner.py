@@ -89,10 +89,11 @@ def _embedding(loaded: Loaded) -> list[tuple[str, str]]:
 
 def _generation(loaded: Loaded, cache_type: str, cache_disk: int) -> list[tuple[str, str]]:
     beyond = f" (the model was trained on {loaded.trained_context})" * (loaded.context > loaded.trained_context)
+    images = " and encoded images" * loaded.reads_images
     ram, disk = (f"up to {in_words(size)}" if size else "off" for size in (loaded.cache_ram, cache_disk))
     return [
         ("context", f"{loaded.context} tokens per request{beyond}"),
-        ("parallel", f"{loaded.parallel} ({in_words(loaded.cache_bytes)} of {cache_type} cache)"),
+        ("parallel", f"{loaded.parallel} ({in_words(loaded.cache_bytes)} of {cache_type} cache{images})"),
         ("ram cache", ram),
         ("disk cache", disk),
     ]
