@@ -16,7 +16,7 @@ from tests.support.process import running, tokenwire
 from tokenwire import create_app
 from tokenwire.core.errors import SetupError
 from tokenwire.local.header import read_header
-from tokenwire.local.images.tokens import Shape
+from tokenwire.local.images.layout import Shape
 from tokenwire.local.llama import Model
 from tokenwire.local.llama.projector import Projector
 from tokenwire.local.projector_check import projector_fault
