@@ -34,7 +34,9 @@ def _litellm_version(program: str) -> str:
 @click.option("--seed", type=POSITIVE, default=1, help="The number of the first round, which chooses the prompts.")
 @click.option("--only", type=click.Choice(KEYS), multiple=True, help="Run this row only. May be repeated.")
 @click.option("--rounds", type=POSITIVE, default=5, help="Measured rounds per row.")
-@click.option("--questions", type=click.IntRange(1, 100), default=20, help="From each of the four sets of tool questions.")
+@click.option(
+    "--questions", type=click.IntRange(1, 100), default=20, help="From each of the four sets of tool questions."
+)
 @click.option("--tuning", is_flag=True, help="Take the tool questions that prompts may be tuned on.")
 @click.option("--threads", type=POSITIVE, default=psutil.cpu_count(logical=False) or 1, help="Per server.")
 @click.option("--context", type=click.IntRange(min=2048), default=2048, help="Tokens per slot.")

@@ -66,6 +66,14 @@ def test_which_formats_are_unknown(vocabulary, name):
     assert unknown == (FAMILY[name] == "built-in" and name not in KNOW_NO_TOOLS.split())
 
 
+@pytest.mark.parametrize(("width", "family"), [("576", "smollm2-small"), ("960", "smollm2-small"), ("2048", "smollm2")])
+def test_only_the_largest_smollm2_was_trained_on_calls(vocabulary, monkeypatch, width, family):
+    real = vocabulary.metadata
+    assert real("llama.embedding_length") == "576"
+    monkeypatch.setattr(vocabulary, "metadata", lambda key: width if key == "llama.embedding_length" else real(key))
+    assert chat_formats(vocabulary, ChatSettings()).with_tools.renderer.family.name == family
+
+
 @pytest.mark.parametrize("chosen", ["built-in", "hermes"])
 def test_a_chosen_format_is_never_unknown(vocabulary, chosen):
     assert not chat_formats(vocabulary, ChatSettings(template_source("tencent-Hy3"), chosen)).with_tools.unknown_calls

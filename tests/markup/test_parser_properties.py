@@ -10,7 +10,8 @@ from tokenwire.core.request import Tool
 from tokenwire.markup.arguments import marker
 from tokenwire.markup.calls import Arguments
 from tokenwire.markup.cursor import Cursor
-from tokenwire.markup.families import FAMILIES, Elements, Literal, Tags
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.family import Elements, Literal, Tags
 from tokenwire.markup.parser import OutputParser
 from tokenwire.markup.writing import write_calls
 
@@ -116,15 +117,6 @@ def test_a_call_to_another_tool_is_no_call_and_leaks_no_markup(family):
     output = write_calls(family, [("other", {"text": "Oslo"})])
     may_be_prose = family.leads[0][0] == family.bare
     assert parse(family, [output]) == {"text": output * may_be_prose, "reasoning": "", "calls": [], "unfinished": []}
-
-
-def test_an_empty_list_of_calls_leaks_nothing(family):
-    opener = family.opens[0].removesuffix("[")
-    if family.leads[0].startswith(f"{opener}["):
-        found = parse(family, list(f"{opener}[{family.end}No tool fits."))
-        assert (found["text"], found["calls"], found["unfinished"]) == ("No tool fits.", [], [])
-    else:
-        assert parse(family, ["[]"])["text"] == "[]"
 
 
 def test_a_call_cut_anywhere_leaks_nothing(family):

@@ -35,12 +35,14 @@ def test_reasoning_and_calls_show_and_their_results_go_back(chat, upstream):
         button(page, "Try a tool call").click()
         turn = answered(page)
         assert upstream.last.json["tools"][0]["function"]["name"] == "get_weather"
+        assert upstream.last.json["tool_choice"] == "required"
         expect(turn.locator(".thinking .prose")).to_have_text("Two cities.")
         expect(turn.locator(".arguments")).to_have_text(['{"city":"Paris"}', '{"city":"Oslo"}'])
 
         # The keyboard alone: the first result has the focus, and Enter moves on and then sends.
         page.keyboard.type("18\n2\n")
         expect(answered(page, 2).locator(".content")).to_have_text("Mild, and cold.")
+        assert "tool_choice" not in upstream.last.json
         _, said, *results = upstream.last.json["messages"]
         assert said["reasoning_content"] == "Two cities."
         assert [each["function"]["arguments"] for each in said["tool_calls"]] == ['{"city":"Paris"}', '{"city":"Oslo"}']

@@ -53,7 +53,7 @@ def test_a_prefill_goes_on_to_the_stop_sequence_that_matches(client):
 
 def test_an_agent_loop(client):
     asked = ask("What is the weather in Paris?", tools=[TOOL], max_tokens=60)
-    first = streamed(client.messages, asked)
+    first = streamed(client.messages, asked | {"tool_choice": {"type": "any"}})
     (call,) = first.content
     assert (first.stop_reason, call.name, call.input) == ("tool_use", "get_weather", {"city": "Paris"})
     result = {"type": "tool_result", "tool_use_id": call.id, "content": [{"type": "text", "text": "Sunny, 23 degrees"}]}

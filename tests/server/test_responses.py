@@ -58,7 +58,7 @@ def test_an_agent_loop_calls_and_then_answers_from_the_result(server, stored):
             return stream.get_final_response()
 
     question = {"role": "user", "content": "What is the weather in Paris?"}
-    first = turn(input=[question])
+    first = turn(input=[question], tool_choice="required")
     (call,) = first.output
     assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "Sunny, 23 degrees"}

@@ -1,16 +1,20 @@
 import json
+import re
 
 import jsonschema
 import pytest
 
 from tests.support.api import CHAT, USAGE, ask, refusal, streamed, whole
 from tests.support.exact import finish, texts
-from tests.support.process import STARTER
+from tests.support.process import STARTER, running
 from tests.support.tools import ADD, WEATHER, named, tool
+from tokenwire.markup.families import FAMILIES
 
 
 def weather(**fields):
-    return ask("What is the weather in Paris?", **{"tools": [WEATHER, ADD], "max_tokens": 80, **fields})
+    """The call is forced, because the starter was not trained to make one."""
+    asked = {"tools": [WEATHER], "tool_choice": "required", "max_tokens": 80, **fields}
+    return ask("What is the weather in Paris?", **asked)
 
 
 def call_entries(chunks, index=0):
@@ -22,7 +26,7 @@ def call_entries(chunks, index=0):
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_agent_loop_calls_and_then_answers_from_the_result(server, stream):
     def turn(messages):
-        asked = weather(messages=messages)
+        asked = weather(messages=messages, tool_choice="auto" if messages[1:] else "required")
         if not stream:
             return server.client.chat.completions.create(**asked)
         with server.client.chat.completions.stream(**asked, **USAGE) as events:
@@ -40,6 +44,39 @@ def test_an_agent_loop_calls_and_then_answers_from_the_result(server, stream):
     assert (second.choices[0].finish_reason, second.choices[0].message.tool_calls) == ("stop", None)
     assert "23" in second.choices[0].message.content
     assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
+
+
+@pytest.fixture(scope="module")
+def smollm2(model_path):
+    """The starter in the format of its 1.7B sibling."""
+    with running("serve", STARTER, "--context", 1024, "--parallel", 2, "--tool-format", "smollm2") as started:
+        yield started
+
+
+@pytest.mark.parametrize("served", ["server", "smollm2"])
+def test_the_prompt_holds_no_turn_that_was_not_sent(request, served):
+    server, body = request.getfixturevalue(served), weather()
+    call = {"id": "c", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}
+    body["messages"] += [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "Sunny"},
+    ]
+    prompt = server.http.post(server.url.removesuffix("/v1") + "/apply-template", json=body).json()["prompt"]
+    assert re.findall(r"<\|im_start\|>(\w+)", prompt) == ["system", "user", "assistant", "tool", "assistant"]
+    assert '{"name": "get_weather", "arguments": {"city": "Paris"}}' in prompt
+
+
+def test_a_call_needs_its_margin_and_then_no_luck(smollm2, vocabulary):
+    def opens_a_call(bias):
+        biases = {vocabulary.encode_inside("<")[0]: bias}
+        body = weather(tool_choice="auto", logit_bias=biases, temperature=1, seed=1, n=12, max_tokens=1)
+        return {choice["message"]["content"] == "<" for choice in whole(smollm2, body)["choices"]}
+
+    first = whole(smollm2, weather(tool_choice="auto", max_tokens=1, logprobs=True, top_logprobs=20))["choices"][0]
+    logprobs = {each["token"]: each["logprob"] for each in first["logprobs"]["content"][0]["top_logprobs"]}
+    call = logprobs.pop("<")
+    needed = max(logprobs.values()) - call + FAMILIES["smollm2"].tool_prompt.call_margin
+    assert (opens_a_call(needed - 0.5), opens_a_call(needed + 0.5)) == ({False}, {True})
 
 
 def test_a_call_streams_as_openai_sends_it_and_equals_the_whole_one(server):
@@ -110,14 +147,14 @@ def test_logprobs_come_beside_a_call(server):
 
 
 def test_the_older_functions_api_gets_the_older_answer(server):
-    body = weather(tools=None, functions=[WEATHER["function"]])
+    body = weather(tools=None, tool_choice=None, functions=[WEATHER["function"]], function_call={"name": "get_weather"})
     choice = whole(server, body)["choices"][0]
     call = choice["message"]["function_call"]
-    assert (choice["finish_reason"], call["name"]) == ("function_call", "get_weather")
+    assert (choice["finish_reason"], call["name"]) == ("stop", "get_weather")
     deltas = [chunk["choices"][0]["delta"].get("function_call", {}) for chunk in streamed(server, body)]
     assert "".join(delta.get("arguments", "") for delta in deltas) == call["arguments"]
     result = {"role": "function", "name": "get_weather", "content": "Sunny, 23 degrees"}
-    answer = whole(server, body | {"messages": [*body["messages"], choice["message"], result]})
+    answer = whole(server, body | {"function_call": "auto", "messages": [*body["messages"], choice["message"], result]})
     assert "23" in answer["choices"][0]["message"]["content"]
 
 

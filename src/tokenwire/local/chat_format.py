@@ -9,8 +9,10 @@ from tokenwire.core.request import Conversation
 from tokenwire.local.chat.capabilities import TemplateCapabilities
 from tokenwire.local.chat.render import ChatRenderer
 from tokenwire.local.chat.template import ChatTemplate
+from tokenwire.local.engine.messages import CallGate
 from tokenwire.local.llama import Vocabulary
-from tokenwire.markup.families import BUILT_IN, FAMILIES, Family
+from tokenwire.markup.families import BUILT_IN, FAMILIES
+from tokenwire.markup.family import Family
 from tokenwire.markup.signs import recognise
 
 
@@ -21,6 +23,13 @@ class ChatSettings:
     tool_format: str | None = None
 
 
+def _call_gate(family: Family, vocabulary: Vocabulary) -> CallGate | None:
+    if (margin := family.tool_prompt.call_margin) is None:
+        return None
+    json_starts = [token for token, piece in enumerate(vocabulary.pieces) if piece.lstrip().startswith((b"[", b"{"))]
+    return CallGate(vocabulary.encode_inside(family.opens[0])[0], margin, json_starts)
+
+
 class ChatFormat:
     """One template, in one vocabulary."""
 
@@ -29,7 +38,8 @@ class ChatFormat:
         bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
         template = ChatTemplate(source, bos_token=bos, eos_token=eos)
         capabilities = TemplateCapabilities.of(template)
-        recognised = recognise(source, capabilities.written_call)
+        width = vocabulary.metadata(f"{vocabulary.metadata('general.architecture')}.embedding_length")
+        recognised = recognise(source, capabilities.written_call, int(width or 0))
         family = chosen or (fallback if recognised is BUILT_IN else recognised)
         self.renderer = ChatRenderer(template, family, vocabulary.markers.escape)
         self.unknown_calls = not chosen and family is BUILT_IN and bool(capabilities.written_call or capabilities.tools)
@@ -42,6 +52,7 @@ class ChatFormat:
         self.markers = self._spelt_in(family.markup) - self.end_tokens
         """The control tokens that calls and reasoning are written in."""
         self.thinking_markers = self.markers if any(family.answer) else self._spelt_in(sum(family.thinking, ()))
+        self.call_gate = _call_gate(family, vocabulary)
 
     def _spelt_in(self, texts: Iterable[str]) -> frozenset[int]:
         return frozenset(token for _, _, token in self._vocabulary.markers.split("".join(texts)) if token is not None)

@@ -144,6 +144,7 @@ def _submission(
         top_logprobs=request.top_logprobs,
         grammar=first.grammar,
         prediction=first.prediction,
+        call_gate=first.call_gate,
         images=first.images,
         score_prompt=scores_prompts(request),
     )

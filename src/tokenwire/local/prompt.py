@@ -11,7 +11,7 @@ from tokenwire.core.tokenizing import ShownPrompt
 from tokenwire.local import boundaries
 from tokenwire.local.chat.images import before_images, split_at_images, with_placeholders
 from tokenwire.local.chat_format import ChatFormat, ChatSettings, chat_formats
-from tokenwire.local.engine.messages import Boundaries
+from tokenwire.local.engine.messages import Boundaries, CallGate
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, Turn
 from tokenwire.local.images.layout import PromptImage
 from tokenwire.local.images.tokens import image_tokens, locate
@@ -45,6 +45,7 @@ class Prompt:
     prediction: list[int] = field(default_factory=list)
     images: list[tuple[int, PromptImage]] = field(default_factory=list)
     """Each behind the index of its first token."""
+    call_gate: CallGate | None = None
 
     @property
     def grammar_spec(self) -> GrammarSpec | None:
@@ -136,7 +137,9 @@ class Prompter:
         markers = self.markers if turn.tools or turn.json_answer else chosen.thinking_markers
         placed = locate(tokens, [images[piece] for piece in split_at_images(text) if isinstance(piece, int)])
         parting = self._boundaries(tokens, text, conversation, chosen, images)
-        return Prompt(tokens, parting, chosen.end_tokens, chosen.end_markers, turn=turn, markers=markers, images=placed)
+        gate = chosen.call_gate if turn.chooses_freely else None
+        ends = chosen.end_tokens, chosen.end_markers
+        return Prompt(tokens, parting, *ends, turn=turn, markers=markers, images=placed, call_gate=gate)
 
     def _boundaries(
         self, tokens: list[int], text: str, conversation: Conversation, chosen: ChatFormat, images: Images

@@ -7,7 +7,7 @@ from contextlib import suppress
 from tokenwire.core.request import Tool
 from tokenwire.markup import values
 from tokenwire.markup.cursor import Cursor, CutShort, Malformed, Parsing
-from tokenwire.markup.families import Literal, Tags
+from tokenwire.markup.family import Literal, Tags
 
 Emit = Callable[[str], object]
 

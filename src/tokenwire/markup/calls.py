@@ -9,7 +9,7 @@ from tokenwire.core.request import Tool
 from tokenwire.markup import arguments, values
 from tokenwire.markup.cursor import Cursor, CutShort, Malformed, Parsing, discard
 from tokenwire.markup.elements import ElementReader
-from tokenwire.markup.families import Elements, Family, Literal, Tags
+from tokenwire.markup.family import Elements, Family, Literal, Tags
 
 _MAX_NAME_STRETCH = 300
 

@@ -6,7 +6,7 @@ from tokenwire.core.request import Tool
 from tokenwire.markup import values
 from tokenwire.markup.arguments import MAX_DEPTH, Emit, RawValue, read_json, whole_json
 from tokenwire.markup.cursor import Cursor, CutShort, Malformed, Parsing
-from tokenwire.markup.families import Elements
+from tokenwire.markup.family import Elements
 
 
 class ElementReader:

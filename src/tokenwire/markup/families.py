@@ -1,110 +1,8 @@
-"""One row per way of writing tool calls. The parser, the grammars and the prompt all read this table.
+"""One row per way of writing tool calls. The parser, the grammars and the prompt all read this table."""
 
-A turn's calls are written as
+from dataclasses import replace
 
-    lead NAME after_name ARGUMENTS close [again NAME after_name ARGUMENTS close]... end
-
-In those texts `¶` is a newline that some versions of the family leave out, `№` is a call's number and `§` its id.
-"""
-
-from dataclasses import astuple, dataclass, replace
-
-
-@dataclass(frozen=True)
-class Tags:
-    """Arguments as `key_open KEY ... value_open VALUE value_close`. A string is raw text, and the rest JSON."""
-
-    key_open: str
-    text_attributes: str
-    """Between a key and `value_open`, for a string."""
-    json_attributes: tuple[str, ...]
-    value_open: str
-    value_close: str
-    close: str
-    """What ends the arguments."""
-    padded: bool = False
-    """A value has a line of its own."""
-    escaped_keys: bool = False
-    """A key has `&amp;` and `&quot;` for `&` and `"`."""
-
-    @property
-    def padding(self) -> str:
-        """What stands on each side of a value."""
-        return "\n" if self.padded else ""
-
-
-@dataclass(frozen=True)
-class Elements:
-    """Arguments as XML elements, `<KEY>VALUE</KEY>`, which nest. Those of a list are named `item`."""
-
-    tag_open: str
-    end_tag_open: str
-    close: str
-    """What ends the arguments."""
-
-
-@dataclass(frozen=True)
-class Literal:
-    """Arguments as `KEY assign VALUE, ...` up to `close`, with bare keys."""
-
-    assign: str
-    close: str
-    quote: str | None = None
-    """What stands on both sides of a raw string. None for strings as Python writes them."""
-
-
-@dataclass(frozen=True)
-class Family:
-    """How one family of models writes its calls and its reasoning."""
-
-    name: str
-    signs: tuple[str, ...]
-    """A template that has all of these is of this family."""
-    opens: tuple[str, ...]
-    """Markers that open a call."""
-    leads: tuple[str, ...]
-    after_name: tuple[str, ...]
-    close: str = ""
-    again: str | None = None
-    """What leads each later call. None where a turn has one call at most."""
-    end: str = ""
-    arguments: Tags | Elements | Literal | None = None
-    """How the arguments are written. None for JSON."""
-    name_ends: tuple[str, ...] = ()
-    """Markers that end the stretch with the name in it. None for a call that is a JSON object with a name."""
-    name_pattern: str = r"^\s*([\w.\-]+)\s*$"
-    section: str | None = None
-    """A marker before the first call."""
-    bare: str | None = None
-    """What opens a call at the start of an answer, but may also be the start of prose."""
-    noise: tuple[str, ...] = ()
-    """Markers that are no part of any text."""
-    thinking: tuple[tuple[str, str], ...] = (("<think>", "</think>"),)
-    calls_end_thinking: bool = False
-    header: tuple[str, str] | None = None
-    """Where every message has a header: how one opens and closes. Thinking may then start at any message."""
-    next_message: str = ""
-    """Between the end of the thinking and what follows it."""
-    answer: tuple[str, str] = ("", "")
-    """What stands around the answer's text."""
-    answer_before_calls: bool = False
-    """Calls come after an answer, which is empty when there is no text."""
-    turn_ends: tuple[str, ...] = ()
-    call_id: str | None = None
-    """The form of id that the template needs, from `{digest}`, `{name}` and `{number}`."""
-
-    @property
-    def call_markers(self) -> tuple[str, ...]:
-        """Every marker that shows that calls have begun."""
-        return (*self.opens, self.section) if self.section else self.opens
-
-    @property
-    def markup(self) -> tuple[str, ...]:
-        """Every fixed text of the format."""
-        syntax = astuple(self.arguments) if self.arguments else ()
-        texts = (*self.opens, *self.leads, *self.after_name, self.close, self.end, *self.noise, *self.answer, *syntax)
-        return tuple(text for text in (*texts, *sum(self.thinking, ())) if isinstance(text, str))
-
+from tokenwire.markup.family import Elements, Family, Literal, Tags, ToolPrompt
 
 _HERMES = Family(
     "hermes",
@@ -344,6 +242,7 @@ _SEED_OSS = replace(
     again="\n<seed:tool_call>\n<function=",
     noise=("</seed:tool_call>",),
     thinking=(("<seed:think>", "</seed:think>"),),
+    thinking_off=("thinking_budget", 0),
 )
 
 _MINIMAX_M1 = Family(
@@ -391,6 +290,7 @@ _MINIMAX_M3 = Family(
     end=f"\n{_M3}</tool_call>",
     noise=(f"{_M3}</tool_call>",),
     thinking=(("<mm:think>", "</mm:think>"),),
+    thinking_off=("thinking_mode", "disabled"),
     calls_end_thinking=True,
 )
 
@@ -441,8 +341,43 @@ def _json_list(name: str, signs: tuple[str, ...], opening: str, close: str = "")
     )
 
 
-BUILT_IN = replace(_HERMES, name="built-in", signs=())
+# Its template is silent, and its model card has the format. The wording and the margin were tuned on the benchmark's
+# `--tuning` questions. Without a margin, it calls for most questions that no tool fits.
+_SMOLLM2 = replace(
+    _json_list("smollm2", ("named SmolLM, trained by Hugging Face<|im_end|>",), "<tool_call>", "</tool_call>"),
+    least_width=2048,
+    tool_prompt=ToolPrompt(
+        instructions=(
+            "You are an expert at calling functions. Decide whether the functions below can do what the user asks. "
+            "If none of them can, or the question lacks a required parameter, say so and make no call.\n\n"
+            "These are the functions:\n<tools>{tools}</tools>\n\n"
+            "Write calls in exactly this format, with no other text. If no function fits, leave the list empty: '[]'.\n"
+            '<tool_call>[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}, ...]</tool_call>\n\n'
+            "You are also a friendly assistant named SmolLM. "
+            "When the user greets you, chats, or asks something that you know, answer normally."
+        ),
+        # It was trained on single turns, and without this it answers a result with the same call.
+        after_results="\n\nNow write the answer for the user, as a sentence.",
+        call_margin=3,
+    ),
+)
+
+BUILT_IN = replace(_HERMES, name="built-in", signs=(), trained=False)
 """For a template that knows no tools. The prompt then teaches this format."""
+
+# SmolLM2's two small sizes. With the built-in wording, they repeat a call until the limit, and answer a result with it.
+_SMOLLM2_SMALL = replace(
+    BUILT_IN,
+    name="smollm2-small",
+    signs=_SMOLLM2.signs,
+    tool_prompt=ToolPrompt(
+        instructions=(
+            "If none of your tools fits the question, answer it yourself. "
+            "Your tools are {tools} and you call one by replying with only {call}"
+        ),
+        after_results="\n\nWhat is the answer, in one sentence?",
+    ),
+)
 
 # The first whose signs match wins, so the particular come before the general.
 FAMILIES = {
@@ -468,6 +403,8 @@ FAMILIES = {
         _json_list("granite-3", ("<|start_of_role|>", "<|tool_call|>"), "<|tool_call|>"),
         _GLM,
         _QWEN_XML,
+        _SMOLLM2,
+        _SMOLLM2_SMALL,
         _HERMES,
         _MISTRAL,
         _MISTRAL_LIST,

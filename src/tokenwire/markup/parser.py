@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from tokenwire.core.request import Tool
 from tokenwire.markup.calls import Arguments, CallClosed, CallOpened, CallReader
 from tokenwire.markup.cursor import Cursor, Parsing, discard
-from tokenwire.markup.families import Family
+from tokenwire.markup.family import Family
 
 _RECIPIENT = " to="
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tokenwire.markup.families import Elements, Family, Literal, Tags
+from tokenwire.markup.family import Elements, Family, Literal, Tags
 
 
 def _json(value: Any) -> str:

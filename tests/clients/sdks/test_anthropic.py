@@ -51,7 +51,7 @@ def test_text(url):
 
 def test_a_tool_loop(url):
     body = weather()
-    message = accumulated(url, body)
+    message = accumulated(url, body | {"tool_choice": {"type": "any"}})
     (call,) = message.content
     assert (message.stop_reason, call.name, call.input) == ("tool_use", "get_weather", {"city": "Paris"})
 

@@ -74,7 +74,7 @@ def test_a_stream_without_usage(sdk, url):
 
 def test_a_tool_loop(sdk, url):
     body = weather()
-    seen = accumulated(sdk, url, body)
+    seen = accumulated(sdk, url, body | {"tool_choice": "required"})
     (choice,) = choices(seen["answer"])
     ((kind, name, arguments),) = choice["calls"]
     assert (choice["finish"], kind, name) == ("tool_calls", "function", "get_weather")

@@ -54,7 +54,7 @@ def test_the_limit_ends_in_incomplete(sdk, server):
 
 def test_a_tool_loop(sdk, url):
     body = weather()
-    seen = accumulated(sdk, url, body)
+    seen = accumulated(sdk, url, body | {"tool_choice": "required"})
     (call,) = calls(seen["answer"])
     assert (call["name"], json.loads(call["arguments"])) == ("get_weather", {"city": "Paris"})
 

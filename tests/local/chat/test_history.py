@@ -227,6 +227,11 @@ def test_a_greeting_stays_the_assistants():
     assert "assistant<|end_header_id|>\n\nAnswer1" in text
 
 
+def test_the_built_in_format_adds_no_turn():
+    text = prompt("microsoft-Phi-3.5-mini-instruct", [ASK], tools=TOOLS)
+    assert re.findall(r"<\|(system|user|assistant)\|>", text) == ["system", "user", "assistant"]
+
+
 def test_an_overridden_format_is_the_only_one_in_the_prompt():
     template = ChatTemplate(template_source("Qwen-Qwen2.5-7B-Instruct"), bos_token="", eos_token="")
     text, _ = ChatRenderer(template, FAMILIES["mistral"], str).render(request(LOOP, tools=TOOLS).input)

@@ -21,6 +21,7 @@ QWEN3, GPT_OSS, MINISTRAL = "Qwen-Qwen3-0.6B", "openai-gpt-oss-120b", "mistralai
 OPEN_THE_TAG = [
     "Qwen3.5-4B", "Qwen-QwQ-32B", "StepFun3.5-Flash", "GLM-4.7-Flash", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
     "deepseek-ai-DeepSeek-V3.1", "deepseek-ai-DeepSeek-V3.2", "deepseek-ai-DeepSeek-V4", "Kimi-K3",
+    "MiniMax-M2", "Cohere2MoE", "NVIDIA-Nemotron-Nano-v2",
 ]  # fmt: skip
 
 
@@ -64,7 +65,9 @@ def test_output_is_reasoning_when_the_prompt_opened_the_tag(name):
     assert reasoning_and_text(turn, output) == ("Hmm", "Yes")
 
 
-@pytest.mark.parametrize("name", [*OPEN_THE_TAG, QWEN3, "GLM-4.6", "google-gemma-4-31B-it"])
+@pytest.mark.parametrize(
+    "name", [*OPEN_THE_TAG, QWEN3, "GLM-4.6", "google-gemma-4-31B-it", "ByteDance-Seed-OSS", "MiniMax-M3"]
+)
 @pytest.mark.parametrize(
     "fields",
     [
@@ -76,7 +79,7 @@ def test_output_is_reasoning_when_the_prompt_opened_the_tag(name):
 )
 def test_thinking_can_be_switched_off(name, fields):
     text, turn = render(name, [ASK], **fields)
-    assert text.rstrip().endswith(turn.family.answer[0] or turn.family.thinking[0][1])
+    assert text.rstrip().endswith(tuple(filter(None, (turn.family.answer[0], turn.family.thinking[0][1]))))
     assert reasoning_and_text(turn, "Yes") == ("", "Yes")
 
 

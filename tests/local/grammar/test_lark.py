@@ -9,7 +9,8 @@ import pytest
 from tests.local.grammar import wandering
 from tests.local.grammar.wandering import allows, walks
 from tokenwire.core.request import AnswerFormat, Tool
-from tokenwire.markup.families import FAMILIES, Tags
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.family import Tags
 from tokenwire.markup.writing import write_calls
 
 PLACE = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}
@@ -77,6 +78,23 @@ def test_whatever_a_free_call_may_be_names_a_tool_and_parses(family):
     found = [call for _, _, calls in walks(turn_for(family, may_think=True), 60) for call in calls]
     assert found
     assert all(name in ("trip", "trip_list", "now") and isinstance(arguments, dict) for name, arguments in found)
+
+
+@pytest.mark.parametrize(
+    ("name", "empty"),
+    [
+        ("smollm2", "<tool_call>[]</tool_call>"),
+        ("mistral-list", "[TOOL_CALLS][]"),
+        ("lfm2", "<|tool_call_start|>[]<|tool_call_end|>"),
+        ("command-r", "<|START_ACTION|>[\n]<|END_ACTION|>"),
+    ],
+)
+def test_an_empty_list_declines_and_is_followed_by_text(name, empty):
+    turn, answer = turn_for(FAMILIES[name]), f"{empty}\nNo tool fits."
+    assert allows(turn, answer)
+    assert wandering.read(turn, answer) == ("No tool fits.", [])
+    assert not allows(turn, empty)
+    assert not allows(turn_for(FAMILIES[name], tool_choice="required"), answer)
 
 
 @every_family

@@ -10,7 +10,7 @@ from tokenwire.core.request import Conversation
 from tokenwire.local.grammar.build import build_grammar
 from tokenwire.local.grammar.turn import Grammar, Turn, plan_turn
 from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
-from tokenwire.markup.families import Tags
+from tokenwire.markup.family import Tags
 from tokenwire.markup.parser import Span
 
 BYTES = LLTokenizer("byte")

@@ -4,7 +4,7 @@ import re
 
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
-from tokenwire.markup.families import Family
+from tokenwire.markup.family import Family
 
 # A lone surrogate, so no request can hold it. It stands around a number, ahead of the first call's name.
 _MARK = "\udffd"

@@ -13,7 +13,8 @@ from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation, Message, Tool, ToolCall
 from tokenwire.local.chat import tool_prompt
 from tokenwire.local.chat.capabilities import TemplateCapabilities, with_reasoning
-from tokenwire.markup.families import BUILT_IN, Family
+from tokenwire.markup.families import BUILT_IN
+from tokenwire.markup.family import Family
 from tokenwire.markup.signs import is_written_by
 from tokenwire.markup.writing import write_calls
 
@@ -82,8 +83,6 @@ class History:
             turns.insert(0, {"role": "user", "content": ""})
         if self._definitions and not self.tools:
             instructions.append(tool_prompt.instructions(self._family, self._definitions))
-            if self._family is BUILT_IN:
-                turns = tool_prompt.examples() + turns
         if self._capabilities.needs_reasoning:
             turns = [with_reasoning(turn, "") | turn if turn["role"] == "assistant" else turn for turn in turns]
         return self._with_instructions(turns, "\n\n".join(filter(None, instructions))) if instructions else turns
@@ -129,6 +128,8 @@ class History:
                     results.append({"role": "tool", "content": content, "tool_call_id": call_id, "name": name})
                 else:
                     results.append({"role": "user", "content": tool_prompt.result(name, content)})
+        if results:
+            results[-1]["content"] += self._family.tool_prompt.after_results
         if self._native_calls:
             turn = turn | {"tool_calls": [self._call(*call) for call in calls]}
         else:

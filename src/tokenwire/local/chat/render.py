@@ -24,7 +24,7 @@ from tokenwire.local.chat.images import (
 )
 from tokenwire.local.chat.template import ChatTemplate, TemplateRefusal
 from tokenwire.local.grammar.turn import Turn, plan_turn
-from tokenwire.markup.families import Family
+from tokenwire.markup.family import Family
 from tokenwire.markup.parser import open_thinking
 
 MAX_MESSAGES = 50_000
@@ -165,6 +165,8 @@ class ChatRenderer:
         for switch in _SWITCHES:
             if isinstance(wanted := conversation.template_variables.get(switch), bool):
                 variables |= dict.fromkeys(_SWITCHES, wanted)
+        if variables.get("enable_thinking") is False and self.family.thinking_off:
+            variables.update([self.family.thinking_off])
         if reserved := sorted(_RESERVED & conversation.template_variables.keys()):
             raise ApiError(f"'chat_template_kwargs' cannot set {reserved[0]!r}.", param="chat_template_kwargs")
         return variables | dict(escaped(conversation.template_variables, self._escape))

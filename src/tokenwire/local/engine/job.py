@@ -45,7 +45,9 @@ class Job:
     def _sampler(self) -> Sampler:
         # Made late: it holds vectors of the vocabulary's size, and a queued job needs none.
         submit = self._submit
-        return Sampler(submit.sampling, self._choice, self._prompt, submit.banned_tokens, self._vocabulary_size)
+        return Sampler(
+            submit.sampling, self._choice, self._prompt, submit.banned_tokens, self._vocabulary_size, submit.call_gate
+        )
 
     @cached_property
     def fingerprint(self) -> int:

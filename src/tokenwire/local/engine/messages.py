@@ -58,6 +58,17 @@ class Boundaries(Struct, array_like=True):
     """Where a loop of tool calls began. At the next question, a template may write the loop without its reasoning."""
 
 
+class CallGate(Struct, frozen=True):
+    """Decides, with no chance in it, whether an answer opens with a call or with text."""
+
+    call: int
+    """The token that opens a call."""
+    margin: float
+    """By how much its logit must lead that of every token that may open a text."""
+    unmarked: list[int]
+    """Tokens that would open a call without its marker, and so open neither."""
+
+
 class Submit(_Message):
     """One request. Each prompt is continued for an equal share of the ids, in their order."""
 
@@ -75,6 +86,7 @@ class Submit(_Message):
     prediction: list[int] = []
     images: list[tuple[int, PromptImage]] = []
     """Each behind the index of its first token. A request with images has one prompt."""
+    call_gate: CallGate | None = None
 
     @property
     def group(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire.core.request import Sampling
-from tokenwire.local.engine.messages import Score
+from tokenwire.local.engine.messages import CallGate, Score
 
 Floats = NDArray[np.float32]
 
@@ -53,8 +53,27 @@ def _nucleus(weights: Floats, top_p: float) -> NDArray[np.intp]:
     return candidates[: np.searchsorted(np.cumsum(weights[candidates], dtype=np.float64), wanted) + 1]
 
 
+def _gated(logits: Floats, gate: CallGate) -> Floats:
+    """The logits of a first token, with only the call left, or only the starts of a text."""
+    kept = logits.copy()
+    kept[[gate.call, *gate.unmarked]] = -np.inf
+    if logits[gate.call] - kept.max() >= gate.margin:
+        kept[:] = -np.inf
+        kept[gate.call] = 0
+    return kept
+
+
 class Sampler:
-    def __init__(self, sampling: Sampling, choice: int, prompt: list[int], banned: list[int], size: int) -> None:
+    def __init__(
+        self,
+        sampling: Sampling,
+        choice: int,
+        prompt: list[int],
+        banned: list[int],
+        size: int,
+        gate: CallGate | None = None,
+    ) -> None:
+        self._gate = gate
         self._sampling = sampling
         self._random = np.random.default_rng(None if sampling.seed is None else [sampling.seed, choice])
         self._generated: set[int] = set()
@@ -70,6 +89,7 @@ class Sampler:
             self._seen[[token for token in prompt if token >= 0]] = True  # The others are an image's cells.
 
     def accept(self, token: int) -> None:
+        self._gate = None
         if self._seen is not None:
             self._seen[token] = True
         if self._offsets is not None:
@@ -81,6 +101,8 @@ class Sampler:
         """Leaves `logits` as they are."""
         sampling = self._sampling
         logits = self._penalized(logits)
+        if self._gate:
+            logits = _gated(logits, self._gate)
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise ArithmeticError("the model produced no usable logits")

@@ -10,7 +10,8 @@ from tokenwire.local.grammar.lark import GrammarTool, TurnGrammar
 from tokenwire.local.grammar.native import BYTE_TOKENIZER, LIMITS
 from tokenwire.local.grammar.schema import Unenforceable, as_rule, narrowed
 from tokenwire.local.grammar.turn import Grammar, GrammarSpec, schema_error
-from tokenwire.markup.families import BUILT_IN, FAMILIES, Family
+from tokenwire.markup.families import FAMILIES
+from tokenwire.markup.family import Family
 
 MAX_GRAMMAR_BYTES = 8 * 2**20
 
@@ -45,7 +46,7 @@ def _tool_schema(tool: Tool, family: Family, must_enforce: bool) -> Any:
     """The schema to hold a tool's arguments to, or None to let any through."""
     # A grammar fixes the order of keys, and a model that knows tools loses an argument that it meant to write later.
     # One that was never trained on them gains far more than it loses.
-    if not must_enforce and family is not BUILT_IN:
+    if not must_enforce and family.trained:
         return None
     try:
         given = {"type": "object", **tool.parameters}

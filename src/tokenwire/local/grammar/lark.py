@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tokenwire.local.grammar import schema as schemas
 from tokenwire.markup import values
 from tokenwire.markup.arguments import marker
-from tokenwire.markup.families import Elements, Family, Literal, Tags
+from tokenwire.markup.family import Elements, Family, Literal, Tags
 
 _EMPTY = '""'
 _ANY = "/(?s:.*)/"
@@ -113,11 +113,17 @@ class TurnGrammar:
 
     def _free_body(self, gap: str) -> str:
         lark, family = self._lark, self._family
+        no_call = f"~({_ANY} {_either(map(_text, family.call_markers))} {_ANY})"
         if not self._tools:
             # Tools exist and may not be used, so a call must not even open.
-            openers = _either(map(_text, family.call_markers))
-            return lark.terminal(_ANY, "&", f"~({_ANY} {openers} {_ANY})")
+            return lark.terminal(_ANY, "&", no_call)
         options = [lark.terminal(_ANY), *self._triggered_calls()]
+        if family.empty_list:
+            # The model may still decline after it has opened the list. Then it owes the user some text.
+            trigger = family.opens[0]
+            rest = lark.terminal(_text(family.empty_list.removeprefix(trigger)))
+            text = lark.terminal(f"({_GAP} /\\S/ {_ANY})", "&", no_call)
+            options.append(f"{lark.lazy(_ANY, _text(trigger))} {rest} {text}")
         if family.bare:
             # With no marker, only an offered tool's name shows that a call has begun.
             leads = _either(_text(lead.strip()) for lead in family.leads if lead.startswith(family.bare))

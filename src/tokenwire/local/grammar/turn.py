@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.request import AnswerFormat, Conversation, Tool
-from tokenwire.markup.families import Family
+from tokenwire.markup.family import Family
 from tokenwire.markup.parser import OutputParser
 
 
@@ -49,6 +49,12 @@ class Turn:
     json_answer: bool
     grammar_spec: GrammarSpec | None
     """None if the model is free to write anything."""
+
+    @property
+    def chooses_freely(self) -> bool:
+        """Whether the model's first token chooses between a call and free text."""
+        must_call = bool(self.grammar_spec and self.grammar_spec.must_call)
+        return bool(self.tools) and not (must_call or self.json_answer or self.continued)
 
     def parser(self, grammar: Grammar | None = None) -> OutputParser:
         return OutputParser(

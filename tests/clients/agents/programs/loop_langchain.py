@@ -2,12 +2,20 @@ import json
 import sys
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain.messages import AIMessageChunk
 from langchain_openai import ChatOpenAI
 from weather import QUESTION, cities, get_weather
 
 model = ChatOpenAI(model=sys.argv[1], temperature=0, max_tokens=80, max_retries=0, stream_usage=True)
-agent = create_agent(model, tools=[get_weather])
+
+
+@wrap_model_call
+def force_first_call(request, handler):
+    return handler(request if cities else request.override(tool_choice="required"))
+
+
+agent = create_agent(model, tools=[get_weather], middleware=[force_first_call])
 
 deltas = []
 for mode, value in agent.stream({"messages": [("user", QUESTION)]}, stream_mode=["messages", "values"]):

@@ -9,7 +9,7 @@ from weather import QUESTION, cities, get_weather
 async def main():
     # A bare name would not do: the SDK takes what stands before a slash for a provider.
     model = OpenAIProvider().get_model(sys.argv[1])
-    settings = ModelSettings(temperature=0, max_tokens=80)
+    settings = ModelSettings(temperature=0, max_tokens=80, tool_choice="required")
     agent = Agent(name="Forecaster", model=model, model_settings=settings, tools=[function_tool(get_weather)])
     result = Runner.run_streamed(agent, QUESTION)
     deltas = [

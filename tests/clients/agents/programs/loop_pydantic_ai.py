@@ -6,8 +6,12 @@ from pydantic_ai import Agent, AgentRunResultEvent, PartDeltaEvent, PartStartEve
 from weather import QUESTION, cities, get_weather
 
 
+def settings(_):
+    return {"temperature": 0, "max_tokens": 80, "tool_choice": "auto" if cities else "required"}
+
+
 async def main():
-    agent = Agent(f"openai:{sys.argv[1]}", tools=[get_weather], model_settings={"temperature": 0, "max_tokens": 80})
+    agent = Agent(f"openai:{sys.argv[1]}", tools=[get_weather], model_settings=settings)
     deltas = []
     async with agent.run_stream_events(QUESTION) as events:
         async for event in events:

@@ -1,4 +1,4 @@
-"""The task that every framework gets."""
+"""The task that every framework gets. Each forces the first call, which the starter would not make."""
 
 QUESTION = "What is the weather in Paris?"
 cities = []

@@ -7,6 +7,7 @@ import dev.langchain4j.data.message.UserMessage;
 import dev.langchain4j.model.chat.ChatModel;
 import dev.langchain4j.model.chat.StreamingChatModel;
 import dev.langchain4j.model.chat.request.ChatRequest;
+import dev.langchain4j.model.chat.request.ToolChoice;
 import dev.langchain4j.model.chat.request.json.JsonObjectSchema;
 import dev.langchain4j.model.chat.response.ChatResponse;
 import dev.langchain4j.model.chat.response.StreamingChatResponseHandler;
@@ -89,6 +90,7 @@ public class Driver {
             var request = ChatRequest.builder()
                     .messages(messages)
                     .toolSpecifications(WEATHER)
+                    .toolChoice(steps.isEmpty() ? ToolChoice.REQUIRED : ToolChoice.AUTO)
                     .temperature(0.0)
                     .maxOutputTokens(60)
                     .build();

@@ -61,6 +61,7 @@ async function vercel({ url, stream, body }) {
     model: providers[body.provider]({ baseURL: url, apiKey: "unused" })(body.model),
     prompt: body.prompt,
     tools: { get_weather },
+    prepareStep: ({ stepNumber }) => ({ toolChoice: stepNumber ? "auto" : "required" }),
     stopWhen: isStepCount(3),
     temperature: 0,
     maxOutputTokens: 60,

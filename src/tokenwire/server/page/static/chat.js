@@ -39,13 +39,13 @@ function userTurn(content) {
   return { element, messages: [{ role: "user", content }] };
 }
 
-/** Sends `text`, or without it the results of the last turn's calls. */
-async function send(text) {
+/** Sends `text`, or without it the results of the last turn's calls. `overrides` hold for this request alone. */
+async function send(text, overrides = {}) {
   if (busy) return;
   const [conversation, before, last] = [turns, turns.length, turns.at(-1)];
   let request;
   try {
-    request = requestFor([]);
+    request = { ...requestFor([]), ...overrides };
   } catch (error) {
     return say($("chat-problem"), error.message);
   }
@@ -127,7 +127,9 @@ $("new-chat").onclick = () => {
 };
 $("example-tool").onclick = () => withExampleTool();
 $("try-question").onclick = () => send("Why is the sky blue?");
-$("try-tool").onclick = () => withExampleTool(() => send("What is the weather in Paris?"));
+// The call is forced, because a small model seldom calls of its own accord.
+$("try-tool").onclick = () =>
+  withExampleTool(() => send("What is the weather in Paris?", { tool_choice: "required" }));
 
 addEventListener("keydown", (event) => {
   if (event.isComposing || $("chat-view").hidden || $("key-dialog").open) return;
