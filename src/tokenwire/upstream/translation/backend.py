@@ -38,8 +38,19 @@ _MOST_MESSAGES_SIZED = 20_000
 class UpstreamBackend:
     """Translates one caller's request to a chat completion, and the answer back. `headers` are the caller's."""
 
-    def __init__(self, upstream: Upstream, cache: TranslationCache, model: str, headers: Headers) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        cache: TranslationCache,
+        model: str,
+        headers: Headers,
+        *,
+        api: str = "chat",
+        parse_markup: bool = False,
+    ) -> None:
         self.name = model
+        self._api = api
+        self._parse_markup = parse_markup
         self._upstream = upstream
         self._headers = for_translation(headers)
         self._keys = credentials(self._headers)
