@@ -68,6 +68,23 @@ def test_a_config_as_people_save_it_is_the_same(read, typed):
     assert read(typed) == read(CLEAN)
 
 
+@pytest.mark.parametrize(
+    ("keys", "in_url", "apis"),
+    [
+        ("", None, ["chat"]),
+        ("", "messages", ["messages"]),
+        ("native = []", None, ["chat"]),
+        ('native = "messages"', None, ["chat", "messages"]),
+        ('speaks = "responses"\nnative = ["messages", "responses"]', None, ["responses", "messages"]),
+        ('speaks = "chat"', "messages", ["chat"]),
+        ('speaks = " Messages,  CHAT, "', None, ["messages", "chat"]),
+        ('speaks = ["/v1/chat/completions responses", "chat"]', None, ["chat", "responses"]),
+    ],
+)
+def test_an_upstreams_apis_as_people_list_them(read, keys, in_url, apis):
+    assert read(UPSTREAM + keys).models["a"].apis(in_url) == apis
+
+
 def test_values_are_seconds_bytes_and_lists_once_they_are_read(read):
     config = read(f'[server]\nmemory = "2GiB"\nidle = "15m"\ncors = "HTTP://A.test"\n{UPSTREAM}native = "messages"')
     assert config.server == Server(memory=2**31, idle=900.0, cors=["http://a.test"])
@@ -109,7 +126,9 @@ def test_paths_start_from_the_configs_folder(tmp_path):
         ('[models.a]\nsource = "x"\ntool_format = "hermis"', "models.a.tool_format: there is no 'hermis'. Did you"),
         ('[models.a]\nsource = "nowhere.gguf"', "models.a.source: No such file"),
         ('[server]\nmemory = 12\n[models.a]\nsource = "x"', "memory: 12 is no size"),
-        (UPSTREAM + 'native = "respones"', "models.a.native: Invalid enum value 'respones'. Did you mean 'responses'?"),
+        (UPSTREAM + 'native = "respones"', "models.a.native: there is no API 'respones'. Did you mean 'responses'?"),
+        (UPSTREAM + 'speaks = "chat, grpc"', "models.a.speaks: there is no API 'grpc'. Valid here: chat, responses,"),
+        (UPSTREAM + "speaks = []", "models.a.speaks names no API"),
         (UPSTREAM + "timeout = 0", "models.a.timeout must be more than 0"),
         ('[server]\ncors = "app.example"\n' + UPSTREAM, "server.cors: 'app.example' is no origin"),
         ('[server]\nidle = "soon"\n' + UPSTREAM, "idle: 'soon'"),

@@ -25,6 +25,8 @@ SECRET = "hunter2-hunter2"
         ("api.example.com/openai/v1", "https://api.example.com/openai/v1"),
         ("api.example.com:443", "https://api.example.com/v1"),
         ("HTTPS://api.example.com/v1/chat/completions", "https://api.example.com/v1"),
+        ("https://api.example.com/anthropic/v1/messages", "https://api.example.com/anthropic/v1"),
+        ("localhost:8000/v1/responses/", "http://localhost:8000/v1"),
         ("https://api.example.com/chat/completions", "https://api.example.com"),
         (f"https://me:{SECRET}@api.example.com/v1?key={SECRET}#top", "https://api.example.com/v1"),
     ],

@@ -36,6 +36,13 @@ _SERVER = [
         help="Put usage on the finishing chunk of streams that did not ask for it.",
     ),
     click.option(
+        "--reasoning-field",
+        type=click.Choice(["reasoning_content", "reasoning"]),
+        default="reasoning_content",
+        show_default=True,
+        help="Where chat completions carry thinking.",
+    ),
+    click.option(
         "--keep-responses",
         type=click.IntRange(0, 36500),
         default=30,

@@ -76,13 +76,6 @@ if TYPE_CHECKING:
     type=click.Choice(sorted(FAMILIES)),
     help="How the model writes calls.  [default: from its template]",
 )
-@click.option(
-    "--reasoning-field",
-    type=click.Choice(["reasoning_content", "reasoning"]),
-    default="reasoning_content",
-    show_default=True,
-    help="Where chat completions carry thinking.",
-)
 def serve(models: tuple[str, ...], path: Path | None, keys: tuple[str, ...], **flags: Any) -> None:
     """Serve local models, and upstreams beside them, with OpenAI's API.
 

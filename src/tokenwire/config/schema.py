@@ -22,7 +22,6 @@ class Written:
 
 
 Text = Annotated[str, Meta(min_length=1)]
-NativeApi = Literal["responses", "messages"]
 SECONDS = Written(values.Amount, values.seconds)
 BYTES = Written(values.Amount, values.size)
 BYTES_OR_ZERO = Written(values.Amount, values.size_or_zero)
@@ -71,8 +70,14 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
     model: Text | None = None
     api_key_env: Text | None = None
     timeout: Annotated[float, Written(values.Amount, values.timeout)] = 600
-    native: Annotated[list[str], Written(NativeApi | list[NativeApi], values.listed)] = []
+    speaks: Annotated[list[str], Written(str | list[str], values.some_apis)] = []
+    native: Annotated[list[str], Written(str | list[str], values.apis)] = []
+    parse_markup: bool = False
     defaults: Defaults = Defaults()
+
+    def apis(self, in_url: str | None) -> list[str]:
+        """The APIs that the upstream has, given the one whose route its URL ends in. Translation takes the first."""
+        return list(dict.fromkeys([*(self.speaks or [in_url or "chat"]), *self.native]))
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Sizes, durations, origins and keys, as people type them. `where` is the key or flag to blame."""
+"""Sizes, durations, APIs, origins and keys, as people type them. `where` is the key or flag to blame."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from yarl import URL
 from tokenwire.core.errors import SetupError
 
 KEY_VARIABLE = "TOKENWIRE_API_KEY"
+
+APIS = ("chat", "responses", "messages")
 
 Amount = int | float | str
 """A number of seconds or bytes, or text with a unit."""
@@ -55,6 +57,22 @@ def timeout(value: Amount, where: str) -> float:
 
 def listed(value: str | list[str], where: str = "") -> list[str]:
     return [value] if isinstance(value, str) else value
+
+
+def apis(value: str | list[str], where: str) -> list[str]:
+    """Names of APIs, in any case and with commas or spaces between them. An API's route stands for it too."""
+    words = [word for each in listed(value) for word in re.findall(r"""[^\s,;+'"\[\]]+""", each)]
+    names = [re.sub(r"^/?(v1/)?|((?<=chat)[/_.-]completions)?/?$", "", word.lower()) for word in words]
+    for word, name in zip(words, names, strict=True):
+        if name not in APIS:
+            raise SetupError(f"{where}: there is no API {word[:80]!r}. {nearest(name, APIS)}")
+    return list(dict.fromkeys(names))
+
+
+def some_apis(value: str | list[str], where: str) -> list[str]:
+    if not (names := apis(value, where)):
+        raise SetupError(f"{where} names no API. Give one or more of {', '.join(APIS)}.")
+    return names
 
 
 def origins(value: str | list[str], where: str) -> list[str]:

@@ -75,7 +75,10 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
         if isinstance(model, LocalModel):
             return LocalTarget(name, local[name], local[name].status, model.defaults)
         renamed = model.model or (None if name == ANY_MODEL else name)
-        return UpstreamTarget(name, upstreams[name], renamed, model.native, model.defaults, server.usage_on_finish)
+        speaks = model.apis(upstreams[name].address.api)
+        return UpstreamTarget(
+            name, upstreams[name], renamed, speaks, model.defaults, server.usage_on_finish, model.parse_markup
+        )
 
     catalog = Catalog(map(target, models, models.values()), config.aliases)
     options = Options(server.usage_on_finish, server.reasoning_field, server.keep_responses)

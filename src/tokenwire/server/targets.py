@@ -1,6 +1,6 @@
 """What can answer a call: a local model, or an upstream that either has the caller's API or is translated for."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -61,21 +61,25 @@ class UpstreamTarget:
     upstream: Upstream
     model: str | None
     """What the upstream calls it. None leaves the caller's name as it is."""
-    native: Collection[str]
-    """The APIs that the upstream has beside chat completions."""
+    speaks: Sequence[str]
+    """The APIs that the upstream has. Any other is translated to the first."""
     defaults: Defaults
     usage_on_finish: bool
+    parse_markup: bool = False
     cache: TranslationCache = field(default_factory=TranslationCache)
 
     def relays(self, api: Api) -> bool:
         """Whether a request in this API goes upstream as it is, and not translated."""
-        return api in ("chat", "other", *self.native)
+        return api in ("other", *self.speaks)
 
     def open(self, call: Call, operation: Operation) -> Opening:
         if self.relays(operation.api) or not operation.serve:
             return self._relayed(call, operation)
         model = self.model or str(call.body.model or "")
-        backend = UpstreamBackend(self.upstream, self.cache, model, call.http.scope["headers"])
+        headers = call.http.scope["headers"]
+        backend = UpstreamBackend(
+            self.upstream, self.cache, model, headers, api=self.speaks[0], parse_markup=self.parse_markup
+        )
         return _served(call, operation, backend, self.defaults)
 
     def _relayed(self, call: Call, operation: Operation) -> Opening:
@@ -94,7 +98,7 @@ class UpstreamTarget:
         if (at_root := not path.startswith("/v1/")) and not operation.upstream_path:
             raise NoRoute
         # Anthropic's clients also list models and upload files, and say who they are with this header.
-        anthropic = "messages" in self.native and (api == "messages" or "anthropic-version" in call.http.headers)
+        anthropic = "messages" in self.speaks and (api == "messages" or "anthropic-version" in call.http.headers)
         return Outgoing(
             scope["method"], path.removeprefix("/v1"), query, scope["headers"], anthropic=anthropic, at_root=at_root
         )

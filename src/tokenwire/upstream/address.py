@@ -13,7 +13,7 @@ from yarl import URL
 
 from tokenwire.core.errors import ApiError, SetupError
 
-_PASTED_ROUTE = re.compile(r"/(chat/completions|completions|models)$")
+_PASTED_ROUTE = re.compile(r"/(chat/completions|completions|models|(?P<api>responses|messages))$")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".lan")
 # Two levels, because a gateway in front of the upstream may decode the path once before the upstream does.
 _DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
@@ -30,6 +30,8 @@ class Address:
     secrets: tuple[str, ...] = field(repr=False)
     proxy: URL | None = field(repr=False)
     """The HTTP proxy that the environment names for it."""
+    api: str | None = None
+    """Either "responses" or "messages", if the typed URL ended in that API's route."""
 
     def __str__(self) -> str:
         return str(self.base).rstrip("/")
@@ -67,7 +69,8 @@ def parse_address(typed: str, key: str | None = None) -> Address:
     keys_in_query = [value for name, value in url.query.items() if re.search("key|token|secret", name, re.IGNORECASE)]
     secrets = (key, login, url.password or "", *keys_in_query)
     hidden = tuple(each for each in secrets if len(each) >= _SHORTEST_SECRET)
-    return Address(base, url.raw_query_string, authorization, hidden, _proxy_for(base))
+    route = _PASTED_ROUTE.search(path)
+    return Address(base, url.raw_query_string, authorization, hidden, _proxy_for(base), route["api"] if route else None)
 
 
 def _proxy_for(base: URL) -> URL | None:
