@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from tokenwire.transport import RepairTransport as RepairTransport
     from tokenwire.transport import async_http_client as async_http_client
     from tokenwire.transport import http_client as http_client
+    from tokenwire.wire.accumulator import Accumulator
     from tokenwire.wire.api import aaccumulate, accumulate, acheck, arepair, check, repair
-    from tokenwire.wire.chat.accumulator import Accumulator
     from tokenwire.wire.errors import StreamError
     from tokenwire.wire.findings import Finding
     from tokenwire.wire.updates import (
@@ -41,7 +41,7 @@ _HOMES = {
         "ray.app": "ray_app",
         "sse": "EventTooLarge ServerSentEvent SSEDecoder",
         "transport": "AsyncRepairTransport RepairTransport async_http_client http_client",
-        "wire.chat.accumulator": "Accumulator",
+        "wire.accumulator": "Accumulator",
         "wire.api": "aaccumulate accumulate acheck arepair check repair",
         "wire.errors": "StreamError",
         "wire.findings": "Finding",

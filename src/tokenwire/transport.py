@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenwire.upstream import completion
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
-from tokenwire.wire.chat.repair import Repairer
+from tokenwire.wire.repair import Repairer
 
 try:
     import httpx2

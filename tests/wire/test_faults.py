@@ -24,7 +24,7 @@ from tests.wire.streams import (
     text,
 )
 from tokenwire.wire.chat.answer import repair_answer
-from tokenwire.wire.chat.repair import Repairer
+from tokenwire.wire.repair import Repairer
 
 OPEN, STOP, CALLED = chunk(ROLE), chunk(finish="stop"), chunk(finish="tool_calls")
 CLEAN = stream(OPEN, text("Hi"), text(" there"), STOP, DONE)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.wire.streams import DONE, ROLE, assert_exact, call, calls, chunk, fired, outcome, repaired, stream
-from tokenwire.wire.chat.repair import Repairer
+from tokenwire.wire.repair import Repairer
 
 OPEN, CALLED = chunk(ROLE), chunk(finish="tool_calls")
 ARGUMENTS = st.sampled_from([[], ["{}"], ['{"a"', ":1", "}"], ["{", '"b":"', "x", "y", "z", '"}'], ['{"cut":']])

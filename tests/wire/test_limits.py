@@ -17,8 +17,8 @@ from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.fold import Fold
 from tokenwire.wire.chat.reader import Reader
-from tokenwire.wire.chat.repair import Repairer
 from tokenwire.wire.framing import framer
+from tokenwire.wire.repair import Repairer
 from tokenwire.wire.values import MAX_VALUES
 
 OPEN, STOP, OPENED = chunk(ROLE), chunk(finish="stop"), call('{"a":"' + "x" * 2000, "f", "c1")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support import cases
 from tests.wire.streams import DONE, HEAD, ROLE, USAGE, call, chunk, legacy, outcome, stream, text
 from tokenwire.wire.chat import chunks, runs
-from tokenwire.wire.chat.repair import Repairer
+from tokenwire.wire.repair import Repairer
 
 KINDS = {
     "text": text,

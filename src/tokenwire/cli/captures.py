@@ -77,7 +77,7 @@ def repair(file: str, request_file: Path | None) -> None:
     FILE is a capture, or - for standard input. A failed stream ends in an error event, and exits 1.
     """
     from tokenwire.wire.api import repair_with
-    from tokenwire.wire.chat.repair import Repairer
+    from tokenwire.wire.repair import Repairer
 
     repairer = Repairer(read_request(request_file))
     with open_capture(file) as capture:

@@ -10,10 +10,10 @@ from tokenwire.core.record import CURRENT, current, warn
 from tokenwire.upstream.translation.failures import as_message, with_overflow_code
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.answer import repair_answer
-from tokenwire.wire.chat.repair import Repairer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import Finding
+from tokenwire.wire.repair import Repairer
 from tokenwire.wire.values import TooLarge
 
 _MAX_ERROR_BYTES = 512 * 1024
@@ -66,7 +66,7 @@ def enveloped(body: bytes, status: int) -> bytes:
 
 def live_repairer(request: Json | None, *, usage_on_finish: bool = False) -> Repairer:
     """The repairer of a streamed answer. An overflow that the stream reports gains its code."""
-    return Repairer(request, live=True, usage_on_finish=usage_on_finish, edit_failure=with_overflow_code)
+    return Repairer(request, api="chat", live=True, usage_on_finish=usage_on_finish, edit_failure=with_overflow_code)
 
 
 def log_findings(findings: Iterable[Finding]) -> None:

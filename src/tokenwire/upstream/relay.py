@@ -22,7 +22,7 @@ from tokenwire.upstream.translation.failures import error_text, read_error, with
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT, Negotiation
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.chat.reading import read_usage
-from tokenwire.wire.chat.repair import Repairer
+from tokenwire.wire.repair import Repairer
 
 # A relayed request is changed only for a refusal that names the cause, and never on a guess.
 _FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))

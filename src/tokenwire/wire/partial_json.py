@@ -128,6 +128,22 @@ class PartialJson:
             self._root, self._next = value, _Next.END
 
 
+class ArgumentsSoFar:
+    """Parses on demand, and goes on from where it was when deltas are asked in order."""
+
+    def __init__(self) -> None:
+        self.fragments: list[str] = []
+        self._parser = PartialJson()
+        self._fed = 0
+
+    def parse(self, count: int) -> Any:
+        if count < self._fed:
+            self._parser, self._fed = PartialJson(), 0
+        self._parser.feed("".join(self.fragments[self._fed : count]))
+        self._fed = count
+        return self._parser.value()
+
+
 _HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 
 

@@ -19,25 +19,28 @@ class Rule:
     """What repair does about it. None where nothing can be done."""
 
 
-RULES: dict[str, Rule] = {}
+class RuleTable(dict[str, Rule]):
+    """Rules by name. A name is used once across all tables."""
+
+    def error(self, name: str, expected: str, repair: str | None, *breaks: str) -> Rule:
+        return self.setdefault(name, Rule(name, "error", expected, breaks, repair))
+
+    def warning(self, name: str, expected: str, repair: str | None, *breaks: str) -> Rule:
+        return self.setdefault(name, Rule(name, "warning", expected, breaks, repair))
+
+
+RULES = RuleTable()
+"""The rules of framing, which hold for every API, and those of chat."""
+_error, _warning = RULES.error, RULES.warning
 
 DOTNET, GO, JAVA, NODE, PYTHON = "openai-dotnet", "openai-go", "openai-java", "openai-node", "openai-python"
 VERCEL, LANGCHAIN, WEBUI = "Vercel AI SDK", "LangChain", "Open WebUI"
 ALL, SCHEMA, FIRST_CHOICE = "every client", "schema validators", "code that reads choices[0]"
 
-
-def _error(name: str, expected: str, repair: str | None, *breaks: str) -> Rule:
-    return RULES.setdefault(name, Rule(name, "error", expected, breaks, repair))
-
-
-def _warning(name: str, expected: str, repair: str | None, *breaks: str) -> Rule:
-    return RULES.setdefault(name, Rule(name, "warning", expected, breaks, repair))
-
-
 # fmt: off
 
 # Framing
-UNREADABLE = _error("unreadable", "a stream of chat or legacy completion chunks", None, ALL)
+UNREADABLE = _error("unreadable", "a stream of chat, legacy completions, Responses or Messages", None, ALL)
 NOT_A_STREAM = _error("not-a-stream", "server-sent events", "Sends the JSON as events.", ALL)
 EVENT_TOO_LARGE = _error("event-too-large", "a stream within the reader's limits of size, nesting and count", None, ALL)
 SSE_NO_BLANK_LINE = _error("sse-no-blank-line", "a blank line after each event", "Adds it.", ALL)
@@ -61,6 +64,8 @@ JSON_NONSTANDARD = _error("json-nonstandard", "UTF-8 JSON with no NaN, Infinity 
 DONE_MISSING = _error("done-missing", "`data: [DONE]` at the end", "Adds it.", "clients that wait for [DONE]")
 TRUNCATED = _error("truncated", "a finish reason, then [DONE]", None, ALL)
 STREAM_FAILED = _error("stream-failed", "a finished answer", None, ALL)
+AFTER_END = _error("after-end", "nothing after the event that ends the stream", "Drops it.",
+    "clients that read to the end of the body")
 ERROR_SHAPE = _error("error-shape", 'a failure as `data: {"error": {message, type, param, code}}`',
     "Sends it in that shape, with nothing after it.", SCHEMA, "clients that miss the failure")
 

@@ -69,3 +69,9 @@ class ToolCallFinished:
 Update = (
     TextDelta | ReasoningDelta | RefusalDelta | ArgumentsDelta | ContentFinished | RefusalFinished | ToolCallFinished
 )
+
+TEXT_UPDATES: dict[str, Callable[[int, str], Update]] = {
+    "reasoning": ReasoningDelta,
+    "text": TextDelta,
+    "refusal": RefusalDelta,
+}

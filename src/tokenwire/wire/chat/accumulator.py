@@ -1,60 +1,35 @@
 """Accumulating chunk by chunk, with news of what each one did."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules, updates
-from tokenwire.wire.api import Folding
 from tokenwire.wire.chat.choice import ChoiceRepairer
 from tokenwire.wire.chat.fold import Fold
+from tokenwire.wire.chat.folding import Folding
 from tokenwire.wire.chat.reading import FUNCTION_CALL_INDEX, CallDelta, read_calls, read_deltas, read_texts
 from tokenwire.wire.chat.tool_calls import CallState
+from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending
 from tokenwire.wire.merge import value_of
-from tokenwire.wire.partial_json import PartialJson
-from tokenwire.wire.updates import Update
+from tokenwire.wire.partial_json import ArgumentsSoFar, PartialJson
+from tokenwire.wire.updates import TEXT_UPDATES, Update
 from tokenwire.wire.values import TooLarge, copied
-
-_TEXT_UPDATES: dict[str, Callable[[int, str], Update]] = {
-    "reasoning": updates.ReasoningDelta,
-    "text": updates.TextDelta,
-    "refusal": updates.RefusalDelta,
-}
-
-
-class _Model(Protocol):
-    def model_dump(self, *, exclude_unset: bool, by_alias: bool, warnings: bool) -> dict[str, Any]: ...
-
-
-class _ArgumentsSoFar:
-    """Parses on demand, and goes on from where it was when deltas are asked in order."""
-
-    def __init__(self) -> None:
-        self.fragments: list[str] = []
-        self._parser = PartialJson()
-        self._fed = 0
-
-    def parse(self, count: int) -> Any:
-        if count < self._fed:
-            self._parser, self._fed = PartialJson(), 0
-        self._parser.feed("".join(self.fragments[self._fed : count]))
-        self._fed = count
-        return self._parser.value()
 
 
 class _ReportingFold(Fold):
     def __init__(self) -> None:
         super().__init__()
         self.updates: list[Update] = []
-        self._arguments: dict[tuple[int, int], _ArgumentsSoFar] = {}
+        self._arguments: dict[tuple[int, int], ArgumentsSoFar] = {}
         self._reported: set[tuple[int, str | int]] = set()
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         super().chunk(chunk, raw)
         for entry, delta in read_deltas(chunk):
-            self.updates += [_TEXT_UPDATES[kind](entry["index"], text) for kind, text in read_texts(delta)]
+            self.updates += [TEXT_UPDATES[kind](entry["index"], text) for kind, text in read_texts(delta)]
             for call in read_calls(delta):
                 if call.call != FUNCTION_CALL_INDEX:
                     self._call_delta(entry["index"], call)
@@ -62,7 +37,7 @@ class _ReportingFold(Fold):
     def _call_delta(self, choice: int, piece: CallDelta) -> None:
         index, text = piece.call, piece.arguments
         if (choice, index) not in self._arguments:
-            self._arguments[choice, index] = _ArgumentsSoFar()
+            self._arguments[choice, index] = ArgumentsSoFar()
             self.finish_text(choice)
             if index:
                 self._finish_previous_call(choice, index - 1)
@@ -99,16 +74,11 @@ class _ReportingFold(Fold):
 class Accumulator:
     """Builds the answer from parsed chunks, repairing them as `repair` would."""
 
-    def __init__(self, request: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, options: Options) -> None:
         self._fold = _ReportingFold()
-        self._reader = Folding(request, fold=self._fold).reader
+        self._reader = Folding(options, fold=self._fold).reader
 
-    def add(self, chunk: Mapping[str, Any] | _Model) -> list[Update]:
-        """Take a dict or an SDK's chunk object, and return what it did. Raises `StreamError` on an error chunk."""
-        if not isinstance(chunk, Mapping):
-            if not hasattr(chunk, "model_dump"):
-                raise TypeError(f"Expected a dict or a chunk object, not {type(chunk).__name__}.")
-            chunk = chunk.model_dump(exclude_unset=True, by_alias=True, warnings=False)
+    def add(self, chunk: Mapping[str, Any]) -> list[Update]:
         reader = self._reader
         if not reader.ended:
             calls_before = {choice: len(choice.tools.calls) for choice in reader.repairer.choices}
@@ -123,20 +93,11 @@ class Accumulator:
         return self._take()
 
     def end(self, *, done: bool = False) -> list[Update]:
-        """Say that no more will come, and get what was still open. Raises `StreamError` if the stream is cut short.
-
-        Pass `done` if you saw `[DONE]`: only that tells a server that sends no finish reason from a dead one.
-        """
         self._reader.end(Ending.DONE if done else Ending.UNMARKED)
         self._fold.raise_failure()
         for choice in self._reader.repairer.choices:
             self._report_finished(choice, None)
         return self._take()
-
-    def result(self) -> dict[str, Any]:
-        """End the stream if that is still to do, and return the whole answer."""
-        self.end()
-        return self._fold.result()
 
     def snapshot(self) -> dict[str, Any]:
         """The answer so far. Finish reasons and usage appear once the stream has ended."""

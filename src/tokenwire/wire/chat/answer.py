@@ -12,10 +12,11 @@ from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.sse import MAX_EVENT_BYTES
 from tokenwire.wire import rules
-from tokenwire.wire.api import Folding
+from tokenwire.wire.chat.folding import Folding
 from tokenwire.wire.chat.logprobs import repair_logprobs
 from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.findings import Finding, Findings
+from tokenwire.wire.frame import Options
 from tokenwire.wire.values import LENIENT_JSON, TooLarge, check_nesting, check_values, copied, dumps
 
 # The reader makes several copies of what it is given. Logprobs, which are most of any large answer, go around it.
@@ -34,7 +35,7 @@ def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> RepairedAns
     if len(body) > MAX_EVENT_BYTES:
         raise TooLarge(f"more than {MAX_EVENT_BYTES >> 20} MiB")
     check_values(body)
-    given, folding = _parse(body), Folding(request, live=True, max_held_bytes=sys.maxsize)
+    given, folding = _parse(body), Folding(Options(request, live=True), max_held_bytes=sys.maxsize)
     choices = given.get("choices") if isinstance(given, dict) else None
     if choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
         answer = _repair_parsed(given, folding)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.wire import rules
@@ -13,9 +14,9 @@ from tokenwire.wire.chat.chunks import ChunkRepairer
 from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
 from tokenwire.wire.chat.numbering import Numbering
 from tokenwire.wire.chat.outbox import Outbox, Sink
+from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.chat.runs import Runs, RunSink
 from tokenwire.wire.failures import error_object, has_hollow_error, inner_failure, is_failure, own_error
-from tokenwire.wire.findings import Findings
 from tokenwire.wire.framing.framer import Ending, Framer
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import TooLarge, excerpt, integer
@@ -29,6 +30,7 @@ class Reader:
         sink: Sink,
         asked: Asked,
         *,
+        framer: Framer | None = None,
         live: bool = False,
         usage_on_finish: bool = False,
         runs: RunSink | None = None,
@@ -36,8 +38,10 @@ class Reader:
     ) -> None:
         """Given `runs`, the texts of a run of like chunks go there, and not to `sink`."""
         self.ended = False
-        self.findings = Findings()
-        self.framer = Framer(self, self.findings, live=live)
+        self.holding = False  # Nothing waits after [DONE].
+        self.framer = framer or Framer(live=live)
+        self.framer.receiver = self
+        self.findings = self.framer.findings
         self._sink = sink
         self._asked = asked
         self._usage_on_finish = usage_on_finish
@@ -53,6 +57,14 @@ class Reader:
     def backlog(self) -> int:
         """The bytes that the next call may have to work through, beyond those that it is given."""
         return self.framer.buffered + self._budget.waiting + self._budget.deferred
+
+    @property
+    def usage(self) -> Json:
+        return self.repairer.usage.fields()
+
+    @property
+    def counts(self) -> Usage | None:
+        return read_usage(self.usage)
 
     def event_line(self, line: bytes) -> None:
         self.findings.note(rules.SSE_EVENT_LINE, line)

@@ -12,6 +12,7 @@ from tokenwire.core.offload import checkpoint
 from tokenwire.sse import MAX_EVENT_BYTES, LineSplitter
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
+from tokenwire.wire.framing.keep_alives import NAMES, is_keep_alive_text
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import LENIENT_JSON, MAX_VALUES, TooLarge, check_nesting, check_values, excerpt
 
@@ -24,10 +25,10 @@ _DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IG
 _CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
 _ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
 _ONE_EVENT = re.compile(rb"data: ([^\r\n]{1,4096}+)\n\n")
+_NAMED_EVENT = re.compile(rb"event: ([!-~]{1,200}+)\ndata: (\{[^\r\n]{1,4096}+)\n\n")
 _MAX_RUN_TOGETHER = 250_000
 _SLICE_BYTES = 64 * 1024
-_KEEP_ALIVE_NAMES = (b"ping", b"pong", b"keepalive", b"keep-alive", b"heartbeat")
-_KEEP_ALIVE_DATA = (b"", b"null", b"{}", *_KEEP_ALIVE_NAMES)
+_KEEP_ALIVE_NAMES = tuple(name.encode() for name in NAMES)
 
 
 class Ending(Enum):
@@ -61,7 +62,7 @@ class Receiver(Protocol):
 
     def reported_error(self, value: Any) -> None: ...
 
-    def give_up(self, rule: Rule, message: str) -> None: ...
+    def give_up(self, rule: Rule, message: str, code: str | None = None) -> None: ...
 
     def end(self, ending: Ending, cause: str | None = None) -> None: ...
 
@@ -85,16 +86,28 @@ class Framer:
     A value goes on as soon as it is whole, without waiting for the blank line that some servers never send.
     """
 
-    def __init__(self, receiver: Receiver, findings: Findings, *, live: bool) -> None:
+    receiver: Receiver
+    """A reader puts itself here."""
+
+    def __init__(self, *, live: bool) -> None:
+        self.findings = Findings()
         self.shortcut: Callable[[bytes], bool] | None = None
         """The receiver may set this to take an event's data unparsed. It returns whether it did."""
-        self._receiver = receiver
-        self._findings = findings
+        self.named_events = False
+        """The API names its events."""
+        self.run: tuple[bytes, Callable[[bytes], bool]] | None = None
+        """The shortcut of such an API, for events of one name."""
+        self.named = False
+        """The event being delivered has an `event:` line of its own."""
+        self.raw: bytes | None = None
+        """The bytes of the value being delivered, where they are fit to send on."""
         self._live = live
         self._lines = LineSplitter(MAX_EVENT_BYTES)
         self._events = 0
         self._last = _Last.BLANK
         self._event_name = b""
+        self._reported = False
+        """The open event is an error, and the receiver has had it."""
         self._in_headers = False
         self._stray: bytes | None = None
         self._status_line = b""
@@ -106,6 +119,10 @@ class Framer:
         self._depth = 0
 
     @property
+    def ended(self) -> bool:
+        return self.receiver.ended
+
+    @property
     def buffered(self) -> int:
         """The bytes of the event that is not whole yet."""
         return self._lines.buffered + len(self._pending)
@@ -113,17 +130,38 @@ class Framer:
     def feed(self, data: bytes) -> None:
         # A live stream's usual read is one whole event, and mostly one for the shortcut.
         if self.shortcut and self._between_events() and (whole := _ONE_EVENT.fullmatch(data)):
-            self._findings.position = self._events + 1
+            self.findings.position = self._events + 1
             if self.shortcut(whole[1]):
                 self._events += 1
                 return
         if len(data) <= _SLICE_BYTES:
-            self._read_lines(self._lines.feed(data))
+            self._read(data)
             return
         for start in range(0, len(data), _SLICE_BYTES):
             checkpoint()
-            if not self._receiver.ended:
-                self._read_lines(self._lines.feed(data[start : start + _SLICE_BYTES]))
+            if not self.receiver.ended:
+                self._read(data[start : start + _SLICE_BYTES])
+
+    def _read(self, data: bytes) -> None:
+        """Read named events one by one, since any of them may start a run. The rest is read by lines."""
+        position = 0
+        while self.named_events and position < len(data) and not self.receiver.ended:
+            if self.run and self._between_events():
+                position = self._follow(data, position, *self.run)
+            end = data.find(b"\n\n", position) + 2
+            if end < 2 or data.startswith(b"\n", end):
+                break
+            self._read_lines(self._lines.feed(data[position:end]))
+            position = end
+        if position < len(data):
+            self._read_lines(self._lines.feed(data[position:]))
+
+    def _follow(self, data: bytes, position: int, name: bytes, take: Callable[[bytes], bool]) -> int:
+        while (whole := _NAMED_EVENT.match(data, position)) and whole[1] == name and take(whole[2]):
+            position = whole.end()
+            self._events += 1
+        self.findings.position = self._events
+        return position
 
     def _read_lines(self, lines: list[bytes], last: bool = False) -> None:
         idle = False  # Between events, where more blank lines mean nothing.
@@ -131,21 +169,21 @@ class Framer:
             for line in lines:
                 if idle and line.isspace():
                     continue
-                if self._receiver.ended:
+                if self.receiver.ended:
                     return
                 if line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
                     self._last, idle = _Last.BLANK, False
                 else:
                     idle = self._line(line, last)
         except TooLarge as limit:
-            self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event has {limit}.")
+            self.receiver.give_up(rules.EVENT_TOO_LARGE, f"An event has {limit}.")
 
     def _between_events(self) -> bool:
-        busy = self._pending or self._event_name or self._bare or self._receiver.ended
+        busy = self._pending or self._event_name or self._bare or self.receiver.ended
         return self._last is _Last.BLANK and not busy and self._lines.between_lines
 
     def end(self, cause: str | None) -> None:
-        receiver, line = self._receiver, self._lines.flush()
+        receiver, line = self.receiver, self._lines.flush()
         if line:
             self._read_lines([line], last=True)
         if receiver.ended:
@@ -165,7 +203,7 @@ class Framer:
         """Read a line, and return whether it was a blank one between events."""
         line = ended_line.rstrip(b"\r\n")
         if len(line) + len(self._pending) > MAX_EVENT_BYTES:
-            self._receiver.give_up(rules.EVENT_TOO_LARGE, f"An event is larger than {MAX_EVENT_BYTES >> 20} MiB.")
+            self.receiver.give_up(rules.EVENT_TOO_LARGE, f"An event is larger than {MAX_EVENT_BYTES >> 20} MiB.")
         elif self._in_headers:
             self._in_headers = bool(line.strip())
         elif self._pending and self._bare:
@@ -178,8 +216,8 @@ class Framer:
         elif line.startswith(b":"):
             if self._last is _Last.BLANK:
                 self._last = _Last.COMMENT
-            self._findings.position = self._events + 1
-            self._receiver.comment(line)
+            self.findings.position = self._events + 1
+            self.receiver.comment(line)
         elif line.startswith(b"data:"):
             self._data_line(line, ended_line, last)
         else:
@@ -187,7 +225,7 @@ class Framer:
         return False
 
     def _data_line(self, line: bytes, ended_line: bytes, last: bool) -> None:
-        findings = self._findings
+        findings = self.findings
         self._bare = False
         if self._pending:
             findings.note(rules.SSE_MULTILINE, line.rstrip())
@@ -205,20 +243,20 @@ class Framer:
     def _blank(self) -> None:
         if self._pending:
             self._parse_pending(last=False)
-        elif self._event_name == b"error":
+        elif self._event_name == b"error" and not self._reported:
             # The name may follow the data, or come with none.
-            self._receiver.reported_error(self._latest if self._last is _Last.DATA else "")
+            self._report(self._latest if self._last is _Last.DATA else "")
         elif self._last is _Last.COMMENT:
-            self._findings.note(rules.SSE_EMPTY_EVENT, "a comment, then a blank line")
-        self._last, self._event_name = _Last.BLANK, b""
+            self.findings.note(rules.SSE_EMPTY_EVENT, "a comment, then a blank line")
+        self._last, self._event_name, self._reported = _Last.BLANK, b"", False
 
     def _other(self, line: bytes, last: bool) -> None:
-        findings = self._findings
+        findings = self.findings
         findings.position = self._events + 1
         name, _, value = line.partition(b":")
         if name == b"event":
-            self._receiver.event_line(line)
-            self._event_name = b"error" if b"error" in value.lower() else value.strip()
+            self.receiver.event_line(line)
+            self._event_name, self._reported = b"error" if b"error" in value.lower() else value.strip(), False
         elif name == b"error":
             self._event_name = name
             self._data(value.strip(), last=False)
@@ -240,13 +278,13 @@ class Framer:
     def _data(self, data: bytes, last: bool) -> None:
         if len(data) > MAX_VALUES:
             check_values(data)
-        if not self._pending and self._event_name != b"error":
+        if not self._pending and (self.named_events or self._event_name != b"error"):
             if self.shortcut and not self._bare and self.shortcut(data):
                 self._events += 1
                 return
             if len(data) == 6 and data.upper() == b"[DONE]":
                 self._events += 1
-                self._receiver.end(Ending.DONE)
+                self.receiver.end(Ending.DONE)
                 return
             try:
                 value = _decode(data)
@@ -284,39 +322,43 @@ class Framer:
             self._not_json(data)
             return
         if len(values) > 1 or position < len(text):
-            self._findings.note(rules.SSE_NO_BLANK_LINE, "several events on one line")
+            self.findings.note(rules.SSE_NO_BLANK_LINE, "several events on one line")
         if _NONSTANDARD.search(_STRING.sub(b"", data)) or re.search("[\udc80-\udcff\x00-\x09\x0b-\x1f]", text):
-            self._findings.note(rules.JSON_NONSTANDARD, data)
+            self.findings.note(rules.JSON_NONSTANDARD, data)
         self._deliver_all(values)
-        if position < len(text) and not self._receiver.ended:
-            self._receiver.end(Ending.DONE)
+        if position < len(text) and not self.receiver.ended:
+            self.receiver.end(Ending.DONE)
 
     def _deliver_all(self, values: list[Any]) -> None:
         for value in values:
             checkpoint()
-            if not self._receiver.ended:
+            if not self.receiver.ended:
                 self._deliver(value, None)
 
     def _not_json(self, data: bytes) -> None:
-        self._events += 1
+        self._events, self.raw = self._events + 1, None
         if self._event_name == b"error":
-            self._receiver.reported_error(data.decode(errors="replace"))
-        elif data.lower().strip(b"[]: ") in _KEEP_ALIVE_DATA or self._event_name in _KEEP_ALIVE_NAMES:
-            self._findings.note(rules.EVENT_NOT_A_CHUNK, data or "an empty event")
+            self._report(data.decode(errors="replace"))
+        elif is_keep_alive_text(data.decode(errors="replace")) or self._event_name in _KEEP_ALIVE_NAMES:
+            self.findings.note(rules.EVENT_NOT_A_CHUNK, data or "an empty event")
         else:
             # It may have held text, so going on would hide a hole in the answer.
-            self._receiver.give_up(rules.JSON_INVALID, f"An event is not JSON: {excerpt(data)}")
+            self.receiver.give_up(rules.JSON_INVALID, f"An event is not JSON: {excerpt(data)}")
+
+    def _report(self, error: Any) -> None:
+        self._reported = True
+        self.receiver.reported_error(error)
 
     def _deliver(self, value: Any, raw: bytes | None) -> None:
         if raw is None or (len(raw) > 2 * MAX_NESTING and raw.count(b"[") + raw.count(b"{") > MAX_NESTING):
             check_nesting(value)
         self._events += 1
-        self._latest = value
+        self._latest, self.raw, self.named = value, raw, bool(self._event_name)
         if self._event_name == b"error":
-            self._receiver.reported_error(value)
+            self._report(value)
         elif self._bare:
-            self._receiver.document(value, first=self._events == 1)
+            self.receiver.document(value, first=self._events == 1)
         elif self._event_name in _KEEP_ALIVE_NAMES:
-            self._receiver.keep_alive(value, raw)
+            self.receiver.keep_alive(value, raw)
         else:
-            self._receiver.event(value, raw)
+            self.receiver.event(value, raw)

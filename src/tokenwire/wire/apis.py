@@ -1,0 +1,19 @@
+"""The table of the APIs whose streams can be read."""
+
+from tokenwire.wire.blocks.rules import BLOCK_RULES
+from tokenwire.wire.chat.api import CHAT
+from tokenwire.wire.frame import Api
+
+APIS: dict[str, Api] = {
+    "chat": CHAT,
+}
+
+ALL_RULES = {
+    name: rule for table in (BLOCK_RULES, *(api.rules for api in APIS.values())) for name, rule in table.items()
+}
+
+
+def named(name: str | None) -> Api | None:
+    if name is not None and name not in APIS:
+        raise ValueError(f"api must be one of {', '.join(APIS)}, not {name!r}.")
+    return APIS[name] if name else None

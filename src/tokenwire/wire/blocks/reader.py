@@ -1,0 +1,222 @@
+"""The part of a block reader that knows no API: what each value is, what waits, and how the stream ends."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from hashlib import blake2b
+from secrets import token_hex
+from typing import Any
+
+from tokenwire.core.events import Usage
+from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
+from tokenwire.wire import rules
+from tokenwire.wire.blocks import rules as shared
+from tokenwire.wire.blocks.runs import follower
+from tokenwire.wire.blocks.sinks import Sink
+from tokenwire.wire.budget import MAX_HELD_BYTES, ReaderBudget
+from tokenwire.wire.failures import error_object, is_failure, own_error
+from tokenwire.wire.frame import Options
+from tokenwire.wire.framing.framer import Ending, Framer
+from tokenwire.wire.framing.keep_alives import is_keep_alive
+from tokenwire.wire.rules import Rule
+from tokenwire.wire.values import TooLarge, dumps, excerpt
+
+_CODES = {shared.CUT_SHORT: "stream_truncated", rules.STREAM_FAILED: "stream_failed"}
+_TYPE = re.compile(r"[!-~]{1,200}")
+"""What fits an `event:` line."""
+# Keep-alives carry nothing, so past these limits they are dropped and not held.
+_MOST_WAITING_COMMENTS = 256
+_LONGEST_WAITING_COMMENT = 4096
+
+
+class BlockReader(ABC):
+    """Reads the bytes that `framer` is fed, and gives a sink the events of the exact stream."""
+
+    KEEP_ALIVE: str
+    """The type of the API's own keep-alive, which `read` is given. Any other is dropped."""
+
+    def __init__(self, sink: Sink, options: Options, framer: Framer | None = None) -> None:
+        self.ended = False
+        self.holding = False
+        """The API's last event has come. Set this, and only an error can still change the answer."""
+        self.options = options
+        self.framer = framer or Framer(live=options.live)
+        self.framer.receiver, self.framer.named_events = self, True
+        self.findings = self.framer.findings
+        self.budget = ReaderBudget(MAX_HELD_BYTES)
+        self.held: list[tuple[Json, bytes | None] | bytes] = []
+        """Events and comments that wait for the body to end."""
+        self._sink = sink
+        self._name: bytes | None = None
+        self._event: Json = {}
+        self._raw: bytes | None = None
+        self._edits = 0
+
+    # What each API provides
+
+    @abstractmethod
+    def read(self, event: Json) -> None:
+        """Repair an event whose `type` is a string other than `error`, and `send` or `hold` the result."""
+
+    @abstractmethod
+    def events_of(self, answer: Json) -> list[Json] | None:
+        """The events that stream a non-streamed answer, or None if this value is not one."""
+
+    @abstractmethod
+    def finish(self, ending: Ending) -> str | None:
+        """The body has ended. Send what a complete answer still lacks, or return the sentence that says it is cut."""
+
+    @abstractmethod
+    def send_failure(self, error: Json, given: Json | None) -> None:
+        """Send the API's events for a failure. `given` is the server's own event, and `raw` its bytes."""
+
+    @property
+    @abstractmethod
+    def usage(self) -> Json: ...
+
+    @property
+    @abstractmethod
+    def counts(self) -> Usage | None: ...
+
+    # What each API builds on
+
+    @property
+    def raw(self) -> bytes | None:
+        """The JSON of the event being read, unless `findings.edit` was called since it came."""
+        return self._raw if self.findings.edits == self._edits else None
+
+    def send(self, event: Json, raw: bytes | None = None) -> None:
+        """Give the sink an event, behind any that are held."""
+        if self.held:
+            self.hold(event, raw)
+        else:
+            self._sink.event(event, raw)
+
+    def hold(self, event: Json, raw: bytes | None = None) -> None:
+        """Keep an event back until the body has ended well. A failure drops it."""
+        self.budget.keep(event)
+        self.held.append((event, raw))
+
+    def release(self) -> None:
+        held, self.held = self.held, []
+        for item in held:
+            if isinstance(item, bytes):
+                self._sink.comment(item)
+            else:
+                self._sink.event(*item)
+
+    def follow(self, event: Json, path: tuple[str, ...], keep: Callable[[str], object] | None = None) -> None:
+        """Let deltas like the one just sent pass by `read`, if it was exact. `keep` is given each one's text."""
+        if self.raw and not self.held and self.framer.named and (take := self._sink.run(event)):
+            self.framer.run = (event["type"].encode(), follower(event, path, keep, take))
+
+    def made_id(self, prefix: str) -> str:
+        """An id for something that came without one. In a capture it follows from the event being read."""
+        seed = b"%d %b" % (self.findings.position or 0, dumps(self._event))
+        return prefix + (token_hex(12) if self.options.live else blake2b(seed, digest_size=12).hexdigest())
+
+    def failure(self, event: Json) -> None:
+        """Take the server's report of a failure, in any shape."""
+        self.fail(rules.STREAM_FAILED, error_object(event), event)
+
+    def fail(self, rule: Rule, error: Json, given: Json | None = None) -> None:
+        if self.ended:
+            return
+        self.ended, self.holding, self.held, self.findings.muted = True, False, [], False
+        self.findings.note(rule, error["message"])
+        self.send_failure(error, given)
+        self._sink.close(error)
+
+    # The framer's receiver
+
+    @property
+    def backlog(self) -> int:
+        return self.framer.buffered + self.budget.waiting + self.budget.deferred
+
+    def event_line(self, line: bytes) -> None:
+        if self._name is not None:
+            self.findings.note(shared.EVENT_NAME, line)
+        self._name = line.partition(b":")[2].strip()
+
+    def comment(self, line: bytes) -> None:
+        if not self.held:
+            self._sink.comment(line)
+        elif len(self.held) < _MOST_WAITING_COMMENTS and len(line) <= _LONGEST_WAITING_COMMENT:
+            self.held.append(line)
+
+    def keep_alive(self, value: Any, raw: bytes | None) -> None:
+        if isinstance(value, dict) and (value.get("type") or value.get("error")):
+            self.event(value, raw)
+        else:
+            self._name = None
+            self.findings.note(shared.EVENT_EMPTY, value)
+
+    def document(self, value: Any, first: bool) -> None:
+        events = self.events_of(value) if first and isinstance(value, dict) else None
+        if events is not None:
+            self.findings.note(rules.NOT_A_STREAM, "one JSON answer")
+            self.findings.muted = True  # How an answer differs from a stream is no fault of its own.
+        for event in events or (value if isinstance(value, list) else [value]):
+            checkpoint()
+            if not self.ended:
+                self.take(event)
+        if events is not None:
+            self.end(Ending.UNMARKED)
+
+    def event(self, value: Any, raw: bytes | None) -> None:
+        name, self._name = self._name, None
+        if isinstance(value, dict) and not is_keep_alive(value):
+            if name and "type" not in value and not is_failure(value):
+                self.findings.note(shared.EVENT_TYPE, value)
+                value, raw = {"type": name.decode(errors="replace"), **value}, None
+            if isinstance(kind := value.get("type"), str) and not (self.framer.named and name == dumps(kind)[1:-1]):
+                self.findings.note(shared.EVENT_NAME, b"event: " + name if name else "no `event:` line")
+                self.framer.named = False
+        self.take(value, raw)
+
+    def reported_error(self, value: Any) -> None:
+        self._name = None
+        self._begin(value if isinstance(value, dict) else {"error": value}, self.framer.raw)
+        self.failure(self._event)
+
+    def take(self, value: Any, raw: bytes | None = None) -> None:
+        """Read a value, whatever framing it had."""
+        kind = value.get("type") if isinstance(value, dict) else None
+        if kind != self.KEEP_ALIVE and is_keep_alive(value):
+            self.findings.note(shared.EVENT_EMPTY, value)
+        elif isinstance(value, dict) and (kind == "error" or value.get("error") or not kind) and is_failure(value):
+            self._begin(value, raw)
+            self.failure(value)
+        elif self.holding and kind != self.KEEP_ALIVE:
+            self.findings.note(rules.AFTER_END, value)
+        elif isinstance(kind, str) and _TYPE.fullmatch(kind):
+            self._begin(value, raw)
+            try:
+                self.read(value)
+                self.budget.check()
+            except TooLarge as limit:
+                self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
+        else:
+            self.give_up(rules.JSON_INVALID, f"An event has no type: {excerpt(value)}")
+
+    def _begin(self, event: Json, raw: bytes | None) -> None:
+        self.framer.run = None
+        self._event, self._raw, self._edits = event, raw, self.findings.edits
+
+    def give_up(self, rule: Rule, message: str, code: str | None = None) -> None:
+        self._raw = None
+        self.fail(rule, own_error(message, code or _CODES.get(rule, "invalid_stream")))
+
+    def end(self, ending: Ending, cause: str | None = None) -> None:
+        if self.ended:
+            return
+        if ending is Ending.DONE:
+            self.findings.note(shared.DONE_SENT, "[DONE]")
+        self._raw = None
+        if missing := self.finish(ending):
+            self.give_up(shared.CUT_SHORT, f"{cause.rstrip('.')}. {missing}" if cause else missing)
+        elif not self.ended:
+            self.ended, self.holding = True, False
+            self.release()
+            self._sink.close(None)

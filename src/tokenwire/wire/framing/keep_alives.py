@@ -1,0 +1,28 @@
+"""Keep-alives, in the guises that servers and relays give them."""
+
+import re
+from typing import Any
+
+NAMES = ("ping", "pong", "keepalive", "keep-alive", "keep_alive", "heartbeat")
+_NAME = "|".join(NAMES)
+# A relay that puts `data: ` before every line wraps comments and `event:` lines too, and two relays do it twice.
+_TEXT = re.compile(
+    rf"""(?:data:\s*)*+(?: :[^"{{]* | (?:id|retry):\s*[\w-]*
+    | (?:event:)?[\[\]:\s]*+(?:null|\{{\s*\}}|\{{\s*"type":\s*"(?:{_NAME})"\s*\}}|{_NAME})?[\[\]:\s]*+ )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def is_keep_alive_text(text: str) -> bool:
+    """Whether an event's data, which is not JSON, holds nothing of an answer."""
+    return bool(_TEXT.fullmatch(text))
+
+
+def is_keep_alive(value: Any) -> bool:
+    """Whether an event's JSON value says only that the server is still there."""
+    if isinstance(value, dict):
+        kind = value.get("type")
+        if kind is None:
+            return all(key.lower() in NAMES or (key in ("event", "object") and value[key] in NAMES) for key in value)
+        return kind in NAMES and not value.get("error")
+    return is_keep_alive_text(value) if isinstance(value, str) else value is None or value == []
