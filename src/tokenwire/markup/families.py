@@ -358,7 +358,7 @@ _SMOLLM2 = replace(
         ),
         # It was trained on single turns, and without this it answers a result with the same call.
         after_results="\n\nNow write the answer for the user, as a sentence.",
-        call_margin=3,
+        call_margin=3.2,
     ),
 )
 
