@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
-from tokenwire.core.errors import unsupported
 from tokenwire.core.json import Json
 from tokenwire.core.request import Sampling
-from tokenwire.dialects.body import invalid, report_unknown, typed
+from tokenwire.dialects.body import check_others, invalid, typed
 
 MAX_CHOICES = 128
 MAX_STOPS = 64
@@ -152,9 +151,5 @@ def stated_sampling(body: Json) -> frozenset[str]:
 def read_parameters(body: Json, shape: type[P]) -> P:
     """The body as `shape`. Any other field is refused if it would change the answer, and logged if unknown."""
     parameters = typed(body, shape)
-    others = [name for name in body if body[name] is not None and name not in shape.__struct_fields__]
-    for name in others:
-        if name in _NOT_IMPLEMENTED and body[name] not in _NOT_IMPLEMENTED[name]:
-            raise unsupported(name, f"'{name}' is not supported here. Leave it out.")
-    report_unknown(set(others) - _NOT_IMPLEMENTED.keys() - _WITHOUT_EFFECT)
+    check_others({name: body[name] for name in body if name not in _WITHOUT_EFFECT}, shape, _NOT_IMPLEMENTED)
     return parameters
