@@ -165,6 +165,38 @@ def test_a_damaged_image_is_refused_by_name(chat, claude, vision_model):
         claude.messages.create(model=vision_model.name, max_tokens=4, messages=[user(block(b"%PDF-1.7"))])
 
 
+def after_a_screenshot(path, url):
+    """In one API: the field for a conversation, a call and its result, and the place of the result's image."""
+    if path == "/chat/completions":
+        call = {"id": "a", "type": "function", "function": {"name": "screenshot", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": "a", "content": [part(url)]}
+        return "messages", [{"role": "assistant", "tool_calls": [call]}, result], "messages[2].content[0]"
+    if path == "/responses":
+        call = {"type": "function_call", "call_id": "a", "name": "screenshot", "arguments": "{}"}
+        result = {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image", "image_url": url}]}
+        return "input", [call, result], "input[2].output[0]"
+    call = {"type": "tool_use", "id": "a", "name": "screenshot", "input": {}}
+    image = {"type": "image", "source": {"type": "url", "url": url}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [image]}
+    return "messages", [{"role": "assistant", "content": [call]}, user(result)], "messages[2].content[0].content[0]"
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/responses", "/messages"])
+@pytest.mark.parametrize(("url", "cause"), [(DAMAGED, "damaged"), ("http://127.0.0.1/a.png", "Send a data URL")])
+def test_a_tools_bad_image_is_refused_until_the_user_writes_again(vision_server, vision_model, path, url, cause):
+    field, loop, place = after_a_screenshot(path, url)
+
+    def post(*later):
+        limit = {"max_output_tokens": 16} if path == "/responses" else {"max_tokens": 1}
+        turns = [{"role": "user", "content": "Look."}, *loop, *later]
+        return vision_server.http.post(path, json={"model": vision_model.name, field: turns, **limit})
+
+    refused = post()
+    assert refused.status_code == 400
+    assert re.search(f"'{re.escape(place)}'.*{cause}", refused.json()["error"]["message"])
+    assert post({"role": "user", "content": "Go on."}).status_code == 200
+
+
 def test_an_address_is_not_fetched(chat):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         with pytest.raises(openai.BadRequestError, match="Send a data URL"):

@@ -43,6 +43,8 @@ class ImagePart(MediaPart, frozen=True):
     url: str
     """A `data:` URL, or an address that an upstream may fetch."""
     detail: str | None = None
+    result_param: str | None = None
+    """Where the request holds it, if it is in a tool result that ends the conversation."""
 
 
 class FilePart(MediaPart, frozen=True):

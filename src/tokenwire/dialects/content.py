@@ -35,9 +35,11 @@ class Location(NamedTuple):
     param: str
     strict: bool = False
     """The value belongs to the question being asked, so a fault in it is refused."""
+    in_last_results: bool = False
+    """The value is in one of the tool results that end the conversation."""
 
     def at(self, path: str) -> "Location":
-        return Location(self.param + path, self.strict)
+        return Location(self.param + path, self.strict, self.in_last_results)
 
 
 class _TextBlock(Struct):
@@ -87,6 +89,8 @@ def read_block(kind: str, block: Json, place: Location) -> list[ContentPart]:
         text = convert(block, _TextBlock, place.param).text if place.strict else as_text(block.get("text"))
         return [TextPart(text, extra)]
     if media := _media(block):
+        if place.in_last_results and isinstance(media, ImagePart):
+            media = replace(media, result_param=place.param)
         return [*_captions(block), replace(media, param=place.param if place.strict else None, extra=extra)]
     match block:
         case {"type": "document", "source": {"type": "text", "data": str(text)}}:

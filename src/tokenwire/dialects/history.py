@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from tokenwire.core.json import Json
@@ -62,6 +63,12 @@ def question_index(roles: Sequence[Role | None]) -> int | None:
     return None
 
 
+def last_results(roles: Sequence[Role | None]) -> set[int]:
+    """Which messages are the tool results that end the conversation."""
+    tail = takewhile(lambda index: roles[index] not in ("user", "assistant"), reversed(range(len(roles))))
+    return {index for index in tail if roles[index] == "tool"}
+
+
 def tool_call(call_id: str, name: Any, arguments: Any, extra: Json | None = None) -> ToolCall:
     """A past call, whatever became of its name and arguments."""
     # A prompt repeats the name in each of the call's results.
@@ -79,7 +86,7 @@ class MessageBuilder:
     parts: list[ContentPart] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
-    results: list[Message] = field(default_factory=list)
+    results: list[tuple[Json, Location]] = field(default_factory=list)
     fields: Json = field(default_factory=dict)
 
     def add(self, message: Json, place: Location) -> None:
@@ -102,7 +109,7 @@ class MessageBuilder:
 
     def _add_block(self, kind: str, block: Json, place: Location) -> None:
         if kind == "tool_result":
-            self.results.append(_result(block, place))
+            self.results.append((block, place))
         elif kind in ("tool_use", "tool_call", "function_call"):
             self._add_call(block)
         elif kind in ("thinking", "reasoning") and self.role == "assistant":
@@ -141,14 +148,15 @@ class MessageBuilder:
         )
         if not self.results:
             return [message]
+        results = [_result(block, place.param, is_last=place.strict and not content) for block, place in self.results]
         if self.role == "assistant":
-            return [message, *self.results]
-        return [*self.results, message] if content else self.results
+            return [message, *results]
+        return [*results, message] if content else results
 
 
-def _result(block: Json, place: Location) -> Message:
-    # The user did not choose what a tool gave back, so it is never refused.
-    parts = without_blanks(read_parts(block.get("content"), Location(f"{place.param}.content")))
+def _result(block: Json, param: str, *, is_last: bool) -> Message:
+    # The user did not choose what a tool gave back, so it is never read strictly.
+    parts = without_blanks(read_parts(block.get("content"), Location(f"{param}.content", in_last_results=is_last)))
     if block.get("is_error") is True:
         match parts:
             case [TextPart() as first, *rest]:

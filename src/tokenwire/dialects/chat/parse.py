@@ -12,7 +12,7 @@ from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
 from tokenwire.dialects.content import Location
-from tokenwire.dialects.history import MessageBuilder, question_index, read_roles
+from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_roles
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
 
@@ -122,11 +122,11 @@ def _conversation(given: _Body) -> Conversation:
 
 def _messages(given: list[Json]) -> list[Message]:
     roles = read_roles(given)
-    question = question_index(roles)
+    question, results = question_index(roles), last_results(roles)
     messages = []
     for index, (message, role) in enumerate(zip(given, roles, strict=True)):
         builder = MessageBuilder(role, index)
-        builder.add(message, Location(f"messages[{index}]", index == question))
+        builder.add(message, Location(f"messages[{index}]", index == question, index in results))
         messages += builder.build("\n", "\n")
     return messages
 

@@ -7,7 +7,7 @@ from tokenwire.core.json import Json
 from tokenwire.core.request import Message, TextPart
 from tokenwire.dialects.body import invalid
 from tokenwire.dialects.content import Location
-from tokenwire.dialects.history import MessageBuilder, question_index, read_roles, without_blanks
+from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_roles, without_blanks
 
 # Claude Code puts this first, with a value that changes on each request. No prefix cache would survive it.
 _BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
@@ -18,7 +18,7 @@ def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
     prompt.add_content(system, Location("system", strict=True))
     messages = _messages(prompt)
     roles = read_roles(turns)
-    question = question_index(roles)
+    question, results = question_index(roles), last_results(roles)
     last_user = max((index for index, role in enumerate(roles) if role == "user"), default=0)
     shown = (
         index
@@ -30,7 +30,7 @@ def read_history(system: str | list[Json], turns: list[Json]) -> list[Message]:
         indexes = list(run)
         builder = MessageBuilder(role, indexes[0])
         for index in indexes:
-            builder.add(turns[index], Location(f"messages[{index}]", index == question))
+            builder.add(turns[index], Location(f"messages[{index}]", index == question, index in results))
         messages += _messages(builder)
     while messages and messages[-1].role == "assistant" and not (messages[-1].parts or messages[-1].tool_calls):
         messages.pop()  # An empty prefill.

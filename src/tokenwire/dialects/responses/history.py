@@ -7,7 +7,7 @@ from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Message, Role, ToolCall
 from tokenwire.dialects.content import Location, joined, read_parts, report_dropped, string
-from tokenwire.dialects.history import MessageBuilder, question_index, read_role, tool_call
+from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_role, tool_call
 from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS
 from tokenwire.dialects.responses.thoughts import reasoning_of
@@ -23,7 +23,7 @@ def as_messages(earlier: list[Json], inputs: list[Json]) -> list[Message]:
     """
     items = earlier + inputs
     roles = list(map(_role, items))
-    question = question_index(roles[len(earlier) :])
+    question, results = question_index(roles[len(earlier) :]), last_results(roles[len(earlier) :])
     groups: list[list[Message]] = []
     group_of_call: dict[str | None, list[Message]] = {}
     readable = ((index, role) for index, role in enumerate(roles) if role)
@@ -31,7 +31,8 @@ def as_messages(earlier: list[Json], inputs: list[Json]) -> list[Message]:
         messages = []
         for index, role in run:
             position = index - len(earlier)
-            messages += _read(items[index], role, index, Location(f"input[{position}]", position == question))
+            place = Location(f"input[{position}]", position == question, position in results)
+            messages += _read(items[index], role, index, place)
         for message in _as_one_answer(messages) if is_answer else messages:
             if message.role == "tool" and message.tool_call_id in group_of_call:
                 group_of_call[message.tool_call_id].append(message)
@@ -71,9 +72,9 @@ def _read(item: Json, role: Role, index: int, place: Location) -> list[Message]:
         return [Message(role, "", reasoning=reasoning_of(item))]
     if kind in CALLS:
         return [Message(role, "", tool_calls=[_call(item)])]
-    # No user typed the rest, so nothing in it is refused.
+    # No user typed the rest, so nothing in it is read strictly.
     if kind in OUTPUTS:
-        content = joined(read_parts(item["output"], Location(place.param)), "\n")
+        content = joined(read_parts(item["output"], place.at(".output")), "\n")
         return [Message(role, content, _name(item) or None, tool_call_id=string(item, "call_id"))]
     parts = read_parts(item.get("content") or item.get("text") or item.get("summary"), Location(place.param))
     return [Message(role, joined(parts or [omitted(kind)], "\n"))]

@@ -39,7 +39,7 @@ def file_of(url: str) -> bytes:
     """The bytes of a data URL or of bare base64. The declared type is not used, since it is often wrong."""
     header = _DATA_URL.match(url)
     if not header and _ADDRESS.match(url):
-        raise BadImage("it is an address, and this server fetches none. Send a data URL: data:image/png;base64,...")
+        raise BadImage("it is an address, and this server fetches none. Send a data URL (data:image/png;base64,...)")
     # A client may put a whole data URL where the API wants base64 alone.
     header = header and (_DATA_URL.match(url, header.end()) or header)
     start = header.end() if header else 0

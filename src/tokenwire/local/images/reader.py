@@ -124,11 +124,9 @@ async def _decode(file: bytes, low_detail: bool) -> _Decoded | str:
 
 
 def _note_or_refusal(part: ImagePart, problem: BadImage) -> TextPart:
-    """Refuse an image in the question. Any other would be refused on every later turn, so the model reads a note."""
-    if part.param:
-        raise ApiError(
-            f"The image in '{part.param}' cannot be read: {problem}.", param=part.param, code="invalid_image"
-        )
+    """Refuse an image in the newest input. An older one would be refused on every turn, so the model reads a note."""
+    if param := part.param or part.result_param:
+        raise ApiError(f"The image in '{param}' cannot be read: {problem}.", param=param, code="invalid_image")
     cause = str(problem).partition(". ")[0]
-    warn_once("Leaving out an image of an earlier turn or a tool result: %s", cause)
+    warn_once("Leaving out an image of an earlier turn: %s", cause)
     return TextPart(f"[image omitted: {cause}]")
