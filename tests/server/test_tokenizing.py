@@ -143,3 +143,9 @@ def test_bos_is_shown_and_never_doubled(name):
             assert shown == (vocabulary.spelling(vocabulary.bos) + "Hello:", prompt.tokens)
             for text, add_special in ((shown.text, False), (shown.text, True), ("Hello:", True)):
                 assert tokenizer.tokenize(TokenizeRequest([text], add_special)).ids == prompt.tokens
+
+
+def test_a_refusal_names_the_field_that_asked_for_no_generation_prompt(server):
+    assert (
+        refusal(post(server, "/apply-template", ask(add_generation_prompt=False)))["param"] == "add_generation_prompt"
+    )

@@ -104,11 +104,13 @@ def _conversation(given: _Body) -> Conversation:
         choice = "required"
     mode = "required" if choice == "any" else choice
     check_tools(tools, mode, named, param)
-    continue_last = given.continue_final_message
+    messages, continue_last = _messages(given.messages), given.continue_final_message
     if continue_last is None and given.add_generation_prompt is not None:
         continue_last = not given.add_generation_prompt
+        if continue_last and messages[-1].role != "assistant":
+            raise invalid("add_generation_prompt", "it can be false only to continue a last assistant message")
     return Conversation(
-        _messages(given.messages),
+        messages,
         tools,
         mode,
         named,
