@@ -157,6 +157,23 @@ def test_low_detail_is_cheaper_and_images_fill_the_context(vision_server, vision
         assert refused.value.code == "context_length_exceeded"
 
 
+def test_a_conversation_of_screenshots_may_pass_the_limit_of_other_bodies(vision_server, vision_model, chat):
+    screenshot = part(data_url(saved(plain("red", (2000, 1000)), compress_level=0)))
+    assert 3 * len(screenshot["image_url"]["url"]) > 16 * 2**20
+    assert "red" in said(chat(user(screenshot, screenshot, screenshot, COLOUR)))
+    text = {"model": vision_model.name, "prompt": "a" * 2**24}
+    assert "16 MiB" in refusal(vision_server.http.post("/completions", json=text), 413)["message"]
+
+
+def test_the_prompt_is_shown_with_its_images(vision_server, vision_model, chat):
+    asked = [user(part(plain("red")), "and", part(plain("blue")), "<image>")]
+    body = {"model": vision_model.name, "messages": asked, "return_tokens": True}
+    shown = vision_server.http.post(f"{vision_server.root}/apply-template", json=body).json()
+    assert shown["prompt"] == "<|im_start|>User:<image>and<image><image><end_of_utterance>\nAssistant:"
+    assert shown["tokens"].count(-1) == 2 * 64
+    assert len(shown["tokens"]) == chat(*asked, max_tokens=1).usage.prompt_tokens
+
+
 def test_a_damaged_image_is_refused_by_name(chat, claude, vision_model):
     with pytest.raises(openai.BadRequestError, match="damaged") as refused:
         chat(user(part(plain("red")), "And this?", part(DAMAGED)))

@@ -30,6 +30,7 @@ class Status(NamedTuple):
     chats: bool | None = None
     sampling: Mapping[str, float] = {}
     """Its makers' settings, which fill the fields of `Sampling` that a request does not state."""
+    reads_images: bool = False
 
 
 class Backend(Protocol):

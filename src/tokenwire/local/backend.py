@@ -161,6 +161,7 @@ class LocalBackend:
             accepted_tokens=self._drafts.accepted,
             chats=self.tool_format is not None if loaded else self.preview.chats,
             sampling=self.sampling.values,
+            reads_images=self.projector_path is not None,
         )
 
     def interrupt(self) -> None:

@@ -12,6 +12,7 @@ from tokenwire.core.backend import Backend, Status
 from tokenwire.core.json import Json
 from tokenwire.core.response import Response
 from tokenwire.dialects.defaults import Defaults
+from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_IMAGE_BODY_BYTES, MAX_RELAYED_BYTES
 from tokenwire.server.http.router import Call, NoRoute, Opening, route_of
 from tokenwire.upstream import relay
 from tokenwire.upstream.client import Outgoing, Upstream
@@ -34,6 +35,7 @@ class Operation(NamedTuple):
     """Answers the request's fields with a backend. Without it, only an upstream can answer."""
     upstream_path: str | None = None
     """Where an upstream has it, whichever path the caller took. Without it, only a path under /v1 is relayed."""
+    takes_images: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,16 @@ class LocalTarget:
     def relays(self, api: Api) -> bool:
         return False
 
+    def max_body(self, operation: Operation) -> int:
+        return MAX_IMAGE_BODY_BYTES if operation.takes_images and self.status().reads_images else MAX_BODY_BYTES
+
     def open(self, call: Call, operation: Operation) -> Opening:
         defaults = self.defaults
         if operation.api == "responses":
             # A response repeats its settings, so it must be told of those that the backend would fill in.
             unset = {name: value for name, value in self.status().sampling.items() if getattr(defaults, name) is None}
             defaults = replace(defaults, **unset)
-        return _served(call, operation, self.backend, defaults)
+        return _served(call, operation, self.backend, defaults, self.max_body(operation))
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,15 @@ class UpstreamTarget:
         """Whether a request in this API goes upstream as it is, and not translated."""
         return api in ("chat", "other", *self.native)
 
+    def max_body(self, operation: Operation) -> int:
+        return MAX_RELAYED_BYTES if self.relays(operation.api) else MAX_BODY_BYTES
+
     def open(self, call: Call, operation: Operation) -> Opening:
         if self.relays(operation.api) or not operation.serve:
             return self._relayed(call, operation)
         model = self.model or str(call.body.model or "")
         backend = UpstreamBackend(self.upstream, self.cache, model, call.http.scope["headers"])
-        return _served(call, operation, backend, self.defaults)
+        return _served(call, operation, backend, self.defaults, self.max_body(operation))
 
     def _relayed(self, call: Call, operation: Operation) -> Opening:
         body, outgoing = call.body, self._outgoing(call, operation)
@@ -104,9 +112,11 @@ Target = LocalTarget | UpstreamTarget
 
 
 @asynccontextmanager
-async def _served(call: Call, operation: Operation, backend: Backend, defaults: Defaults) -> AsyncIterator[Response]:
+async def _served(
+    call: Call, operation: Operation, backend: Backend, defaults: Defaults, max_body: int
+) -> AsyncIterator[Response]:
     if not operation.serve:
         raise NoRoute
-    fields = await call.body.strict_fields()
+    fields = await call.body.strict_fields(max_body)
     async with operation.serve(call, fields | defaults.missing_from(fields, call.route.path), backend) as response:
         yield response

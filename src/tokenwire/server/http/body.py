@@ -70,9 +70,9 @@ class Body:
             raise UnreadableBody(*self._unreadable)
         return self.fields
 
-    async def strict_fields(self) -> Json:
+    async def strict_fields(self, max_bytes: int = MAX_BODY_BYTES) -> Json:
         """The fields, with no half characters, infinite numbers or deep nesting."""
-        check_size(len(self.data), MAX_BODY_BYTES)
+        check_size(len(self.data), max_bytes)
         fields = self.require_fields()
         # One emoji makes the whole decoded text four times as wide, but only the string that holds it stays so.
         self.memory.shrink_to(len(self.data) + await self.offload(lambda: make_strict(fields)))

@@ -14,6 +14,8 @@ from tokenwire.core.response import Stream, Whole
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_RELAYED_BYTES = 64 * 2**20
+# For a model that reads images. Clients send all of a conversation's again on each turn.
+MAX_IMAGE_BODY_BYTES = 64 * 2**20
 # A body has this long to arrive, and a second more for each so many bytes of it.
 BODY_SECONDS = 30.0
 BODY_BYTES_PER_SECOND = 16 * 1024
