@@ -4,6 +4,7 @@ Its projector cuts a square image into 17 tiles, so most images here are wide or
 """
 
 import re
+import shutil
 import socket
 
 import anthropic
@@ -268,3 +269,18 @@ def test_a_model_with_checkpoints_reuses_an_agents_screenshots(tiny_models, kind
         assert cached > first - 15
         assert ask(*asked, *screenshot(1), *screenshot(2))[0] > second - 15
         assert without_image - 25 < ask(system, user(part(noise(3)), "Click it."))[0] < without_image + 10
+
+
+def test_a_model_serves_text_beside_a_projector_that_does_not_load(tiny_models, tmp_path):
+    model = shutil.copy(tiny_models["dense"], tmp_path / "dense.gguf")
+    tiny_projectors.build(tmp_path / "mmproj.gguf", "of-a-later-release")
+    with running("serve", model) as server:
+
+        def post(*parts):
+            body = {"model": "dense", "messages": [user(*parts)], "max_tokens": 1}
+            return server.http.post("/chat/completions", json=body)
+
+        assert post("Hi").status_code == 200
+        assert refusal(post(part(plain("red"))))["code"] == "unsupported_parameter"
+        assert "Cannot load the projector" in server.log
+        assert "mmproj.gguf" not in server.banner()

@@ -66,7 +66,9 @@ def _example(local: LocalBackend | None, url: str) -> tuple[str, dict[str, objec
 
 
 def _images(local: LocalBackend) -> str | None:
-    return local.projector_path and f"through {Path(local.projector_path).name}"
+    if not local.projector_path or (local.loaded and not local.loaded.reads_images):
+        return None
+    return f"through {Path(local.projector_path).name}"
 
 
 def _engine(loaded: Loaded) -> list[tuple[str, str]]:

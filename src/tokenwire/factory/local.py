@@ -45,6 +45,7 @@ def local_backends(models: dict[str, LocalModel], server: Server, lifespan: Life
             speculation=model.speculation,
             draft_path=str(draft) if draft else None,
             projector_path=str(projector) if projector else None,
+            projector_optional=model.mmproj is True,
         )
         idle = (0 if model.preload else server.idle) if model.idle is None else model.idle
         backends[name] = LocalBackend(name, settings, chat[name], pool, queue=model.queue, idle_seconds=idle)

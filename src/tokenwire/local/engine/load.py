@@ -89,8 +89,8 @@ def _load_generator(
         draft = llama.Model(Path(settings.draft_path), -1 if gpu_layers else 0, mapped=settings.mmap)
         cost = replace(cost, draft_model=_cache_cost(draft, Path(settings.draft_path), threads).state(DRAFT_CONTEXT))
 
-    projector = Path(settings.projector_path) if settings.projector_path else None
-    encoder = _image_encoder(projector, model, threads, gpu_layers) if projector else None
+    encoder = _image_encoder(settings, model, threads, gpu_layers, warn)
+    projector = settings.projector_path if encoder else None
 
     def open_context(length: int, slots: int) -> llama.Context:
         return llama.Context(model, context=length, slots=slots, threads=threads, cache_type=settings.cache_type)
@@ -114,7 +114,7 @@ def _load_generator(
     # A saved state names the number of slots, and llama.cpp refuses it in a context with another.
     # With LongRoPE, the context's length decides how positions are encoded in it.
     shaped_by = (llama.BUILD, settings.cache_type, slots, length, bool(gpu_layers))
-    disk = disk_cache(settings, [*part_paths(path), *filter(None, [projector])], shaped_by, warn)
+    disk = disk_cache(settings, [*part_paths(path), *map(Path, filter(None, [projector]))], shaped_by, warn)
     cache = PromptCache(context, slots, ram, disk, cost.checkpoints or None, recurrent=model.recurrent)
     scheduler = Scheduler(
         cache,
@@ -127,7 +127,7 @@ def _load_generator(
         slots,
         gpu_layers,
         model.trained_context,
-        model.weight_bytes + sum(map(_weight_bytes, filter(None, [settings.draft_path, settings.projector_path]))),
+        model.weight_bytes + sum(map(_weight_bytes, filter(None, [settings.draft_path, projector]))),
         cost.of(length, slots) + (EMBEDDING_CACHE_BYTES if encoder else 0),
         engine=llama.ENGINE,
         mapped=model.mapped,
@@ -138,14 +138,21 @@ def _load_generator(
     return Engine(context, cache, scheduler, llama.Vocabulary(path), speculator, encoder), loaded
 
 
-def _image_encoder(path: Path, model: llama.Model, threads: int, gpu_layers: int) -> ImageEncoder:
+def _image_encoder(
+    settings: Settings, model: llama.Model, threads: int, gpu_layers: int, warn: Callable[[str], None]
+) -> ImageEncoder | None:
+    if not (path := settings.projector_path):
+        return None
     try:
         from tokenwire.local.llama.projector import Projector  # It opens a library that a text-only build may lack.
 
-        return ImageEncoder(Projector(path, model, threads=threads, on_gpu=bool(gpu_layers)))
+        return ImageEncoder(Projector(Path(path), model, threads=threads, on_gpu=bool(gpu_layers)))
     except (llama.EngineError, SetupError) as error:
-        cause = str(error).rstrip(".")
-        raise SetupError(f"Cannot load the projector {path}: {cause}. Serve without it: --no-mmproj.") from None
+        problem = f"Cannot load the projector {path}: {str(error).rstrip('.')}."
+        if not settings.projector_optional:
+            raise SetupError(f"{problem} Serve without it: --no-mmproj.") from None
+        warn(f"{problem} The model reads text only.")
+        return None
 
 
 def _speculator(model: llama.Model, draft: llama.Model | None, length: int, slots: int, threads: int) -> Speculator:

@@ -40,6 +40,8 @@ class Settings(_Message):
     speculation: bool = True
     draft_path: str | None = None
     projector_path: str | None = None
+    projector_optional: bool = False
+    """It was found and not asked for, so the model serves text if it does not load."""
 
 
 class Prepare(_Message):
