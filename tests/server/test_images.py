@@ -1,6 +1,6 @@
 """The real SmolVLM, through the official SDKs.
 
-Its projector cuts a square image into 17 tiles, so most images here are wide or are sent in low detail.
+Each tile takes seconds to encode, so most images here are wide or are sent in low detail.
 """
 
 import re
@@ -17,7 +17,7 @@ from tests.support.pictures import data_url, noise, plain, saved, word
 from tests.support.process import STARTER, running
 
 COLOUR = "What colour is the image? Answer with one word."
-WIDE = 512, 128
+WIDE, LARGE = (512, 128), (1600, 1600)
 DAMAGED = data_url(saved(noise(0))[:150])
 
 
@@ -139,22 +139,21 @@ def test_messages_sees_in_a_question_and_in_a_tool_result(claude, vision_model):
         answer = claude.messages.create(**asked, max_tokens=16, extra_body={"temperature": 0})
         assert "tiger" in answer.content[0].text.lower()
         read = answer.usage.input_tokens + (answer.usage.cache_read_input_tokens or 0)
-        assert claude.messages.count_tokens(**asked).input_tokens == read > 5 * 64
+        assert claude.messages.count_tokens(**asked).input_tokens == read > 3 * 64
 
 
 def test_low_detail_is_cheaper_and_images_fill_the_context(vision_server, vision_model, chat):
-    def count(*details):
-        images = [
-            {"type": "input_image", "image_url": data_url(noise(1, (600, 600))), "detail": each} for each in details
-        ]
+    def count(*details, size=LARGE):
+        images = [{"type": "input_image", "image_url": data_url(noise(1, size)), "detail": each} for each in details]
         asked = [{"role": "user", "content": [*images, {"type": "input_text", "text": "Hi"}]}]
         return vision_server.client.responses.input_tokens.count(model=vision_model.name, input=asked).input_tokens
 
     assert count("low") - count() == 64 + 3
     assert count("auto") == count("high") > 17 * 64
+    assert 5 * 64 < count("auto", size=(64, 64)) < 6 * 64
     for copies, stated in ((2, f"resulted in {count('high', 'high')} tokens"), (300, "resulted in about")):
         with pytest.raises(openai.BadRequestError, match=stated) as refused:
-            chat(user(*[part(noise(1, (600, 600)), "high")] * copies, "Hi"))
+            chat(user(*[part(noise(1, LARGE), "high")] * copies, "Hi"))
         assert refused.value.code == "context_length_exceeded"
 
 

@@ -12,6 +12,7 @@ from tests.local.store import tiny_vision
 from tests.local.store.commands import pulled, refusal, stored_files
 from tests.local.store.tiny import write_json
 from tests.local.store.tiny_vision import IMAGE_PROCESSOR, TEMPLATE, TILE, write_vision_checkpoint
+from tests.support.pictures import noise
 from tests.support.process import running, tokenwire
 from tokenwire import create_app
 from tokenwire.core.errors import SetupError
@@ -69,6 +70,25 @@ def test_the_projector_agrees_with_a_forward_pass_in_numpy(store_home, tmp_path)
     expected = tiny_vision.embeddings(config, weights, IMAGE_PROCESSOR, pixels)
     error = projector.encode(image, 0, lambda: True).rows - expected
     assert np.linalg.norm(error) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(2, 1), (2, 3)])
+def test_a_small_image_is_read_as_under_a_projector_of_its_own_size(store_home, tmp_path, columns, rows):
+    pixels = noise(0, (columns * TILE, rows * TILE))
+
+    def read(tiles_along):
+        write_vision_checkpoint(folder := tmp_path / f"along-{tiles_along}", hidden_size=96)
+        edit(folder / "preprocessor_config.json", lambda config: config["size"].update(longest_edge=tiles_along * TILE))
+        stored = obtain(str(folder))
+        projector = Projector(stored.projector, Model(stored.path, 0), threads=1, on_gpu=False)
+        image = projector.tile(shape := Shape(*pixels.size, low_detail=False), pixels.tobytes())
+        assert projector.tile(shape).layout == image.layout
+        return image.layout, [projector.encode(image, number, lambda: True).rows for number in range(len(image.tiles))]
+
+    (layout, tiles), (expected_layout, expected_tiles) = read(4), read(max(columns, rows))
+    assert (layout, len(tiles)) == (expected_layout, columns * rows + 1)
+    for tile, expected in zip(tiles, expected_tiles, strict=True):
+        assert np.linalg.norm(tile - expected) < 0.03 * np.linalg.norm(expected)
 
 
 def test_a_repo_leaves_a_model_and_a_projector(hub, folder, store_home):

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS
 from tokenwire.local.header import read_header
+from tokenwire.local.images.grid import Grid
 from tokenwire.local.images.layout import Layout, Shape, Tile
 from tokenwire.local.images.tokens import EncodedTile
 from tokenwire.local.llama import mtmd as lib
@@ -57,11 +59,15 @@ class TiledImage:
         last = max(index for index, item in enumerate(self.layout) if isinstance(item, Tile))
         self.layout, self.tiles = self.layout[last - tokens_before :], self.tiles[-1:]
 
+    def keep_grid(self, grid: Grid) -> None:
+        self.layout, self.tiles = grid.layout(self.layout), [self.tiles[place] for place in grid.places]
+
 
 class Projector:
     def __init__(self, path: Path, model: Model, *, threads: int, on_gpu: bool) -> None:
         self._width = model.input_dimensions
-        self._before_overview = _TOKENS_BEFORE_OVERVIEW.get(str(read_header(path).get("clip.projector_type")))
+        self._header = read_header(path)
+        self._before_overview = _TOKENS_BEFORE_OVERVIEW.get(str(self._header.get("clip.projector_type")))
         self._pause: Callable[[], bool] = lambda: True
         self._operations = 0
         self._callback = lib.ggml_backend_sched_eval_callback(self._on_operation)  # The library holds its address.
@@ -82,8 +88,19 @@ class Projector:
 
     def tile(self, shape: Shape, rgb: bytes | None = None) -> TiledImage:
         """Scale an image and cut it up, on any thread. Without its pixels this is quick, and gives only the layout."""
+        size = shape.width, shape.height
+        if not shape.low_detail and (grid := Grid.of(shape, self._header)):
+            image = self._cut(grid.sheet_size, rgb and grid.sheet(Image.frombytes("RGB", size, rgb)).tobytes())
+            image.keep_grid(grid)
+            return image
+        image = self._cut(size, rgb)
+        if shape.low_detail and self._before_overview is not None:
+            image.keep_last_tile(self._before_overview)
+        return image
+
+    def _cut(self, size: tuple[int, int], rgb: bytes | None) -> TiledImage:
         image, marker = TiledImage(), lib.mtmd_get_marker(self._context)
-        bitmap = ctypes.c_void_p(lib.mtmd_bitmap_init(shape.width, shape.height, rgb))
+        bitmap = ctypes.c_void_p(lib.mtmd_bitmap_init(*size, rgb))
         status = lib.mtmd_tokenize(self._context, image.handle, InputText(marker, len(marker), False, True), bitmap, 1)
         lib.mtmd_bitmap_free(bitmap)
         if status:
@@ -91,8 +108,6 @@ class Projector:
         image.read_chunks()
         if not self._causal and any(isinstance(item, Tile) and item.cells > MAX_BATCH_TOKENS for item in image.layout):
             raise _TileTooLarge(f"the projector makes over {MAX_BATCH_TOKENS} tokens that must be read at once")
-        if shape.low_detail and self._before_overview is not None:
-            image.keep_last_tile(self._before_overview)
         return image
 
     def encode(self, image: TiledImage, number: int, pause: Callable[[], bool]) -> EncodedTile | None:
