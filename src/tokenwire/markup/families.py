@@ -346,6 +346,7 @@ def _json_list(name: str, signs: tuple[str, ...], opening: str, close: str = "")
 _SMOLLM2 = replace(
     _json_list("smollm2", ("named SmolLM, trained by Hugging Face<|im_end|>",), "<tool_call>", "</tool_call>"),
     least_width=2048,
+    always_enforced=True,
     tool_prompt=ToolPrompt(
         instructions=(
             "You are an expert at calling functions. Decide whether the functions below can do what the user asks. "
@@ -362,7 +363,7 @@ _SMOLLM2 = replace(
     ),
 )
 
-BUILT_IN = replace(_HERMES, name="built-in", signs=(), trained=False)
+BUILT_IN = replace(_HERMES, name="built-in", signs=(), always_enforced=True)
 """For a template that knows no tools. The prompt then teaches this format."""
 
 # SmolLM2's two small sizes. With the built-in wording, they repeat a call until the limit, and answer a result with it.

@@ -111,8 +111,8 @@ class Family:
     call_id: str | None = None
     """The form of id that the template needs, from `{digest}`, `{name}` and `{number}`."""
     tool_prompt: ToolPrompt = ToolPrompt()
-    trained: bool = True
-    """False where the model knows the format from the prompt alone."""
+    always_enforced: bool = False
+    """Arguments are held to their schema, where they can be, even if the request does not demand it."""
     least_width: int = 0
     """Models with a shorter embedding than this share the family's template, and were not trained on its calls."""
 

@@ -45,8 +45,8 @@ def _answer_schema(answer_format: AnswerFormat) -> Any:
 def _tool_schema(tool: Tool, family: Family, must_enforce: bool) -> Any:
     """The schema to hold a tool's arguments to, or None to let any through."""
     # A grammar fixes the order of keys, and a model that knows tools loses an argument that it meant to write later.
-    # One that was never trained on them gains far more than it loses.
-    if not must_enforce and family.trained:
+    # One that knows them poorly or not at all gains far more than it loses.
+    if not (must_enforce or family.always_enforced):
         return None
     try:
         given = {"type": "object", **tool.parameters}
