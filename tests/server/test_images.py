@@ -1,9 +1,10 @@
 """The real SmolVLM, through the official SDKs.
 
-Its projector cuts a square image into 17 tiles, so most images here are wide or are sent in low detail.
+Each tile takes seconds to encode, so most images here are wide or are sent in low detail.
 """
 
 import re
+import shutil
 import socket
 
 import anthropic
@@ -16,7 +17,7 @@ from tests.support.pictures import data_url, noise, plain, saved, word
 from tests.support.process import STARTER, running
 
 COLOUR = "What colour is the image? Answer with one word."
-WIDE = 512, 128
+WIDE, LARGE = (512, 128), (1600, 1600)
 DAMAGED = data_url(saved(noise(0))[:150])
 
 
@@ -138,23 +139,39 @@ def test_messages_sees_in_a_question_and_in_a_tool_result(claude, vision_model):
         answer = claude.messages.create(**asked, max_tokens=16, extra_body={"temperature": 0})
         assert "tiger" in answer.content[0].text.lower()
         read = answer.usage.input_tokens + (answer.usage.cache_read_input_tokens or 0)
-        assert claude.messages.count_tokens(**asked).input_tokens == read > 5 * 64
+        assert claude.messages.count_tokens(**asked).input_tokens == read > 3 * 64
 
 
 def test_low_detail_is_cheaper_and_images_fill_the_context(vision_server, vision_model, chat):
-    def count(*details):
-        images = [
-            {"type": "input_image", "image_url": data_url(noise(1, (600, 600))), "detail": each} for each in details
-        ]
+    def count(*details, size=LARGE):
+        images = [{"type": "input_image", "image_url": data_url(noise(1, size)), "detail": each} for each in details]
         asked = [{"role": "user", "content": [*images, {"type": "input_text", "text": "Hi"}]}]
         return vision_server.client.responses.input_tokens.count(model=vision_model.name, input=asked).input_tokens
 
     assert count("low") - count() == 64 + 3
     assert count("auto") == count("high") > 17 * 64
+    assert 5 * 64 < count("auto", size=(64, 64)) < 6 * 64
     for copies, stated in ((2, f"resulted in {count('high', 'high')} tokens"), (300, "resulted in about")):
         with pytest.raises(openai.BadRequestError, match=stated) as refused:
-            chat(user(*[part(noise(1, (600, 600)), "high")] * copies, "Hi"))
+            chat(user(*[part(noise(1, LARGE), "high")] * copies, "Hi"))
         assert refused.value.code == "context_length_exceeded"
+
+
+def test_a_conversation_of_screenshots_may_pass_the_limit_of_other_bodies(vision_server, vision_model, chat):
+    screenshot = part(data_url(saved(plain("red", (2000, 1000)), compress_level=0)))
+    assert 3 * len(screenshot["image_url"]["url"]) > 16 * 2**20
+    assert "red" in said(chat(user(screenshot, screenshot, screenshot, COLOUR)))
+    text = {"model": vision_model.name, "prompt": "a" * 2**24}
+    assert "16 MiB" in refusal(vision_server.http.post("/completions", json=text), 413)["message"]
+
+
+def test_the_prompt_is_shown_with_its_images(vision_server, vision_model, chat):
+    asked = [user(part(plain("red")), "and", part(plain("blue")), "<image>")]
+    body = {"model": vision_model.name, "messages": asked, "return_tokens": True}
+    shown = vision_server.http.post(f"{vision_server.root}/apply-template", json=body).json()
+    assert shown["prompt"] == "<|im_start|>User:<image>and<image><image><end_of_utterance>\nAssistant:"
+    assert shown["tokens"].count(-1) == 2 * 64
+    assert len(shown["tokens"]) == chat(*asked, max_tokens=1).usage.prompt_tokens
 
 
 def test_a_damaged_image_is_refused_by_name(chat, claude, vision_model):
@@ -163,6 +180,38 @@ def test_a_damaged_image_is_refused_by_name(chat, claude, vision_model):
     assert (refused.value.param, refused.value.code) == ("messages[0].content[2]", "invalid_image")
     with pytest.raises(anthropic.BadRequestError, match=r"messages\[0\]\.content\[0\].*not a PNG"):
         claude.messages.create(model=vision_model.name, max_tokens=4, messages=[user(block(b"%PDF-1.7"))])
+
+
+def after_a_screenshot(path, url):
+    """In one API: the field for a conversation, a call and its result, and the place of the result's image."""
+    if path == "/chat/completions":
+        call = {"id": "a", "type": "function", "function": {"name": "screenshot", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": "a", "content": [part(url)]}
+        return "messages", [{"role": "assistant", "tool_calls": [call]}, result], "messages[2].content[0]"
+    if path == "/responses":
+        call = {"type": "function_call", "call_id": "a", "name": "screenshot", "arguments": "{}"}
+        result = {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image", "image_url": url}]}
+        return "input", [call, result], "input[2].output[0]"
+    call = {"type": "tool_use", "id": "a", "name": "screenshot", "input": {}}
+    image = {"type": "image", "source": {"type": "url", "url": url}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [image]}
+    return "messages", [{"role": "assistant", "content": [call]}, user(result)], "messages[2].content[0].content[0]"
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/responses", "/messages"])
+@pytest.mark.parametrize(("url", "cause"), [(DAMAGED, "damaged"), ("http://127.0.0.1/a.png", "Send a data URL")])
+def test_a_tools_bad_image_is_refused_until_the_user_writes_again(vision_server, vision_model, path, url, cause):
+    field, loop, place = after_a_screenshot(path, url)
+
+    def post(*later):
+        limit = {"max_output_tokens": 16} if path == "/responses" else {"max_tokens": 1}
+        turns = [{"role": "user", "content": "Look."}, *loop, *later]
+        return vision_server.http.post(path, json={"model": vision_model.name, field: turns, **limit})
+
+    refused = post()
+    assert refused.status_code == 400
+    assert re.search(f"'{re.escape(place)}'.*{cause}", refused.json()["error"]["message"])
+    assert post({"role": "user", "content": "Go on."}).status_code == 200
 
 
 def test_an_address_is_not_fetched(chat):
@@ -219,3 +268,18 @@ def test_a_model_with_checkpoints_reuses_an_agents_screenshots(tiny_models, kind
         assert cached > first - 15
         assert ask(*asked, *screenshot(1), *screenshot(2))[0] > second - 15
         assert without_image - 25 < ask(system, user(part(noise(3)), "Click it."))[0] < without_image + 10
+
+
+def test_a_model_serves_text_beside_a_projector_that_does_not_load(tiny_models, tmp_path):
+    model = shutil.copy(tiny_models["dense"], tmp_path / "dense.gguf")
+    tiny_projectors.build(tmp_path / "mmproj.gguf", "of-a-later-release")
+    with running("serve", model) as server:
+
+        def post(*parts):
+            body = {"model": "dense", "messages": [user(*parts)], "max_tokens": 1}
+            return server.http.post("/chat/completions", json=body)
+
+        assert post("Hi").status_code == 200
+        assert refusal(post(part(plain("red"))))["code"] == "unsupported_parameter"
+        assert "Cannot load the projector" in server.log
+        assert "mmproj.gguf" not in server.banner()

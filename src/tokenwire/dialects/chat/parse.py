@@ -12,7 +12,7 @@ from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
 from tokenwire.dialects.content import Location
-from tokenwire.dialects.history import MessageBuilder, question_index, read_roles
+from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_roles
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
 
@@ -104,11 +104,13 @@ def _conversation(given: _Body) -> Conversation:
         choice = "required"
     mode = "required" if choice == "any" else choice
     check_tools(tools, mode, named, param)
-    continue_last = given.continue_final_message
+    messages, continue_last = _messages(given.messages), given.continue_final_message
     if continue_last is None and given.add_generation_prompt is not None:
         continue_last = not given.add_generation_prompt
+        if continue_last and messages[-1].role != "assistant":
+            raise invalid("add_generation_prompt", "it can be false only to continue a last assistant message")
     return Conversation(
-        _messages(given.messages),
+        messages,
         tools,
         mode,
         named,
@@ -122,11 +124,11 @@ def _conversation(given: _Body) -> Conversation:
 
 def _messages(given: list[Json]) -> list[Message]:
     roles = read_roles(given)
-    question = question_index(roles)
+    question, results = question_index(roles), last_results(roles)
     messages = []
     for index, (message, role) in enumerate(zip(given, roles, strict=True)):
         builder = MessageBuilder(role, index)
-        builder.add(message, Location(f"messages[{index}]", index == question))
+        builder.add(message, Location(f"messages[{index}]", index == question, index in results))
         messages += builder.build("\n", "\n")
     return messages
 
