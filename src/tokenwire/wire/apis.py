@@ -3,9 +3,11 @@
 from tokenwire.wire.blocks.rules import BLOCK_RULES
 from tokenwire.wire.chat.api import CHAT
 from tokenwire.wire.frame import Api
+from tokenwire.wire.responses.api import RESPONSES
 
 APIS: dict[str, Api] = {
     "chat": CHAT,
+    "responses": RESPONSES,
 }
 
 ALL_RULES = {

@@ -1,0 +1,75 @@
+"""Numbering the events that leave, and editing the one that is being read."""
+
+from typing import Any, NamedTuple
+
+from tokenwire.core.json import Json
+from tokenwire.wire.blocks.reader import BlockReader
+from tokenwire.wire.responses import rules
+from tokenwire.wire.rules import Rule
+
+NUMBER = "sequence_number"
+
+
+class Waiting(NamedTuple):
+    """A server's event that is not sent at once."""
+
+    event: Json
+    raw: bytes | None
+    position: int | None
+
+
+class Outbox:
+    def __init__(self, reader: BlockReader) -> None:
+        self.findings = reader.findings
+        self.budget = reader.budget
+        self.made_id = reader.made_id
+        self.sent = 0
+        self.holding = False
+        """Events wait for the body to end."""
+        self.renumbered = False
+        """The event that left last got another number than it came with."""
+        self._reader = reader
+        self._numbered = False
+        self._expected: int | None = None
+        self._first = True
+
+    def check_number(self, event: Json, *, resumed: bool = False) -> None:
+        """Judge an event's number by the server's own count, which repair's additions must not disturb."""
+        number, first, self._first = event.get(NUMBER), self._first, False
+        if type(number) is int:
+            if number != (0 if first else self._expected) and not resumed:
+                self.findings.note(rules.SEQUENCE, {NUMBER: number})
+            self._expected = number + 1
+        elif NUMBER in event or self._expected is not None:
+            self.findings.note(rules.SEQUENCE, {NUMBER: number} if NUMBER in event else f"no `{NUMBER}`")
+
+    def count_delta(self) -> None:
+        """Count an exact delta that left without being read."""
+        self.sent += 1
+        if self._expected is not None:
+            self._expected += 1
+
+    def forward(self, event: Json) -> None:
+        """Send the event that is being read."""
+        self.send(event, self._reader.raw)
+
+    def wait(self, event: Json) -> Waiting:
+        self.budget.keep(event)
+        return Waiting(event, self._reader.raw, self.findings.position)
+
+    def send(self, event: Json, raw: bytes | None = None) -> None:
+        # The API's early streams had no numbers, so one that starts exactly like those stays as it is.
+        self._numbered = self._numbered or NUMBER in event or not (self.sent or raw)
+        number = event.get(NUMBER)
+        self.renumbered = self._numbered and (number != self.sent or type(number) is not int)
+        if self.renumbered:
+            event[NUMBER], raw = self.sent, None
+        self.sent += 1
+        (self._reader.hold if self.holding else self._reader.send)(event, raw)
+
+    def put(self, rule: Rule, holder: Json, key: str, value: Any) -> None:
+        """Give a field its right value. Having had another is a fault."""
+        given = holder.get(key)
+        if given != value or type(given) is not type(value):
+            self.findings.edit(rule, {key: given} if key in holder else f"no `{key}`")
+            holder[key] = value

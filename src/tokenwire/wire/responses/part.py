@@ -1,0 +1,177 @@
+"""One text that is streamed: a part of a message or of reasoning, or a call's arguments."""
+
+from collections.abc import Callable
+from io import StringIO
+
+from tokenwire.core.json import Json
+from tokenwire.wire.blocks.rules import EVENT_FIELD
+from tokenwire.wire.characters import SurrogateBuffer
+from tokenwire.wire.responses import rules
+from tokenwire.wire.responses.grammar import ARGUMENTS, OUTPUT_TEXT, PartList, State, TextKind
+from tokenwire.wire.responses.outbox import Outbox, Waiting
+from tokenwire.wire.responses.shapes import parses, text_of
+
+
+class Part:
+    """Sends a part's events. `kind` is None for a part of an unknown type, which has no text to follow."""
+
+    def __init__(self, kind: TextKind | None, parts: PartList | None, fields: Json, out: Outbox) -> None:
+        self.kind = kind
+        self.parts = parts
+        self.fields = fields
+        """The part as it was added, or as it was done."""
+        self.state = State.PART_OPEN if kind else State.TEXT_DONE
+        self.place: Json = {}
+        """The id and indexes that its events carry. A call has none while it waits for its name."""
+        self.preset = ""
+        """Text that it was opened with, which the deltas may repeat or go on from."""
+        self.waiting: Waiting | None = None
+        """A done event with arguments that do not parse. A failure may follow, and must find the call open."""
+        self._out = out
+        self._streamed = StringIO()
+        self._final: str | None = None
+        self._lists: dict[str, list[object]] = {"annotations": [], "logprobs": []}
+        self._characters = SurrogateBuffer(out.findings)
+
+    @property
+    def text(self) -> str:
+        return (self._streamed.getvalue() or self.preset) if self._final is None else self._final
+
+    def whole(self) -> Json:
+        """The part so far."""
+        if not self.kind or self.state is State.PART_DONE:
+            return self.fields
+        return self.fields | {self.kind.field: self.text} | {name: each for name, each in self._lists.items() if each}
+
+    def locate(self, event: Json) -> None:
+        for key, value in self.place.items():
+            self._out.put(rules.ITEM_ID if key == "item_id" else rules.ITEM_INDEX, event, key, value)
+
+    def announce(self, place: Json) -> None:
+        """Send what a call was given before it could be opened."""
+        self.place = place
+        if text := self._streamed.getvalue():
+            self._send("delta", {"delta": text})
+
+    def delta(self, event: Json) -> Callable[[str], object] | None:
+        """Send a delta. If like ones need no reading, return the function that keeps their text."""
+        out = self._out
+        if not isinstance(event.get("delta"), str):
+            given = event.get("delta", event.get("text"))
+            if self.kind is not ARGUMENTS and isinstance(given, dict):
+                given = given.get("text")
+            out.put(EVENT_FIELD, event, "delta", text_of(given))
+        text = event["delta"] = self._characters.join("delta", event["delta"])
+        if self.preset and text:
+            preset, self.preset = self.preset, ""
+            whole = self.kind is ARGUMENTS and parses(preset)
+            if not (whole or preset.startswith(text) or text.startswith(preset)):
+                self._add(preset)
+        self._keep(text)
+        if logprobs := event.get("logprobs"):
+            self._collect("logprobs", logprobs if isinstance(logprobs, list) else [])
+        if not self.place:
+            return None
+        self.locate(event)
+        out.forward(event)
+        return None if logprobs or self.preset or self._characters.held else self._keep
+
+    def annotation(self, event: Json) -> None:
+        if type(event.get("annotation_index")) is not int:
+            self._out.put(rules.ITEM_INDEX, event, "annotation_index", len(self._lists["annotations"]))
+        self._collect("annotations", [event["annotation"]] if event.get("annotation") else [])
+        self.locate(event)
+        self._out.forward(event)
+
+    def text_done(self, event: Json) -> None:
+        assert self.kind
+        field = self.kind.field
+        self._out.put(EVENT_FIELD, event, field, given := text_of(event.get(field)))
+        self.locate(event)
+        if not self.place or (self.kind is ARGUMENTS and not parses(self.best(given))):
+            self.waiting = self._out.wait(event)
+            return
+        self._out.put(rules.DONE_EMPTY, event, field, self._settle(given))
+        self._out.forward(event)
+
+    def part_done(self, event: Json) -> None:
+        part = event["part"]
+        if self.kind:
+            self._out.put(rules.DONE_EMPTY, part, self.kind.field, self.finish_text(part[self.kind.field]))
+        self.fields, self.state = part, State.PART_DONE
+        self._out.budget.keep(part)
+        self.locate(event)
+        self._out.forward(event)
+
+    def close(self, given: Json | None = None) -> None:
+        """Send the done events that are still missing. `given` is the part as a later event has it."""
+        if self.kind:
+            text = self.finish_text(given[self.kind.field] if given else "")
+            given = given and given | {self.kind.field: text}
+        if self.state is not State.PART_DONE and self.parts:
+            self.fields = given or self.whole()
+            self._out.send({"type": f"{self.parts.events}.done", **self.place, "part": self.fields})
+        self.state = State.PART_DONE
+
+    def finish_text(self, given: str) -> str:
+        """End the text if it is still open, and return what an event that has it as `given` should have."""
+        assert self.kind
+        if self._final is not None:
+            if not given or (self.kind is ARGUMENTS and (given == "{}" or not parses(given))):
+                return self._final
+            if given != self._final:
+                self._out.findings.note(rules.TEXT_DIFFERS, {self.kind.field: given})
+            return given
+        if self.waiting:
+            event, raw, _ = self.waiting
+            text = self._settle(self.best(given))
+            if text != event[self.kind.field] or not self.place.items() <= event.items():
+                event, raw = event | self.place | {self.kind.field: text}, None
+            self._out.send(event, raw)
+        else:
+            text = self._settle(given)
+            self._send("done", {self.kind.field: text}, self._lists["logprobs"])
+        return text
+
+    def best(self, given: str) -> str:
+        """The whole text, of all that the server has sent for it. Done events count for more than deltas."""
+        assert self.kind
+        done = self.waiting.event[self.kind.field] if self.waiting else ""
+        texts = [text for text in (given, done, self.text) if text]
+        if self.kind is ARGUMENTS:
+            texts = sorted(texts, key=lambda text: (not parses(text), text == "{}"))
+            if len(texts) > 1 and texts[0] == "{}" != given:  # A placeholder does not complete arguments that are cut.
+                texts = [text for text in texts if text != "{}"] or texts
+        return texts[0] if texts else ""
+
+    def _settle(self, given: str) -> str:
+        assert self.kind
+        streamed, text = self._streamed.getvalue(), self.best(given)
+        if self._characters.held and not given:
+            text += "\ufffd"
+        if not text.startswith(streamed):
+            self._out.findings.note(rules.TEXT_DIFFERS, {self.kind.field: text})
+        elif rest := text[len(streamed) :]:
+            if given and text != self.preset:
+                rule = rules.TEXT_NOT_STREAMED if self.kind.item == "message" else rules.DELTAS_MISSING
+                self._out.findings.note(rule, {self.kind.field: given})
+            self._add(rest)
+        self._final, self.state, self.waiting = text, State.TEXT_DONE if self.parts else State.PART_DONE, None
+        return text
+
+    def _add(self, text: str) -> None:
+        self._keep(text)
+        if self.place:
+            self._send("delta", {"delta": text})
+
+    def _keep(self, text: str) -> None:
+        self._out.budget.kept += self._streamed.write(text)
+
+    def _collect(self, name: str, values: list[object]) -> None:
+        self._out.budget.kept += 64 * len(values) + len(repr(values))
+        self._lists[name] += values
+
+    def _send(self, step: str, fields: Json, logprobs: list[object] | None = None) -> None:
+        assert self.kind
+        more = {"logprobs": logprobs or []} if self.kind is OUTPUT_TEXT else {}
+        self._out.send({"type": f"{self.kind.events}.{step}", **self.place, **fields, **more})

@@ -1,0 +1,296 @@
+"""The reader of foreign Responses streams: how the response begins, and how it ends."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tokenwire.core.events import Usage
+from tokenwire.core.json import Json
+from tokenwire.wire.blocks import rules as shared
+from tokenwire.wire.blocks.reader import BlockReader
+from tokenwire.wire.blocks.sinks import Sink
+from tokenwire.wire.failures import error_object
+from tokenwire.wire.frame import Options
+from tokenwire.wire.framing.framer import Ending, Framer
+from tokenwire.wire.responses import grammar, rules
+from tokenwire.wire.responses.ending import FinalOutput
+from tokenwire.wire.responses.envelope import Envelope, outcome
+from tokenwire.wire.responses.grammar import EVENTS, GRAMMAR, OTHER_EVENTS, OTHER_NAMES, State
+from tokenwire.wire.responses.outbox import NUMBER, Outbox, Waiting
+from tokenwire.wire.responses.output import NamelessCall, Output
+from tokenwire.wire.responses.shapes import name_of, read_usage
+from tokenwire.wire.rules import STREAM_FAILED, Rule
+from tokenwire.wire.values import excerpt, integer
+
+_UNDER_WAY = ("queued", "in_progress")
+
+
+class ResponsesReader(BlockReader):
+    KEEP_ALIVE = "keepalive"
+
+    def __init__(self, sink: Sink, options: Options, framer: Framer | None = None) -> None:
+        super().__init__(sink, options, framer)
+        self._state = State.NEW
+        self._out = Outbox(self)
+        self._envelope = Envelope(options.request, self._out, live=options.live)
+        self._output = Output(self._out)
+        self._early: list[Waiting] = []
+        """Unknown events that came before `response.created`."""
+        self._before_end: tuple[int, list[Json]] | None = None
+        """The count of events and the output from before the held ones, for a failure that drops those."""
+        self._error: tuple[Json, int | None] | None = None
+        """The error that was sent, and its position, while `response.failed` may still follow."""
+
+    @property
+    def usage(self) -> Json:
+        return {"usage": usage} if (usage := self._envelope.latest.get("usage")) else {}
+
+    @property
+    def counts(self) -> Usage | None:
+        return read_usage(self._envelope.latest)
+
+    def ping(self) -> bool:
+        """Send the response so far, as a keep-alive for clients that count only events. Returns whether it could."""
+        if self._state is not State.RUNNING or self.ended or self.holding:
+            return False
+        self.framer.run = None
+        response = self._envelope.made("in_progress") | {"output": self._output.snapshot("in_progress")}
+        self._out.send({"type": "response.in_progress", "response": response})
+        return True
+
+    def events_of(self, answer: Json) -> list[Json] | None:
+        if "type" in answer or not (answer.get("object") == "response" or isinstance(answer.get("output"), list)):
+            return None
+        last = "response.in_progress" if answer.get("status") in _UNDER_WAY else "response.completed"
+        return [{"type": last, "response": answer}]
+
+    def read(self, event: Json) -> None:
+        if event["type"] in OTHER_NAMES:
+            self._out.put(rules.EVENT_MISNAMED, event, "type", OTHER_NAMES[event["type"]])
+        if _is_failed(event):
+            self.failure(event)
+            return
+        meaning = EVENTS.get(event["type"])
+        step = meaning.step if meaning else None
+        if step in _UNDER_WAY and not isinstance(event.get("response"), dict):
+            self.findings.note(shared.EVENT_EMPTY, event)
+            return
+        resumed = self._state is State.NEW and step in _UNDER_WAY and (integer(event.get(NUMBER)) or 0) > 0
+        self._out.check_number(event, resumed=resumed)
+        try:
+            if step != grammar.END and event["type"] != self.KEEP_ALIVE:
+                self._output.release()
+            if meaning is None:
+                self._other(event)
+            elif not self._advance(event, meaning.step, resumed=resumed):
+                self._second_start(event)
+            elif step == grammar.END:
+                self._end(event)
+            elif step == grammar.CREATED or step in _UNDER_WAY:
+                self._progress(event)
+            elif (keep := self._output.read(event, meaning)) and not self._out.renumbered:
+                self._follow(event, keep)
+        except NamelessCall:
+            self.give_up(rules.CALL_NAMELESS, "The stream has a tool call with no name.")
+
+    def _follow(self, event: Json, keep: Callable[[str], object]) -> None:
+        def count(text: str) -> None:
+            keep(text)
+            self._out.count_delta()
+            if self.budget.exceeded:
+                self.framer.run = None
+
+        self.follow(event, ("delta",), count)
+
+    def _advance(self, event: Json, step: str, *, resumed: bool = False) -> bool:
+        """Send the events that the grammar wants before this one. Returns False if it only repeats one."""
+        while isinstance(following := GRAMMAR.step(self._state, step), Rule):
+            if following is rules.EVENT_REPEATED:
+                return False
+            self.findings.note(rules.RESUMED if resumed else following, {"type": event["type"]})
+            self._start(event, in_progress=step not in (*_UNDER_WAY, grammar.FAILED))
+        self._state = following
+        return True
+
+    def _start(self, event: Json, *, in_progress: bool) -> None:
+        given = event.get("response") or {"id": event.get("response_id"), "model": event.get("model")}
+        status = "queued" if event["type"] == "response.queued" else "in_progress"
+        if self._state is State.NEW:
+            self._state = State.CREATED
+            self._out.send({"type": "response.created", "response": self._envelope.made(status, given)})
+            self._send_early()
+        if in_progress:
+            self._state = State.RUNNING
+            self._out.send({"type": "response.in_progress", "response": self._envelope.made(status, given)})
+
+    def _send_early(self) -> None:
+        early, self._early = self._early, []
+        for event, raw, _ in early:
+            self._out.send(event, raw)
+
+    def _other(self, event: Json) -> None:
+        if not OTHER_EVENTS.fullmatch(event["type"]):
+            self.findings.note(rules.EVENT_UNKNOWN, {"type": event["type"]})
+        if self._state is State.NEW:
+            self.findings.note(rules.CREATED_MISSING, {"type": event["type"]})
+            if event["type"] != self.KEEP_ALIVE:
+                self._early.append(self._out.wait(event))
+        elif self._state is not State.ENDED:
+            self._output.other(event)
+
+    def _second_start(self, event: Json) -> None:
+        is_open = any(item.state is State.ITEM_OPEN for item in self._output.items)
+        if is_open and self._envelope.is_another(event.get("response")):
+            self.give_up(shared.SECOND_ANSWER, "Another response began before the first had ended.")
+        else:
+            self.findings.note(rules.EVENT_REPEATED, event)
+
+    def _progress(self, event: Json) -> None:
+        given = event["response"] if isinstance(event.get("response"), dict) else {}
+        listed, items = given.get("output"), self._output.announced
+        if items and not (
+            isinstance(listed, list)
+            and [isinstance(each, dict) and each.get("id") for each in listed] == [i.identity.get("id") for i in items]
+        ):
+            self.findings.note(rules.PROGRESS_STALE, {"output": listed} if "output" in given else "no `output`")
+            return
+        queued = event["type"] == "response.queued" or given.get("status") == "queued"
+        response = self._envelope.repair(event, "queued" if queued else "in_progress")
+        if not items:
+            self._out.put(rules.RESPONSE_FIELD, response, "output", [])
+        self._out.forward(event)
+        self._send_early()
+
+    def _end(self, event: Json) -> None:
+        out, status = self._out, outcome(event)
+        if event["type"] != f"response.{status}":
+            self.findings.edit(rules.STATUS_WRONG, f"{event['type']} for a response that is {status}")
+            event["type"] = f"response.{status}"
+        response = self._envelope.repair(event, status)
+        details = response.get("incomplete_details")
+        if status == "incomplete" and not (isinstance(details, dict) and name_of(details.get("reason"))):
+            out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
+        final = FinalOutput(response, self._output, out)
+        if status == "completed" and final.has_cut_call():
+            self.give_up(shared.CUT_SHORT, "The response ended in the middle of a tool call.")
+            return
+        self._before_end = out.sent, self._output.snapshot("incomplete")
+        out.holding = True
+        final.close(cut_short=status == "incomplete")
+        out.forward(event)
+        self.holding = True
+        for arguments, position in self._output.unparsed if status == "completed" else ():
+            self.findings.position = position
+            self.findings.note(rules.ARGUMENTS_INVALID, arguments)
+
+    def finish(self, ending: Ending) -> str | None:
+        if self._error:
+            self._fail_as_reported(None)
+        elif not self.holding:
+            return (
+                "The stream ended before the response did." if self._out.sent else "The stream ended before any answer."
+            )
+        return None
+
+    # Failures
+
+    def take(self, value: Any, raw: bytes | None = None) -> None:
+        failed = isinstance(value, dict) and _is_failed(value)
+        if self.holding and (failed or self._error):
+            self._begin(value if failed else {}, raw)
+            if failed:
+                self.failure(value)
+            else:
+                self._fail_as_reported(None)
+        else:
+            super().take(value, raw)
+
+    def release(self) -> None:
+        if self._error:
+            self._fail_as_reported(None)
+        elif not self.ended:
+            self._before_end = None
+        super().release()
+
+    def failure(self, event: Json) -> None:
+        """Send an `error` event at once, and wait a little for the `response.failed` that should follow it."""
+        last = _is_failed(event)
+        if last or event.get("type") == "error":
+            self._out.check_number(event)
+        if not self._error:
+            error = _error_in(event, last)
+            nested = event.get("error")
+            exact = (
+                event.get("type") == "error" and isinstance(nested, dict) and nested.get("message") == error["message"]
+            )
+            if not exact:
+                self.findings.edit(shared.ERROR_EVENT, "no `error` event before the last one" if last else event)
+            self._send_error(error, event if exact else None, event.get("response"))
+            self._error, self.holding = (error, self.findings.position), True
+            if not last:
+                return
+        self._fail_as_reported(event if last else None)
+
+    def _fail_as_reported(self, last: Json | None) -> None:
+        assert self._error
+        if last is None:
+            self.findings.position = self._error[1]
+            self.findings.note(rules.FAILED_MISSING, "an `error` event alone")
+        self.fail(STREAM_FAILED, self._error[0], last)
+
+    def fail(self, rule: Rule, error: Json, given: Json | None = None) -> None:
+        if self._error:  # The server's own reason outranks whatever went wrong after it.
+            rule, error = STREAM_FAILED, self._error[0]
+        super().fail(rule, error, given)
+
+    def _send_error(self, error: Json, given: Json | None, response: Any = None) -> None:
+        out = self._out
+        self.held, out.holding = [], False
+        if self._before_end:
+            out.sent = self._before_end[0]
+        if self._state is State.NEW:
+            self._start({"type": "error", "response": response}, in_progress=False)
+        self._state = State.ENDED
+        if given:
+            out.forward(given)
+        else:
+            # The schema has the fields at the top, and the SDKs raise only if they are under `error`.
+            nested = error | {"code": error["code"] or error["type"]}
+            out.send({"type": "error", **{key: nested[key] for key in ("code", "message", "param")}, "error": nested})
+
+    def send_failure(self, error: Json, given: Json | None) -> None:
+        out = self._out
+        if not self._error:
+            self._send_error(error, None)
+        output = self._before_end[1] if self._before_end else self._output.snapshot("incomplete")
+        reason = {"code": error["code"] or "server_error", "message": error["message"]}
+        if given is None or not isinstance(given.get("response"), dict):
+            response = self._envelope.made("failed") | {"error": reason, "output": output, **self.usage}
+            out.send({"type": "response.failed", "response": response})
+            return
+        out.put(rules.STATUS_WRONG, given, "type", "response.failed")
+        response = self._envelope.repair(given, "failed")
+        if not (isinstance(stated := response.get("error"), dict) and isinstance(stated.get("message"), str)):
+            out.put(rules.RESPONSE_FIELD, response, "error", reason)
+        if not isinstance(response.get("output"), list):
+            out.put(rules.RESPONSE_FIELD, response, "output", output)
+        out.forward(given)
+
+
+def _is_failed(event: Json) -> bool:
+    """Whether an event is a response's last, and tells of a failure."""
+    kind = event.get("type")
+    if not isinstance(kind, str) or not (meaning := EVENTS.get(kind := OTHER_NAMES.get(kind, kind))):
+        return False
+    if meaning.step in (grammar.CREATED, *_UNDER_WAY):
+        return isinstance(response := event.get("response"), dict) and response.get("status") == "failed"
+    return meaning.step in (grammar.END, grammar.FAILED) and outcome(event | {"type": kind}) == "failed"
+
+
+def _error_in(event: Json, last: bool) -> Json:
+    """OpenAI's error object for an event that reports a failure."""
+    if not last:
+        return error_object({key: value for key, value in event.items() if key != NUMBER})
+    response = event["response"] if isinstance(event.get("response"), dict) else {}
+    status = excerpt(name_of(response.get("status")) or "failed")
+    stated = response.get("error") or event.get("error") or event.get("message")
+    return error_object(stated or f"The response ended with the status {status!r}, and the server gave no reason.")
