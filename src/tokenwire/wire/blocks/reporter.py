@@ -52,9 +52,10 @@ class Reporter:
                 parse = partial(call.arguments.parse, len(call.arguments.fragments))
                 self._updates.append(updates.ArgumentsDelta(0, call.position, call.id, call.name, text, parse))
 
-    def finish_call(self, key: Hashable) -> None:
+    def finish_call(self, key: Hashable, whole: str = "") -> None:
+        """`whole` outranks the deltas, where the API repeats the arguments at their end."""
         if call := self._open.pop(key, None):
-            text = "".join(call.arguments.fragments) or ("" if call.custom else "{}")
+            text = whole or "".join(call.arguments.fragments) or ("" if call.custom else "{}")
             self._updates.append(updates.ToolCallFinished(0, call.position, call.id, call.name, text))
 
     def take(self) -> list[Update]:

@@ -61,8 +61,10 @@ def could_be(item: Item, given: Json) -> bool:
     call_id, name = name_of(given.get("call_id")), name_of(given.get("name"))
     if item.type != given["type"]:
         return False
-    if not item.call or not (call_id and item.given_call_id) or call_id == item.given_call_id:
+    if not item.call or (call_id and call_id == item.given_call_id):
         return True
+    if not (call_id and item.given_call_id):
+        return name in ("", item.identity.get("name", name))
     (text,), known = texts_of(given), item.call.best("")
     same_text = not text or known == "{}" or "".join(text.split()).startswith("".join(known.split()))
     return same_text and name in ("", item.identity.get("name", name))

@@ -1,5 +1,6 @@
 """The response's last event: closing what is still open, and a final `output` that repeats the done items."""
 
+from collections import deque
 from typing import Any
 
 from tokenwire.core.json import Json
@@ -30,12 +31,14 @@ class FinalOutput:
         self._pair()
 
     def _pair(self) -> None:
-        directory, strangers = self._output.directory, []
-        for index, copy in enumerate(self._copies):
-            item = directory.by_id(copy["type"], copy.get("call_id"), index)
-            item = item or directory.by_id(copy["type"], copy.get("id"), index)
-            if item and item not in self._copy_of and could_be(item, copy):
-                self._copy_of[item] = copy
+        named: dict[tuple[str, str], deque[Item]] = {}
+        for each in self._output.items:
+            named.setdefault((each.type, each.given_call_id or each.given_id), deque()).append(each)
+        strangers = []
+        for copy in self._copies:
+            name = name_of(copy.get("call_id")) or name_of(copy.get("id"))
+            if name and (namesakes := named.get((copy["type"], name))):
+                self._copy_of[namesakes.popleft()] = copy
             else:
                 strangers.append(copy)
         left = [item for item in self._output.items if item not in self._copy_of]

@@ -49,7 +49,7 @@ class ResponsesFold(BlockFold):
         elif step == grammar.ITEM_DONE:
             self._items[event["output_index"]] = _OpenItem(item := event["item"])
             if self.reporter and item["type"] in CALLS:
-                self.reporter.finish_call(event["output_index"])
+                self.reporter.finish_call(event["output_index"], item[CALLS[item["type"]].field])
         elif step == grammar.DELTA and kind:
             self._items[event["output_index"]].pieces(event, meaning).append(event["delta"])
             if self.reporter and parts:

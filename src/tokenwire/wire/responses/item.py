@@ -34,6 +34,7 @@ class Item:
         self.index: int | None = None
         """Its `output_index`. A call has none while it waits for its name."""
         self.given_index = 0
+        self.given_id = ""
         self.given_call_id = ""
         self.call = Part(CALLS[kind], None, {}, out) if kind in CALLS else None
         self.parts: dict[PartList, list[Part]] = {}
@@ -68,6 +69,8 @@ class Item:
     def hold_to_identity(self, given: Json) -> None:
         for key, value in self.identity.items():
             self._out.put(rules.ITEM_ID if key == "id" else rules.CALL_HEADER, given, key, value)
+        if "id" not in self.identity and given.get("id") is not None:
+            self._out.findings.move_aside(rules.ITEM_ID, given, "id")
 
     def find_part(self, kind: TextKind | None, parts: PartList, index: int | None) -> Part | None:
         """The part that the server means by an index of its own, or by none."""
@@ -165,9 +168,9 @@ class Item:
                 part = self.add_part(kind, parts, None)
             else:
                 continue
+            if kind:
+                self._out.put(rules.DONE_EMPTY, copy, kind.field, part.finish_text(copy[kind.field]))
             part.close(copy)
-            if kind and not copy[kind.field]:
-                self._out.put(rules.DONE_EMPTY, copy, kind.field, part.text)
         left = {id(part) for each in unmatched.values() for part in each if part.kind is None or part.text}
         if left:
             missing = [part.whole() for part in streamed if id(part) in left]

@@ -54,6 +54,15 @@ class Output:
             return self._part_event(event, meaning)
         return None
 
+    def is_repeat(self, event: Json, step: str | None) -> bool:
+        """Whether an event only ends the call that waits once more, and so shows nothing of how the stream goes on."""
+        if not self.waiting or step not in (grammar.TEXT_DONE, grammar.ITEM_DONE):
+            return False
+        item, given = self.waiting[0], event.get("item")
+        if isinstance(given, dict):
+            return self.directory.by_id(item.type, given.get("call_id")) is item
+        return self.directory.by_id(item.type, event.get("item_id"), event.get("output_index")) is item
+
     def other(self, event: Json) -> None:
         """Pass on an event that opens and closes nothing, with its item's id and index put right."""
         item = self.directory.find(None, event.get("item_id"), event.get("output_index"), strict=True)
@@ -108,6 +117,7 @@ class Output:
         item = Item(given["type"], self._out)
         number = integer(index)
         item.given_index = len(self.items) if number is None else number
+        item.given_id = name_of(given.get("id"))
         item.learn_header(given)
         self.directory.enter(item, [given.get("id"), given.get("call_id")], item.given_index)
         self.items.append(item)
@@ -128,10 +138,12 @@ class Output:
             self._announce(item)
 
     def _announce(self, item: Item, event: Json | None = None) -> None:
-        out, given_id = self._out, name_of(item.fields.get("id"))
-        if given_id or item.type in _ID_PREFIXES:
-            item.identity["id"] = self._unique(given_id, _ID_PREFIXES.get(item.type, "item_"))
-        if item.call:
+        out = self._out
+        if item.fields.get("id") is not None or item.type in _ID_PREFIXES:
+            item.identity["id"] = self._unique(item.given_id, _ID_PREFIXES.get(item.type, "item_"))
+        if item.given_call_id and not item.call:
+            item.identity["call_id"] = item.given_call_id  # A tool's result shares it with the call.
+        elif item.call:
             item.identity["call_id"] = self._unique(item.given_call_id, "call_")
         item.index = len(self.announced)
         self.announced.append(item)
@@ -164,7 +176,7 @@ class Output:
         rule = self._broken(item.state if item else State.NO_ITEM, grammar.ITEM_DONE, event)
         if rule is rules.EVENT_REPEATED:
             return
-        item = item or self.implied(given, index)
+        item, self.waiting = item or self.implied(given, index), None
         self.prepare(item, given)
         out.put(rules.ITEM_INDEX, event, "output_index", item.index)
         if item.is_cut(given) or item.is_blank(given):
@@ -232,6 +244,7 @@ class Output:
         if part is None:
             return None
         if step == grammar.DELTA:
+            part.goes_on = part.goes_on or rule is rules.EVENT_LATE
             return part.delta(event)
         if step == grammar.ANNOTATION:
             part.annotation(event)
@@ -276,7 +289,8 @@ class Output:
             item.add_part(kind, parts, index, event)
             return None
         if part is None or rule is rules.EVENT_LATE:
-            return item.add_part(kind, parts, index, fields=None if kind else event["part"])
+            part = item.add_part(kind, parts, index, fields=None if kind else event["part"])
+            part.goes_on = rule is rules.EVENT_LATE
         return part
 
 

@@ -10,6 +10,7 @@ from tokenwire.wire.responses import rules
 from tokenwire.wire.responses.grammar import ARGUMENTS, OUTPUT_TEXT, PartList, State, TextKind
 from tokenwire.wire.responses.outbox import Outbox, Waiting
 from tokenwire.wire.responses.shapes import parses, text_of
+from tokenwire.wire.values import dumps
 
 
 class Part:
@@ -25,6 +26,8 @@ class Part:
         """The id and indexes that its events carry. A call has none while it waits for its name."""
         self.preset = ""
         """Text that it was opened with, which the deltas may repeat or go on from."""
+        self.goes_on = False
+        """It holds text that came after a done event. The server's next done events may have the earlier text too."""
         self.waiting: Waiting | None = None
         """A done event with arguments that do not parse. A failure may follow, and must find the call open."""
         self._out = out
@@ -106,8 +109,7 @@ class Part:
     def close(self, given: Json | None = None) -> None:
         """Send the done events that are still missing. `given` is the part as a later event has it."""
         if self.kind:
-            text = self.finish_text(given[self.kind.field] if given else "")
-            given = given and given | {self.kind.field: text}
+            self.finish_text("")
         if self.state is not State.PART_DONE and self.parts:
             self.fields = given or self.whole()
             self._out.send({"type": f"{self.parts.events}.done", **self.place, "part": self.fields})
@@ -117,7 +119,7 @@ class Part:
         """End the text if it is still open, and return what an event that has it as `given` should have."""
         assert self.kind
         if self._final is not None:
-            if not given or (self.kind is ARGUMENTS and (given == "{}" or not parses(given))):
+            if not given or self._ends(given) or (self.kind is ARGUMENTS and (given == "{}" or not parses(given))):
                 return self._final
             if given != self._final:
                 self._out.findings.note(rules.TEXT_DIFFERS, {self.kind.field: given})
@@ -125,9 +127,8 @@ class Part:
         if self.waiting:
             event, raw, _ = self.waiting
             text = self._settle(self.best(given))
-            if text != event[self.kind.field] or not self.place.items() <= event.items():
-                event, raw = event | self.place | {self.kind.field: text}, None
-            self._out.send(event, raw)
+            exact = event | self.place | {self.kind.field: text}
+            self._out.send(exact, raw if dumps(exact) == dumps(event) else None)
         else:
             text = self._settle(given)
             self._send("done", {self.kind.field: text}, self._lists["logprobs"])
@@ -136,6 +137,8 @@ class Part:
     def best(self, given: str) -> str:
         """The whole text, of all that the server has sent for it. Done events count for more than deltas."""
         assert self.kind
+        if self._ends(given):
+            return self.text
         done = self.waiting.event[self.kind.field] if self.waiting else ""
         texts = [text for text in (given, done, self.text) if text]
         if self.kind is ARGUMENTS:
@@ -143,6 +146,9 @@ class Part:
             if len(texts) > 1 and texts[0] == "{}" != given:  # A placeholder does not complete arguments that are cut.
                 texts = [text for text in texts if text != "{}"] or texts
         return texts[0] if texts else ""
+
+    def _ends(self, given: str) -> bool:
+        return self.goes_on and bool(self.text) and given.endswith(self.text)
 
     def _settle(self, given: str) -> str:
         assert self.kind

@@ -39,6 +39,7 @@ class ResponsesReader(BlockReader):
         """The count of events and the output from before the held ones, for a failure that drops those."""
         self._error: tuple[Json, int | None] | None = None
         """The error that was sent, and its position, while `response.failed` may still follow."""
+        self._last_position: int | None = None
 
     @property
     def usage(self) -> Json:
@@ -77,7 +78,7 @@ class ResponsesReader(BlockReader):
         resumed = self._state is State.NEW and step in _UNDER_WAY and (integer(event.get(NUMBER)) or 0) > 0
         self._out.check_number(event, resumed=resumed)
         try:
-            if step != grammar.END and event["type"] != self.KEEP_ALIVE:
+            if step != grammar.END and event["type"] != self.KEEP_ALIVE and not self._output.is_repeat(event, step):
                 self._output.release()
             if meaning is None:
                 self._other(event)
@@ -232,8 +233,8 @@ class ResponsesReader(BlockReader):
 
     def _fail_as_reported(self, last: Json | None) -> None:
         assert self._error
+        self._last_position, self.findings.position = self.findings.position, self._error[1]
         if last is None:
-            self.findings.position = self._error[1]
             self.findings.note(rules.FAILED_MISSING, "an `error` event alone")
         self.fail(STREAM_FAILED, self._error[0], last)
 
@@ -267,6 +268,7 @@ class ResponsesReader(BlockReader):
             response = self._envelope.made("failed") | {"error": reason, "output": output, **self.usage}
             out.send({"type": "response.failed", "response": response})
             return
+        self.findings.position = self._last_position
         out.put(rules.STATUS_WRONG, given, "type", "response.failed")
         response = self._envelope.repair(given, "failed")
         if not (isinstance(stated := response.get("error"), dict) and isinstance(stated.get("message"), str)):
