@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokenwire.probe.rules import PROBE_RULES
-from tokenwire.wire.rules import RULES, Rule
+from tokenwire.wire.apis import APIS
+from tokenwire.wire.blocks.rules import BLOCK_RULES
+from tokenwire.wire.rules import Rule
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
 TEMPLATE = """\
@@ -13,13 +15,26 @@ TEMPLATE = """\
 <!-- Generated from the rule tables by scripts/rules_doc.py. Edit those, then run it. -->
 
 [`tokenwire check`](check.md) reports faults under these names, and `--ignore` takes them. A fault is an error when
-it breaks OpenAI's schema or an official SDK, or leaves the stream unterminated. The rest are warnings.
+it breaks the API's schema or an official SDK, or leaves the stream unterminated. The rest are warnings.
 
-## Streams and answers
+## Framing and chat completions
 
-These apply to captures and to live endpoints.
+These apply to captures and to live endpoints, as do the next three tables. The rules of framing, `stream-failed`,
+`surrogate-split` and `after-end` hold for every API.
 
-{wire}
+{chat}
+
+## Responses and Messages
+
+{blocks}
+
+## Responses
+
+{responses}
+
+## Messages
+
+{messages}
 
 ## Live endpoints
 
@@ -39,7 +54,8 @@ def table(rules: Iterable[Rule]) -> str:
 
 
 def render() -> str:
-    return TEMPLATE.format(wire=table(RULES.values()), live=table(PROBE_RULES.values()))
+    tables = {name: table(api.rules.values()) for name, api in APIS.items()}
+    return TEMPLATE.format(**tables, blocks=table(BLOCK_RULES.values()), live=table(PROBE_RULES.values()))
 
 
 if __name__ == "__main__":

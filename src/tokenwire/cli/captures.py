@@ -1,13 +1,17 @@
 """`tokenwire accumulate` and `tokenwire repair`, and reading the captures that they and `check` take."""
 
 import json
+import re
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from tokenwire.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from tokenwire.wire.frame import ApiName
 
 request_option = click.option(
     "--request",
@@ -15,6 +19,20 @@ request_option = click.option(
     type=click.Path(path_type=Path),
     help="The request's JSON, for what it asked: n, tool_choice, include_usage.",
 )
+
+
+api_option = click.option(
+    "--api",
+    type=click.Choice(["chat", "responses", "messages"]),
+    help="The stream's API. By default the stream itself tells.",
+)
+markup_option = click.option(
+    "--parse-markup",
+    is_flag=True,
+    help="Turn thoughts and calls in a chat stream's text into reasoning and real calls. Calls need --request.",
+)
+# What JSON leaves raw and a terminal acts on: DEL, the C1 controls, line separators, and the controls of direction.
+_CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def open_capture(name: str) -> BinaryIO:
@@ -40,6 +58,15 @@ def read_request(path: Path | None) -> dict[str, Any] | None:
     return request
 
 
+def _print(answer: dict[str, Any]) -> None:
+    from msgspec.json import format as indented
+
+    from tokenwire.wire.values import dumps
+
+    text = indented(dumps(answer)).decode()
+    click.echo(_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text).encode())
+
+
 def _failed(error: dict[str, Any]) -> SetupError:
     from tokenwire.wire.values import excerpt
 
@@ -49,29 +76,30 @@ def _failed(error: dict[str, Any]) -> SetupError:
 @click.command()
 @click.argument("file")
 @request_option
-def accumulate(file: str, request_file: Path | None) -> None:
+@api_option
+@markup_option
+def accumulate(file: str, request_file: Path | None, api: "ApiName | None", parse_markup: bool) -> None:
     """Print a captured stream's answer as JSON.
 
     FILE is a capture, or - for standard input. A failed stream prints what it had, and exits 1.
     """
-    from msgspec.json import format as indented
-
-    from tokenwire.wire import api
+    from tokenwire.wire.api import accumulate as read
     from tokenwire.wire.errors import StreamError
-    from tokenwire.wire.values import dumps
 
     try:
         with open_capture(file) as capture:
-            click.echo(indented(dumps(api.accumulate(capture, read_request(request_file)))))
+            _print(read(capture, read_request(request_file), api=api, parse_markup=parse_markup))
     except StreamError as failure:
-        click.echo(indented(dumps({**failure.partial, "error": failure.error})))
+        _print({**failure.partial, "error": failure.error})
         raise _failed(failure.error) from None
 
 
 @click.command()
 @click.argument("file")
 @request_option
-def repair(file: str, request_file: Path | None) -> None:
+@api_option
+@markup_option
+def repair(file: str, request_file: Path | None, api: "ApiName | None", parse_markup: bool) -> None:
     """Print a captured stream as it should have been.
 
     FILE is a capture, or - for standard input. A failed stream ends in an error event, and exits 1.
@@ -79,7 +107,7 @@ def repair(file: str, request_file: Path | None) -> None:
     from tokenwire.wire.api import repair_with
     from tokenwire.wire.repair import Repairer
 
-    repairer = Repairer(read_request(request_file))
+    repairer = Repairer(read_request(request_file), api=api, parse_markup=parse_markup)
     with open_capture(file) as capture:
         for events in repair_with(repairer, capture):
             click.echo(events, nl=False)

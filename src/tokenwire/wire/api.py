@@ -19,9 +19,7 @@ def _read(reading: Reading, pieces: Pieces, *, live: bool = False) -> PieceSourc
     source = PieceSource(reading.framer, pieces, live=live)
     for piece in source.pieces(pieces):
         reading.framer.feed(piece)
-    if source.refusal:
-        reading.reader.give_up(rules.UNREADABLE, source.refusal)
-    reading.framer.end(source.how_cut)
+    _end(reading, source)
     return source
 
 
@@ -29,8 +27,14 @@ async def _aread(reading: Reading, pieces: AsyncIterable[bytes], *, live: bool =
     source = PieceSource(reading.framer, pieces, live=live)
     async for piece in source.async_pieces(pieces):
         reading.framer.feed(piece)
-    reading.framer.end(source.how_cut)
+    _end(reading, source)
     return source.cause
+
+
+def _end(reading: Reading, source: PieceSource) -> None:
+    if source.refusal:
+        reading.reader.give_up(rules.UNREADABLE, source.refusal)
+    reading.framer.end(source.how_cut)
 
 
 class _Folding:
@@ -76,8 +80,12 @@ def repair_with(repairer: Repairer, pieces: Pieces) -> Iterator[bytes]:
     """`repair`, for a caller that asks the repairer afterwards how the stream ended."""
     source = PieceSource(repairer, pieces)
     yield from filter(None, map(repairer.feed, source.pieces(pieces)))
-    if rest := repairer.fail(source.refusal, "invalid_stream") if source.refusal else repairer.end(source.how_cut):
+    if rest := _last_events(repairer, source):
         yield rest
+
+
+def _last_events(repairer: Repairer, source: PieceSource) -> bytes:
+    return repairer.fail(source.refusal, "invalid_stream") if source.refusal else repairer.end(source.how_cut)
 
 
 async def arepair(
@@ -89,12 +97,14 @@ async def arepair(
     async for piece in source.async_pieces(pieces):
         if events := repairer.feed(piece):
             yield events
-    if rest := repairer.end(source.how_cut):
+    if rest := _last_events(repairer, source):
         yield rest
 
 
 def _checking(api: ApiName | None, options: Options) -> Reading:
-    return Reading(api, options, lambda api, framer: api.checking(framer, options))
+    reading = Reading(api, options, lambda api, framer: api.checking(framer, options))
+    reading.framer.watch_tail = True
+    return reading
 
 
 def check(

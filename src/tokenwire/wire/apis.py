@@ -3,11 +3,13 @@
 from tokenwire.wire.blocks.rules import BLOCK_RULES
 from tokenwire.wire.chat.api import CHAT
 from tokenwire.wire.frame import Api
+from tokenwire.wire.messages.api import MESSAGES
 from tokenwire.wire.responses.api import RESPONSES
 
 APIS: dict[str, Api] = {
     "chat": CHAT,
     "responses": RESPONSES,
+    "messages": MESSAGES,
 }
 
 ALL_RULES = {

@@ -33,6 +33,9 @@ class ReaderBudget:
     def keep(self, value: Any) -> None:
         self.kept += memory_for(value)
 
+    def defer(self, value: Any) -> None:
+        self.deferred += memory_for(value)
+
     def keep_fields(self, owner: Hashable, fields: Json) -> None:
         """Count fields that replace any of the same name which `owner` had."""
         for name, value in fields.items():

@@ -55,6 +55,17 @@ class Findings:
         self.edit(rule, {key: holder[key]})
         set_aside(holder, key)
 
+    def has(self, rule: Rule) -> bool:
+        return rule in self._counts
+
+    @property
+    def has_failure(self) -> bool:
+        return any(rule.severity == "error" and not rule.repair for rule in self._counts)
+
+    def clear(self) -> None:
+        self._first.clear()
+        self._counts.clear()
+
     def tally(self) -> tuple[int, dict[Rule, int]]:
         return self.edits, dict(self._counts)
 

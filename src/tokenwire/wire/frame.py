@@ -34,15 +34,14 @@ class Reader(Receiver, Protocol):
         """The bytes that the next call may have to work through, beyond those that it is given."""
 
     @property
-    def holding(self) -> bool:
-        """Whether the last event has come, and waits only for the body to end without an error."""
-
-    @property
     def usage(self) -> Json:
         """The fields that carry the counts so far, in the API's own shape."""
 
     @property
     def counts(self) -> Usage | None: ...
+
+    def ping(self) -> bool:
+        """Give the sink the API's own keep-alive event, and return whether one could go out now."""
 
 
 class Output:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tokenwire import sse
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
@@ -30,7 +31,7 @@ class Repairer:
         """Whether the events of the last call add to the answer."""
         options = Options(request, live, usage_on_finish, parse_markup, reasoning_field)
         self._output = output = Output(edit_failure)
-        self._reading = Reading(api, options, lambda api, framer: api.writing(framer, options, output))
+        self._reading = Reading(api, options, lambda api, framer: api.writing(framer, options, output), output.comment)
         self._framer = self._reading.framer
 
     @property
@@ -81,6 +82,10 @@ class Repairer:
     def fail(self, message: str, code: str) -> bytes:
         self._reading.reader.give_up(rules.STREAM_FAILED, message, code)
         return self._take()
+
+    def ping(self) -> bytes:
+        """A keep-alive that may go out now: the API's own event where there is one, and otherwise a comment."""
+        return self._take() if self._reading.reader.ping() else sse.KEEP_ALIVE
 
     def _take(self) -> bytes:
         output = self._output

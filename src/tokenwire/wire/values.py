@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -70,7 +71,7 @@ def copied(value: Any, room: int = MAX_NESTING) -> Any:
         return {str(key): copied(item, room - 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [copied(item, room - 1) for item in value]
-    return str(value)
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
 
 
 def whole_characters(text: str) -> str:

@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from secrets import token_hex
 from typing import Any
@@ -20,7 +22,7 @@ from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending, Framer
 from tokenwire.wire.framing.keep_alives import is_keep_alive
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import TooLarge, dumps, excerpt
+from tokenwire.wire.values import LENIENT_JSON, TooLarge, copied, dumps, excerpt
 
 _CODES = {shared.CUT_SHORT: "stream_truncated", rules.STREAM_FAILED: "stream_failed"}
 _TYPE = re.compile(r"[!-~]{1,200}")
@@ -28,6 +30,7 @@ _TYPE = re.compile(r"[!-~]{1,200}")
 # Keep-alives carry nothing, so past these limits they are dropped and not held.
 _MOST_WAITING_COMMENTS = 256
 _LONGEST_WAITING_COMMENT = 4096
+_LONGEST_QUOTED_ERROR = 2**16
 
 
 class BlockReader(ABC):
@@ -49,7 +52,8 @@ class BlockReader(ABC):
         """Events and comments that wait for the body to end."""
         self._sink = sink
         self._name: bytes | None = None
-        self._event: Json = {}
+        self.current: Json = {}
+        """The event being read."""
         self._raw: bytes | None = None
         self._edits = 0
 
@@ -86,6 +90,13 @@ class BlockReader(ABC):
         """The JSON of the event being read, unless `findings.edit` was called since it came."""
         return self._raw if self.findings.edits == self._edits else None
 
+    def raw_of(self, event: Json) -> bytes | None:
+        return self.raw if event is self.current else None
+
+    def ping(self) -> bool:
+        """Send the API's own keep-alive event, and return whether one could go out now."""
+        return False
+
     def send(self, event: Json, raw: bytes | None = None) -> None:
         """Give the sink an event, behind any that are held."""
         if self.held:
@@ -109,16 +120,21 @@ class BlockReader(ABC):
     def follow(self, event: Json, path: tuple[str, ...], keep: Callable[[str], object] | None = None) -> None:
         """Let deltas like the one just sent pass by `read`, if it was exact. `keep` is given each one's text."""
         if self.raw and not self.held and self.framer.named and (take := self._sink.run(event)):
-            self.framer.run = (event["type"].encode(), follower(event, path, keep, take))
+            checked = partial(self._keep_within_budget, keep) if keep else None
+            self.framer.run = (event["type"].encode(), follower(event, path, checked, take))
+
+    def _keep_within_budget(self, keep: Callable[[str], object], text: str) -> None:
+        keep(text)
+        self.budget.check()
 
     def made_id(self, prefix: str) -> str:
         """An id for something that came without one. In a capture it follows from the event being read."""
-        seed = b"%d %b" % (self.findings.position or 0, dumps(self._event))
+        seed = b"%d %b" % (self.findings.position or 0, dumps(self.current))
         return prefix + (token_hex(12) if self.options.live else blake2b(seed, digest_size=12).hexdigest())
 
     def failure(self, event: Json) -> None:
         """Take the server's report of a failure, in any shape."""
-        self.fail(rules.STREAM_FAILED, error_object(event), event)
+        self.fail(rules.STREAM_FAILED, error_object(_unquoted(event)), event)
 
     def fail(self, rule: Rule, error: Json, given: Json | None = None) -> None:
         if self.ended:
@@ -135,11 +151,13 @@ class BlockReader(ABC):
         return self.framer.buffered + self.budget.waiting + self.budget.deferred
 
     def event_line(self, line: bytes) -> None:
-        if self._name is not None:
+        if self._name is not None and not self.holding:
             self.findings.note(shared.EVENT_NAME, line)
         self._name = line.partition(b":")[2].strip()
 
     def comment(self, line: bytes) -> None:
+        if self.holding:
+            return
         if not self.held:
             self._sink.comment(line)
         elif len(self.held) < _MOST_WAITING_COMMENTS and len(line) <= _LONGEST_WAITING_COMMENT:
@@ -150,6 +168,15 @@ class BlockReader(ABC):
             self.event(value, raw)
         else:
             self._name = None
+            self._drop_keep_alive(value)
+
+    def _is_empty(self, value: Any) -> bool:
+        """Whether a value is a keep-alive that the API has no place for."""
+        own = isinstance(value, dict) and value.get("type") == self.KEEP_ALIVE and not self.holding
+        return not own and is_keep_alive(value)
+
+    def _drop_keep_alive(self, value: Any) -> None:
+        if not self.holding:
             self.findings.note(shared.EVENT_EMPTY, value)
 
     def document(self, value: Any, first: bool) -> None:
@@ -166,7 +193,7 @@ class BlockReader(ABC):
 
     def event(self, value: Any, raw: bytes | None) -> None:
         name, self._name = self._name, None
-        if isinstance(value, dict) and not is_keep_alive(value):
+        if isinstance(value, dict) and not self.holding and not self._is_empty(value):
             if name and "type" not in value and not is_failure(value):
                 self.findings.note(shared.EVENT_TYPE, value)
                 value, raw = {"type": name.decode(errors="replace"), **value}, None
@@ -177,18 +204,27 @@ class BlockReader(ABC):
 
     def reported_error(self, value: Any) -> None:
         self._name = None
-        self._begin(value if isinstance(value, dict) else {"error": value}, self.framer.raw)
-        self.failure(self._event)
+        if isinstance(value, dict):
+            self._take_failure(value, self.framer.raw)
+        else:
+            self._take_failure({"error": value}, None)
+
+    def _take_failure(self, event: Json, raw: bytes | None) -> None:
+        if self.holding:
+            self.findings.note(rules.AFTER_END, event)
+        self._begin(event, raw)
+        self.failure(event)
 
     def take(self, value: Any, raw: bytes | None = None) -> None:
         """Read a value, whatever framing it had."""
         kind = value.get("type") if isinstance(value, dict) else None
-        if kind != self.KEEP_ALIVE and is_keep_alive(value):
-            self.findings.note(shared.EVENT_EMPTY, value)
+        if self._is_empty(value):
+            self._drop_keep_alive(value)
+        elif value == "[DONE]":
+            self.end(Ending.DONE)
         elif isinstance(value, dict) and (kind == "error" or value.get("error") or not kind) and is_failure(value):
-            self._begin(value, raw)
-            self.failure(value)
-        elif self.holding and kind != self.KEEP_ALIVE:
+            self._take_failure(value, raw)
+        elif self.holding:
             self.findings.note(rules.AFTER_END, value)
         elif isinstance(kind, str) and _TYPE.fullmatch(kind):
             self._begin(value, raw)
@@ -202,7 +238,7 @@ class BlockReader(ABC):
 
     def _begin(self, event: Json, raw: bytes | None) -> None:
         self.framer.run = None
-        self._event, self._raw, self._edits = event, raw, self.findings.edits
+        self.current, self._raw, self._edits = event, raw, self.findings.edits
 
     def give_up(self, rule: Rule, message: str, code: str | None = None) -> None:
         self._raw = None
@@ -214,9 +250,18 @@ class BlockReader(ABC):
         if ending is Ending.DONE:
             self.findings.note(shared.DONE_SENT, "[DONE]")
         self._raw = None
-        if missing := self.finish(ending):
+        if missing := None if self.holding and ending is Ending.DONE else self.finish(ending):
             self.give_up(shared.CUT_SHORT, f"{cause.rstrip('.')}. {missing}" if cause else missing)
-        elif not self.ended:
+        elif not self.ended and not (self.holding and ending is Ending.DONE):  # An error may follow even that.
             self.ended, self.holding = True, False
             self.release()
             self._sink.close(None)
+
+
+def _unquoted(event: Json) -> Any:
+    """An error event, or the object that a gateway sent as a string of JSON in it."""
+    text = event.get("error")
+    if isinstance(text, str) and text.startswith("{") and len(text) < _LONGEST_QUOTED_ERROR:
+        with suppress(ValueError, RecursionError, TooLarge):
+            return copied(LENIENT_JSON.decode(text))
+    return event

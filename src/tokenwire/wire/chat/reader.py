@@ -66,6 +66,9 @@ class Reader:
     def counts(self) -> Usage | None:
         return read_usage(self.usage)
 
+    def ping(self) -> bool:
+        return False  # Chat has only comments.
+
     def event_line(self, line: bytes) -> None:
         self.findings.note(rules.SSE_EVENT_LINE, line)
 

@@ -13,8 +13,9 @@ from tokenwire.sse import MAX_EVENT_BYTES, LineSplitter
 from tokenwire.wire import rules
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.framing.keep_alives import NAMES, is_keep_alive_text
+from tokenwire.wire.framing.tail import Tail
 from tokenwire.wire.rules import Rule
-from tokenwire.wire.values import LENIENT_JSON, MAX_VALUES, TooLarge, check_nesting, check_values, excerpt
+from tokenwire.wire.values import LENIENT_JSON, MAX_VALUES, TooLarge, check_nesting, check_values, dumps, excerpt
 
 _decode = msgspec.json.Decoder().decode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')
@@ -25,7 +26,7 @@ _DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IG
 _CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
 _ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
 _ONE_EVENT = re.compile(rb"data: ([^\r\n]{1,4096}+)\n\n")
-_NAMED_EVENT = re.compile(rb"event: ([!-~]{1,200}+)\ndata: (\{[^\r\n]{1,4096}+)\n\n")
+_NAMED_EVENT = re.compile(rb"event: ([!-~]{1,200}+)\ndata: (\{[^\r\n]{1,4096}+)(?<=\})\n\n")
 _MAX_RUN_TOGETHER = 250_000
 _SLICE_BYTES = 64 * 1024
 _KEEP_ALIVE_NAMES = tuple(name.encode() for name in NAMES)
@@ -45,6 +46,8 @@ class Receiver(Protocol):
     """The reader of one API, which says what the framed values mean."""
 
     ended: bool
+    holding: bool
+    """The last event has come, and waits only for the body to end without an error."""
 
     def event(self, value: Any, raw: bytes | None) -> None:
         """Take an event's value. `raw` is its own bytes, where they are fit to send on."""
@@ -93,6 +96,8 @@ class Framer:
         self.findings = Findings()
         self.shortcut: Callable[[bytes], bool] | None = None
         """The receiver may set this to take an event's data unparsed. It returns whether it did."""
+        self.watch_tail = False
+        """Read on after the stream's end, to report what follows it. Only a checker may take the time."""
         self.named_events = False
         """The API names its events."""
         self.run: tuple[bytes, Callable[[bytes], bool]] | None = None
@@ -109,7 +114,10 @@ class Framer:
         self._reported = False
         """The open event is an error, and the receiver has had it."""
         self._in_headers = False
-        self._stray: bytes | None = None
+        self.stray: bytes | None = None
+        """The start of the first line that was no part of an event."""
+        self._tail = Tail(self.findings, live=live)
+        self._done = False
         self._status_line = b""
         self._latest: Any = None
         """The value of the event that is still open."""
@@ -120,7 +128,24 @@ class Framer:
 
     @property
     def ended(self) -> bool:
-        return self.receiver.ended
+        """Whether no more bytes are wanted."""
+        return self.receiver.ended and not self._watching
+
+    @property
+    def holding(self) -> bool:
+        return self.receiver.holding
+
+    @property
+    def _watching(self) -> bool:
+        # Where the reader gave up, the stream itself has not ended.
+        findings = self.findings
+        has_ended = self._done or findings.has(rules.STREAM_FAILED) or (self._bare and not findings.has_failure)
+        return self.watch_tail and has_ended and not self._tail.seen_enough
+
+    @property
+    def unfinished(self) -> bytes:
+        """The data of an event that the stream was cut in."""
+        return bytes(self._pending)
 
     @property
     def buffered(self) -> int:
@@ -139,7 +164,7 @@ class Framer:
             return
         for start in range(0, len(data), _SLICE_BYTES):
             checkpoint()
-            if not self.receiver.ended:
+            if not self.ended:
                 self._read(data[start : start + _SLICE_BYTES])
 
     def _read(self, data: bytes) -> None:
@@ -157,10 +182,14 @@ class Framer:
             self._read_lines(self._lines.feed(data[position:]))
 
     def _follow(self, data: bytes, position: int, name: bytes, take: Callable[[bytes], bool]) -> int:
-        while (whole := _NAMED_EVENT.match(data, position)) and whole[1] == name and take(whole[2]):
-            position = whole.end()
-            self._events += 1
-        self.findings.position = self._events
+        try:
+            while (whole := _NAMED_EVENT.match(data, position)) and whole[1] == name and take(whole[2]):
+                position = whole.end()
+                self._events += 1
+                self.findings.position = self._events
+        except TooLarge as limit:
+            self.findings.position = self._events + 1
+            self.receiver.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
         return position
 
     def _read_lines(self, lines: list[bytes], last: bool = False) -> None:
@@ -170,8 +199,10 @@ class Framer:
                 if idle and line.isspace():
                     continue
                 if self.receiver.ended:
-                    return
-                if line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
+                    if not self._watching:
+                        return
+                    self._tail.line(line, self._events + 1, last)
+                elif line == b"\n" and self._last is _Last.DATA and not (self._pending or self._event_name):
                     self._last, idle = _Last.BLANK, False
                 else:
                     idle = self._line(line, last)
@@ -183,17 +214,17 @@ class Framer:
         return self._last is _Last.BLANK and not busy and self._lines.between_lines
 
     def end(self, cause: str | None) -> None:
-        receiver, line = self.receiver, self._lines.flush()
-        if line:
+        if line := self._lines.flush():
             self._read_lines([line], last=True)
-        if receiver.ended:
-            return
-        if self._event_name == b"error":
+        if self._event_name == b"error" and not self.receiver.ended:
             self._read_lines([b"\n"])
-        elif not self._events and _ERROR_STATUS.match(self._status_line):
+            self._report_bare_name()
+        if (receiver := self.receiver).ended:
+            return
+        if not self._events and _ERROR_STATUS.match(self._status_line):
             receiver.give_up(rules.UNREADABLE, f"The server answered {excerpt(self._status_line)}.")
-        elif not self._events and self._stray and not self._pending:
-            receiver.give_up(rules.UNREADABLE, f"This is not an event stream: {excerpt(self._stray)}")
+        elif not self._events and self.stray and not self._pending:
+            receiver.give_up(rules.UNREADABLE, f"This is not an event stream: {excerpt(self.stray)}")
         elif self._pending:
             receiver.end(Ending.CUT, cause)
         else:
@@ -244,6 +275,8 @@ class Framer:
         if self._pending:
             self._parse_pending(last=False)
         elif self._event_name == b"error" and not self._reported:
+            if self.named_events and self._last is not _Last.DATA:
+                return  # Some servers put a blank line before the data.
             # The name may follow the data, or come with none.
             self._report(self._latest if self._last is _Last.DATA else "")
         elif self._last is _Last.COMMENT:
@@ -255,11 +288,17 @@ class Framer:
         findings.position = self._events + 1
         name, _, value = line.partition(b":")
         if name == b"event":
+            if self.named_events:
+                self._report_bare_name()
+            if self.receiver.ended:
+                return
             self.receiver.event_line(line)
             self._event_name, self._reported = b"error" if b"error" in value.lower() else value.strip(), False
         elif name == b"error":
             self._event_name = name
             self._data(value.strip(), last=False)
+        elif self.receiver.holding and not (line.startswith(b'{"') or line == b"{" or _DISPLACED_DATA.search(line)):
+            self._tail.line(line, self._events + 1, last)
         elif not line.startswith((b"{", b'["', b"[{")) and (displaced := _DISPLACED_DATA.search(line)):
             findings.note(rules.SSE_OTHER_LINE, line)
             self._bare, self._last = False, _Last.DATA
@@ -273,7 +312,7 @@ class Framer:
             self._in_headers, self._status_line = True, line
         elif not last or not self._events:
             findings.note(rules.SSE_OTHER_LINE, line)
-            self._stray = self._stray or line[:200]
+            self.stray = self.stray or line[:200]
 
     def _data(self, data: bytes, last: bool) -> None:
         if len(data) > MAX_VALUES:
@@ -283,8 +322,7 @@ class Framer:
                 self._events += 1
                 return
             if len(data) == 6 and data.upper() == b"[DONE]":
-                self._events += 1
-                self.receiver.end(Ending.DONE)
+                self._end_with_done()
                 return
             try:
                 value = _decode(data)
@@ -327,23 +365,39 @@ class Framer:
             self.findings.note(rules.JSON_NONSTANDARD, data)
         self._deliver_all(values)
         if position < len(text) and not self.receiver.ended:
-            self.receiver.end(Ending.DONE)
+            self._end_with_done()
+            self._read_tail(text[position + len("[DONE]") :].encode(errors="surrogateescape"))
+
+    def _end_with_done(self) -> None:
+        self._events += 1
+        self._done = True
+        self.receiver.end(Ending.DONE)
+
+    def _read_tail(self, rest: bytes) -> None:
+        if self._watching:
+            self._tail.line(rest, self._events + 1, last=True)
 
     def _deliver_all(self, values: list[Any]) -> None:
         for value in values:
             checkpoint()
             if not self.receiver.ended:
                 self._deliver(value, None)
+            elif self._watching:
+                self._read_tail(dumps(value))
 
     def _not_json(self, data: bytes) -> None:
         self._events, self.raw = self._events + 1, None
         if self._event_name == b"error":
             self._report(data.decode(errors="replace"))
         elif is_keep_alive_text(data.decode(errors="replace")) or self._event_name in _KEEP_ALIVE_NAMES:
-            self.findings.note(rules.EVENT_NOT_A_CHUNK, data or "an empty event")
+            self.receiver.keep_alive(data.decode(errors="replace") or "an empty event", None)
         else:
             # It may have held text, so going on would hide a hole in the answer.
             self.receiver.give_up(rules.JSON_INVALID, f"An event is not JSON: {excerpt(data)}")
+
+    def _report_bare_name(self) -> None:
+        if self._event_name == b"error" and not (self._reported or self.receiver.ended):
+            self._report(self._latest if self._last is _Last.DATA else "")
 
     def _report(self, error: Any) -> None:
         self._reported = True

@@ -7,8 +7,9 @@ NAMES = ("ping", "pong", "keepalive", "keep-alive", "keep_alive", "heartbeat")
 _NAME = "|".join(NAMES)
 # A relay that puts `data: ` before every line wraps comments and `event:` lines too, and two relays do it twice.
 _TEXT = re.compile(
-    rf"""(?:data:\s*)*+(?: :[^"{{]* | (?:id|retry):\s*[\w-]*
-    | (?:event:)?[\[\]:\s]*+(?:null|\{{\s*\}}|\{{\s*"type":\s*"(?:{_NAME})"\s*\}}|{_NAME})?[\[\]:\s]*+ )""",
+    rf"""(?:data:\s*)*+(?: :(?!\s*[\[{{"]).* | (?:id|retry):\s*[\w-]*
+    | (?:event:)?[\[\]:\s]*+(?:null|\{{\s*\}}|\{{\s*"type":\s*"(?:{_NAME})"\s*\}}|{_NAME}|keep\ alive)?[\[\]:\s]*+
+    | (?:{_NAME})[-+:.,TZ\d\s]*+ )""",
     re.IGNORECASE | re.VERBOSE,
 )
 

@@ -4,11 +4,13 @@ import codecs
 import io
 import json
 import re
+import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from functools import partial
 from typing import Protocol
 
 _FILES = (bytes, bytearray, io.BufferedReader, io.BytesIO)
+_AWS_PRELUDE = 12
 _LOOSE_BYTES = re.compile("([\udc80-\udcff]+)")
 
 
@@ -16,9 +18,20 @@ class _Consumer(Protocol):
     @property
     def ended(self) -> bool: ...
 
+    @property
+    def holding(self) -> bool: ...
+
 
 class _NotUtf8(Exception):
-    """Saved bytes are in an encoding that cannot be known."""
+    """Bytes are no text, or are saved in an encoding that cannot be known."""
+
+
+def _refuse_binary(start: bytes) -> None:
+    if start.startswith(b"\x1f\x8b"):
+        raise _NotUtf8("This seems to be compressed with gzip. Decompress it, or capture it with `curl --compressed`.")
+    # Each message of that format starts with two lengths and their checksum.
+    if start[8:_AWS_PRELUDE] == zlib.crc32(start[:8]).to_bytes(4):
+        raise _NotUtf8("This seems to be a binary event stream of AWS, such as Bedrock's, and not server-sent events.")
 
 
 class _Transcoder:
@@ -37,9 +50,10 @@ class _Transcoder:
     def feed(self, piece: bytes, *, last: bool = False) -> Iterator[bytes]:
         if self._decoder is None:
             self._held += piece
-            if len(self._held) < 4 and not last:
+            if len(self._held) < (_AWS_PRELUDE if self._held.startswith(b"\0\0") else 4) and not last:
                 return
             piece, self._held = bytes(self._held), bytearray()
+            _refuse_binary(piece)
             encoding = json.detect_encoding(piece)
             narrow = encoding.startswith("utf-8")
             self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if narrow else "replace")
@@ -110,7 +124,7 @@ class PieceSource:
 
     async def async_pieces(self, pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         iterator = aiter(pieces)
-        while not self._reader.ended:
+        while not (self._reader.ended or self.refusal):
             try:
                 piece = await anext(iterator)
             except StopAsyncIteration:
@@ -120,7 +134,7 @@ class PieceSource:
                 break
             for converted in self._as_utf8(piece):
                 yield converted
-        for converted in self._converted(b"", last=True):
+        for converted in () if self.refusal else self._converted(b"", last=True):
             yield converted
 
     def _as_utf8(self, piece: object) -> Iterable[bytes]:
@@ -134,7 +148,7 @@ class PieceSource:
             yield from self._utf8.feed(piece, last=last)
         except _NotUtf8 as refusal:
             # What follows the stream's end, such as a shell's prompt, does not matter.
-            if not self._reader.ended:
+            if not (self._reader.ended or self._reader.holding):
                 self.refusal = str(refusal)
 
     @property

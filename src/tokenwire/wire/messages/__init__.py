@@ -1,0 +1,1 @@
+"""The reader of streams of Anthropic's Messages API."""
