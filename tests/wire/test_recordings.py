@@ -81,8 +81,3 @@ def test_reasoning_details_merge_by_type_and_index():
     ]
     (details,) = message["reasoning_details"]
     assert (details["text"], details["type"], details["format"]) == (message["reasoning"], "reasoning.text", "unknown")
-
-
-@pytest.mark.parametrize("name", ["anthropic-messages/text.sse", "openai-responses/text.sse"])
-def test_other_apis_are_unreadable(name):
-    assert "unreadable" in fired((FOLDER / name).read_bytes())

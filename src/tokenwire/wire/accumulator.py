@@ -7,10 +7,10 @@ from tokenwire.core.json import Json
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.evidence import Evidence
 from tokenwire.wire.failures import own_error
-from tokenwire.wire.framing.keep_alives import is_keep_alive
-from tokenwire.wire.values import TooLarge, copied
 from tokenwire.wire.frame import Accumulation, ApiName, Options
+from tokenwire.wire.framing.keep_alives import is_keep_alive
 from tokenwire.wire.updates import Update
+from tokenwire.wire.values import TooLarge, copied
 
 
 class _Model(Protocol):

@@ -56,6 +56,9 @@ class Evidence:
             if not is_keep_alive(value):
                 self.decided = True  # No API has such an event, and the reader says so.
             return
+        if value.get("type") == "error" and "choices" not in value:
+            self.error(value)
+            return
         event = {"type": name, **value} if name else value
         self._told = next((api for api in APIS.values() if api.recognises(event)), None)
         if self._told:

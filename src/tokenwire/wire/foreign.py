@@ -22,7 +22,10 @@ _BEDROCK_EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "co
 _VALUES: tuple[tuple[str, Callable[[Json], bool]], ...] = (
     ("a stream of Gemini's own API", _has_any("candidates", "usageMetadata", "promptFeedback")),
     ("a stream of Ollama's own API, which has chat completions under /v1", _has("model", "done")),
-    ("a stream of Cohere's own API", _field("type", r"(message|content|tool-plan|tool-call|citation)-(start|delta|end)")),
+    (
+        "a stream of Cohere's own API",
+        _field("type", r"(message|content|tool-plan|tool-call|citation)-(start|delta|end)"),
+    ),
     ("a stream of Cohere's own API", _has("is_finished")),
     ("a stream of Bedrock's own API", _has_any(*_BEDROCK_EVENTS, "stopReason", "bytes", "outputText")),
     ("a JSON-RPC stream, such as an MCP server's", _has("jsonrpc")),
@@ -30,11 +33,17 @@ _VALUES: tuple[tuple[str, Callable[[Json], bool]], ...] = (
     ("a stream of Anthropic's legacy Text Completions API", _has("completion", "stop_reason")),
     ("a stream of OpenAI's Assistants API", _field("object", r"thread(\..*)?")),
     ("a stream of OpenAI's Realtime API", _field("type", r"(session|conversation|input_audio_buffer)\..*")),
-    ("a stream of speech, images or a transcript", _field("type", r"(transcript|speech|image_generation|image_edit)\..*")),
+    (
+        "a stream of speech, images or a transcript",
+        _field("type", r"(transcript|speech|image_generation|image_edit)\..*"),
+    ),
     ("a stream of Text Generation Inference's own API", _has("token", "generated_text")),
     ("a stream of llama-server's own API, which has chat completions under /v1", _has("content", "stop")),
     ("a list, such as that of models or embeddings", _field("object", "list")),
-    ("a request, and not its answer", lambda value: "model" in value and _has_any("messages", "input", "prompt")(value)),
+    (
+        "a request, and not its answer",
+        lambda value: "model" in value and _has_any("messages", "input", "prompt")(value),
+    ),
 )
 _TEXTS = (
     ("an HTML or XML page", re.compile(r"\A\s*<[!?a-z]", re.IGNORECASE)),

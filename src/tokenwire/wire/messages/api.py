@@ -16,9 +16,17 @@ def _recognises(value: Json) -> bool:
 def _adds_tokens(event: Json) -> bool:
     if event["type"] == "content_block_start":
         return event["content_block"]["type"] not in ("text", "thinking")
-    return event["type"] == "content_block_delta" and any(event["delta"][key] for key in event["delta"].keys() - {"type"})
+    return event["type"] == "content_block_delta" and any(
+        event["delta"][key] for key in event["delta"].keys() - {"type"}
+    )
 
 
 MESSAGES = block_api(
-    "messages", "Messages", MESSAGES_RULES, MessagesReader, MessageFold, recognises=_recognises, adds_tokens=_adds_tokens
+    "messages",
+    "Messages",
+    MESSAGES_RULES,
+    MessagesReader,
+    MessageFold,
+    recognises=_recognises,
+    adds_tokens=_adds_tokens,
 )

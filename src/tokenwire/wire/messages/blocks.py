@@ -18,7 +18,6 @@ from tokenwire.wire.messages.content import DELTAS, JOINED, Family, empty_block,
 from tokenwire.wire.rules import JSON_INVALID
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, excerpt, integer
 
-
 _BYTES_PER_BLOCK = 1024
 
 

@@ -75,7 +75,8 @@ class MessagesReader(BlockReader):
                 self.send(event, self.raw)
 
     def _out_of_order(self, rule: Rule, event: Json) -> None:
-        if event["type"] == "message_delta" and not (isinstance(delta := event.get("delta"), dict) and delta.get("stop_reason")):
+        delta = event.get("delta")
+        if event["type"] == "message_delta" and not (isinstance(delta, dict) and delta.get("stop_reason")):
             return  # It only brings the counts so far.
         if rule is rules.STOP_REASON_EARLY:
             after = self._withdraw_ending()
