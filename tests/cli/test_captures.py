@@ -62,3 +62,19 @@ def test_an_ansi_code_page_is_named(command, status, tmp_path):
     result = tokenwire(command, tmp_path / "ansi.sse")
     assert (result.returncode, "\ufffd" in result.stdout) == (status, False)
     assert "Line 3 is not UTF-8" in result.stderr
+
+
+def test_accumulate_prints_no_terminal_control(tmp_path):
+    said = "\x1b[2J \x9b2J \x7f \u202e \u2066 é"
+    (tmp_path / "capture").write_bytes(stream(text(said, "stop"), DONE))
+    printed = tokenwire("accumulate", tmp_path / "capture").stdout
+    assert printed.replace("\n", "").isprintable() and "é" in printed
+    assert json.loads(printed)["choices"][0]["message"]["content"] == said
+
+
+@pytest.mark.parametrize("command", ["accumulate", "repair"])
+def test_the_api_is_told_or_named(command):
+    capture = cases.FOLDER / "messages" / "start-missing.sse"
+    told, named = tokenwire(command, capture), tokenwire(command, capture, "--api", "chat")
+    assert (told.returncode, "end_turn" in told.stdout) == (0, True)
+    assert (named.returncode, "a stream of Messages" in named.stderr) == (1, True)

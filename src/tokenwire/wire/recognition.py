@@ -40,7 +40,7 @@ class Reading:
         self.counts: Usage | None = None
         self.framer = Framer(live=options.live)
         self.reader: Reader = self
-        self.framer.receiver = self
+        self.framer.receiver, self.framer.named_events = self, True
         self._evidence = Evidence(api, options.request)
         self._start = start
         self._comment = comment
@@ -128,6 +128,7 @@ class Reading:
 
     def _begin(self, refusal: str | None) -> None:
         findings, waiting, self._waiting = self.framer.findings, self._waiting, []
+        self.framer.named_events = False  # Until a reader says that they are.
         self.reader = reader = self._start(self.api, self.framer)
         if refusal:
             findings.clear()  # The rules do not apply to it.

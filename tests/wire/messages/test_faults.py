@@ -5,8 +5,23 @@ import pytest
 import tokenwire
 from tests.wire import streams as chat
 from tests.wire.messages.events import (
-    ERROR, MESSAGE, PING, START, STOP, TEXT, THINKING, assert_exact, block, delta, ending, parsed, start, stop, stream,
-    through_the_sdk, tool,
+    ERROR,
+    MESSAGE,
+    PING,
+    START,
+    STOP,
+    TEXT,
+    THINKING,
+    assert_exact,
+    block,
+    delta,
+    ending,
+    parsed,
+    start,
+    stop,
+    stream,
+    through_the_sdk,
+    tool,
 )
 from tests.wire.streams import fired, outcome, repaired
 from tokenwire.wire.messages.rules import MESSAGES_RULES
@@ -176,10 +191,15 @@ def test_the_accumulator_gives_the_updates_that_chat_does():
         assert accumulator.end() == []
         return [(update, getattr(update, "parsed", None)) for update in given]
 
-    blocks = [*block(0, THINKING, "Hm"), *block(1, TEXT, "H", "i"), *block(2, A, '{"a":"x', '"}'), *block(3, B, "{}")]
+    blocks = [
+        *block(0, THINKING, "Hm"),
+        *block(1, TEXT, "H", "i"),
+        *block(2, A, '{"a":"x', '"}'),
+        *block(3, B, '{"b":1}'),
+    ]
     chunks = [chat.chunk({"role": "assistant", "reasoning": "Hm"}), chat.text("H"), chat.text("i")]
     chunks += [chat.call("", "f", "toolu_1"), chat.call('{"a":"x'), chat.call('"}')]
-    chunks += [chat.call("", "g", "toolu_2", 1), chat.call("{}", index=1), chat.chunk(finish="tool_calls")]
+    chunks += [chat.call("", "g", "toolu_2", 1), chat.call('{"b":1}', index=1), chat.chunk(finish="tool_calls")]
     assert updates([PING, START, *blocks, *CALLED]) == updates(chunks)
     assert updates([START, *HI, *END]) == updates([*chunks[1:3], chat.chunk(finish="stop")])
 

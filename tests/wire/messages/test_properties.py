@@ -11,7 +11,20 @@ import tokenwire
 from tests.support import cases
 from tests.support.strategies import cut_up, json_values
 from tests.wire.messages.events import (
-    CASES, PING, START, STOP, TEXT, THINKING, assert_exact, block, delta, ending, start, stop, stream, tool,
+    CASES,
+    PING,
+    START,
+    STOP,
+    TEXT,
+    THINKING,
+    assert_exact,
+    block,
+    delta,
+    ending,
+    start,
+    stop,
+    stream,
+    tool,
 )
 from tests.wire.streams import fired, outcome, repaired
 from tests.wire.test_properties import places, words
@@ -21,8 +34,8 @@ from tokenwire.wire.messages.reader import MessagesReader
 
 SAMPLES = [cases.load(f"messages/{name}")[0] for name in CASES]
 RICH = [
-    START, *block(0, THINKING, "a", "b")[:-1], delta(0, "signature", "s"), stop(0), PING, *block(1, TEXT, "c", "d", "é"),
-    *block(2, tool(), '{"a":', "1}"), *block(3, tool("toolu_2")), ending("tool_use"), STOP,
+    START, *block(0, THINKING, "a", "b")[:-1], delta(0, "signature", "s"), stop(0), PING,
+    *block(1, TEXT, "c", "d", "é"), *block(2, tool(), '{"a":', "1}"), *block(3, tool("toolu_2")), ending("tool_use"), STOP,
 ]  # fmt: skip
 FIELDS = "type index error message content content_block delta usage id name input text stop_reason incomplete"
 

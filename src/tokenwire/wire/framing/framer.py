@@ -321,7 +321,7 @@ class Framer:
             if self.shortcut and not self._bare and self.shortcut(data):
                 self._events += 1
                 return
-            if len(data) == 6 and data.upper() == b"[DONE]":
+            if len(data) == 6 and data.upper() == b"[DONE]" and self._event_name != b"error":
                 self._end_with_done()
                 return
             try:

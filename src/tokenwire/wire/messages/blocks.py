@@ -43,6 +43,7 @@ class Blocks:
         self.count = 0
         """The blocks that have been closed, which is the index of the open one."""
         self.kinds: set[str] = set()
+        """The types of those blocks."""
         self.bad_call: _Block | None = None
         """The first call whose input is no object. Its stop, and all after it, are held."""
         self._reader = reader
@@ -53,6 +54,10 @@ class Blocks:
         self._latest: int | None = None
         self._call_ids: set[str] = set()
         self._send: Callable[[Json, bytes | None], None] = reader.send
+
+    @property
+    def began(self) -> bool:
+        return bool(self.count or self._by_index)
 
     @property
     def open(self) -> bool:
@@ -111,7 +116,6 @@ class Blocks:
         self._by_index.setdefault(index, {})[family] = block
         self._latest = index
         self._reader.budget.kept += _BYTES_PER_BLOCK + len(content["type"])
-        self.kinds.add(content["type"])
         self._queue.append(block)
         if len(self._queue) > MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS} blocks open at once")
@@ -233,6 +237,8 @@ class Blocks:
             self.bad_call, self._send = self.bad_call or block, self._reader.hold
         self._put(block, stop)
         block.closed = True
+        if not left_out:
+            self.kinds.add(block.content["type"])
         if block is not self.bad_call:
             block.content, block.input = {}, []
         self._queue.popleft()

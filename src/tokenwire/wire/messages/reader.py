@@ -126,7 +126,7 @@ class MessagesReader(BlockReader):
 
     def _start_again(self, message: Json) -> None:
         # A retry's answer cannot replace what has gone out, even under the same id.
-        if self._blocks.kinds and not self._made_start:
+        if self._blocks.began and not self._made_start:
             self.give_up(SECOND_ANSWER, f"A second message, {excerpt(message.get('id'))}, began inside the first.")
             return
         self.findings.note(rules.START_REPEATED, {"id": message.get("id")})
