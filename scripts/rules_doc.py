@@ -28,13 +28,7 @@ These apply to captures and to live endpoints, as do the next three tables. The 
 
 {blocks}
 
-## Responses
-
-{responses}
-
-## Messages
-
-{messages}
+{each}
 
 ## Live endpoints
 
@@ -54,8 +48,13 @@ def table(rules: Iterable[Rule]) -> str:
 
 
 def render() -> str:
-    tables = {name: table(api.rules.values()) for name, api in APIS.items()}
-    return TEMPLATE.format(**tables, blocks=table(BLOCK_RULES.values()), live=table(PROBE_RULES.values()))
+    chat, *others = APIS.values()
+    return TEMPLATE.format(
+        chat=table(chat.rules.values()),
+        blocks=table(BLOCK_RULES.values()),
+        each="\n\n".join(f"## {api.title}\n\n{table(api.rules.values())}" for api in others),
+        live=table(PROBE_RULES.values()),
+    )
 
 
 if __name__ == "__main__":

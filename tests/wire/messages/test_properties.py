@@ -35,7 +35,8 @@ from tokenwire.wire.messages.reader import MessagesReader
 SAMPLES = [cases.load(f"messages/{name}")[0] for name in CASES]
 RICH = [
     START, *block(0, THINKING, "a", "b")[:-1], delta(0, "signature", "s"), stop(0), PING,
-    *block(1, TEXT, "c", "d", "é"), *block(2, tool(), '{"a":', "1}"), *block(3, tool("toolu_2")), ending("tool_use"), STOP,
+    *block(1, TEXT, "c", "d", "é"), *block(2, tool(), '{"a":', "1}"), *block(3, tool("toolu_2")),
+    ending("tool_use"), STOP,
 ]  # fmt: skip
 FIELDS = "type index error message content content_block delta usage id name input text stop_reason incomplete"
 
