@@ -18,7 +18,7 @@ HOARDS = {
     "parts": (START, lambda n: event("output_text.delta", **{**AT, "content_index": n}, delta="a")),
     "items": (START, lambda n: event("output_item.done", output_index=n + 1, item=call(f'"{KIB}"', n))),
     "a nameless call": (START, lambda n: event("function_call_arguments.delta", delta=KIB)),
-    "events before the start": ([], lambda n: {"type": "vendor.note", "text": KIB}),
+    "events before the start": ([], lambda n: {"type": "response.vendor.note", "text": KIB}),
 }
 
 
