@@ -6,8 +6,8 @@ import pytest
 from tests.markup.reading import cut, fixtures, parser_for, read
 from tokenwire.core import events
 from tokenwire.core.request import Tool
+from tokenwire.core.stops import TextPiece
 from tokenwire.local.parts import PartWriter
-from tokenwire.local.text import TextPiece
 from tokenwire.markup.families import FAMILIES
 from tokenwire.markup.parser import OutputParser
 

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenwire.local.text import Detokenizer, StopFilter, TextPiece
+from tokenwire.core.stops import StopFilter, TextPiece
+from tokenwire.local.text import Detokenizer
 
 words = st.text("ab\n", min_size=1, max_size=4)
 

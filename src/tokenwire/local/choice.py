@@ -4,12 +4,13 @@ from bisect import bisect_left
 
 from tokenwire.core import events
 from tokenwire.core.request import Prompts, Request
+from tokenwire.core.stops import TextPiece
 from tokenwire.local.engine.messages import Output, Score
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.lookup import Lookup
 from tokenwire.local.parts import PartWriter
 from tokenwire.local.prompt import Prompt
-from tokenwire.local.text import Detokenizer, TextPiece
+from tokenwire.local.text import Detokenizer
 
 
 class ChoiceWriter:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from tokenwire.core import events
-from tokenwire.local.text import StopFilter, TextPiece
+from tokenwire.core.stops import StopFilter, TextPiece
 from tokenwire.markup.calls import Arguments, CallClosed, CallOpened
 from tokenwire.markup.parser import OutputParser, Parsed, Span
 
