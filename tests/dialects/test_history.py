@@ -14,6 +14,7 @@ from tokenwire.core.offload import in_thread
 from tokenwire.core.request import Request
 from tokenwire.dialects.base import Options
 from tokenwire.upstream.translation.chat_request import chat_body
+from tokenwire.upstream.translation.writing import Recipient
 
 _KEYS = """role content type text id call_id name arguments input output function tool_calls tool_call_id tool_use_id
 source data url image_url file thinking signature summary encrypted_content tools tool namespace output_config effort"""
@@ -43,7 +44,7 @@ def test_nothing_before_the_question_is_refused(route, history):
     # An id with no type or role refers to a stored item, and may well be a 404.
     history = [message for message in history if message.get("type") or message.get("role")]
     read = conversation(route, [*history, said("user", "Ask")])
-    assert chat_body(Request("m", read), "m", "reasoning")["messages"][-1]["role"] == "user"
+    assert chat_body(Request("m", read), Recipient("m", reasoning_field="reasoning"))["messages"][-1]["role"] == "user"
     assert read.messages[-1].text.endswith("Ask")
 
 
@@ -60,7 +61,9 @@ def test_results_without_ids_go_to_the_calls_of_their_name():
         *calling(CHAT, ("a", "f", {}), ("b", "g", {})),
         *(result(CHAT, None, name) | {"name": name} for name in "gf"),
     ]
-    _, *results = chat_body(Request("m", conversation(CHAT, history)), "m", "reasoning")["messages"]
+    _, *results = chat_body(Request("m", conversation(CHAT, history)), Recipient("m", reasoning_field="reasoning"))[
+        "messages"
+    ]
     assert [(message["tool_call_id"], message["content"]) for message in results] == [("b", "g"), ("a", "f")]
 
 
@@ -68,7 +71,12 @@ def test_a_vendors_fields_on_calls_and_messages_are_written_out():
     signature, details = {"google": {"thought_signature": "c2ln"}}, [{"type": "reasoning.encrypted"}]
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}, "extra_content": signature}
     answer = said("assistant", None, tool_calls=[call], reasoning_details=details)
-    assert chat_body(Request("m", conversation(CHAT, [answer])), "m", "reasoning")["messages"][0] == answer
+    assert (
+        chat_body(Request("m", conversation(CHAT, [answer])), Recipient("m", reasoning_field="reasoning"))["messages"][
+            0
+        ]
+        == answer
+    )
 
 
 @pytest.mark.parametrize("route", DIALECTS)

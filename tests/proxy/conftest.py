@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 from tests.proxy.dialects import MessagesCaller, ResponsesCaller
@@ -42,3 +45,11 @@ def messages(proxy):
 @pytest.fixture(params=["responses", "messages"])
 def caller(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def speaking(upstream):
+    """Gives a proxy for `upstream`, as a server that has only the named API."""
+    with ExitStack() as stack:
+        started = cache(lambda api: stack.enter_context(running("proxy", upstream.url, "--speaks", api)))
+        yield started

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tokenwire.core import events
+from tokenwire.core.request import SignedReasoning
 
 
 @dataclass
@@ -15,6 +16,7 @@ class AnswerPart:
     name: str = ""
     deltas: list[str] = field(default_factory=list)
     logprobs: list[events.TokenLogprob] = field(default_factory=list)
+    signed: SignedReasoning | None = None
 
     @property
     def text(self) -> str:
@@ -51,6 +53,8 @@ class Answer:
                 part.logprobs += event.logprobs
             case events.PartStarted():
                 self.choices[event.choice].parts.append(AnswerPart(event.kind, event.call_id, event.name))
+            case events.PartEnded(signed=signed) if signed:
+                self.choices[event.choice].parts[-1].signed = signed
             case events.ChoiceFinished():
                 self.choices[event.choice].finish = event
             case events.Usage():

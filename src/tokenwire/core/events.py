@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
+from tokenwire.core.request import SignedReasoning
 
 PartKind = Literal["text", "reasoning", "refusal", "tool_call"]
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
@@ -44,6 +45,8 @@ class PartDelta(Struct, frozen=True):
 
 class PartEnded(Struct, frozen=True):
     choice: int
+    signed: SignedReasoning | None = None
+    """Of a reasoning part, which may then have no text."""
 
 
 class CallExtra(Struct, frozen=True):
@@ -57,6 +60,8 @@ class CallExtra(Struct, frozen=True):
     on_call: Json
     on_message: Json
     """Those of the message that made the call. Only its first call has them."""
+    signed: Sequence[SignedReasoning] = ()
+    """That message's, and likewise only on its first call."""
 
 
 class ChoiceFinished(Struct, frozen=True):

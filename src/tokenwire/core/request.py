@@ -73,6 +73,17 @@ class ToolCall(Struct, frozen=True):
     """A vendor's fields, as chat completions spell them on a call. Those under `function` go inside that."""
 
 
+class SignedReasoning(Struct, frozen=True):
+    """Reasoning in the form in which its upstream wants it back, with any signature or encrypted content."""
+
+    issuer: str
+    """Stands for that upstream and its API. No other is sent it."""
+    block: Json
+    """A thinking block or a reasoning item."""
+    position: int = 0
+    """0 before the answer's text, 1 after it, and one more for each call that came before."""
+
+
 class Message(Struct, frozen=True):
     role: Role
     content: str | list[ContentPart]
@@ -83,6 +94,7 @@ class Message(Struct, frozen=True):
     reasoning: str | None = None
     extra: Json = {}
     """A vendor's fields, as chat completions spell them on a message."""
+    signed: list[SignedReasoning] = []
 
     @property
     def parts(self) -> list[ContentPart]:

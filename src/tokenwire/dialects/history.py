@@ -8,7 +8,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import ContentPart, Message, Role, TextPart, ToolCall
+from tokenwire.core.request import ContentPart, Message, Role, SignedReasoning, TextPart, ToolCall
 from tokenwire.dialects.body import invalid
 from tokenwire.dialects.content import (
     Location,
@@ -21,7 +21,7 @@ from tokenwire.dialects.content import (
     report_dropped,
     string,
 )
-from tokenwire.dialects.messages.signature import omitted_thinking
+from tokenwire.dialects.marks import SIGNATURE, Carried
 from tokenwire.dialects.tools import LONGEST_TOOL_NAME
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -85,6 +85,7 @@ class MessageBuilder:
     """Its place in the request, from which missing call ids are made."""
     parts: list[ContentPart] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
+    signed: list[SignedReasoning] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
     results: list[tuple[Json, Location]] = field(default_factory=list)
     fields: Json = field(default_factory=dict)
@@ -115,7 +116,9 @@ class MessageBuilder:
         elif kind in ("thinking", "reasoning") and self.role == "assistant":
             parts = read_parts(block.get("thinking") or block.get("reasoning") or block.get("text"), place)
             texts = [part.text for part in parts if isinstance(part, TextPart)]
-            self.thoughts += filter(None, texts or [omitted_thinking(as_text(block.get("signature")))])
+            carried = SIGNATURE.unpack(as_text(block.get("signature"))) or Carried("")
+            self.thoughts += filter(None, texts or [carried.text])
+            self.signed += [carried.signed] if carried.signed else []
         elif kind == "compaction":
             self.parts += [TextPart(f"{summary}\n\n")] if (summary := string(block, "content")) else []
         elif kind in _ANTHROPIC_ONLY or kind.endswith(("_tool_use", "_tool_result")):
@@ -145,6 +148,7 @@ class MessageBuilder:
             as_text(fields.get("tool_call_id")) or None,
             reasoning or thought_separator.join(self.thoughts) or None,
             picked(fields, _MESSAGE_EXTRAS),
+            self.signed,
         )
         if not self.results:
             return [message]

@@ -51,14 +51,17 @@ def for_upstream(headers: Headers, authorization: str | None, *, anthropic: bool
     return [(name.decode(), value.decode(errors="replace")) for name, value in kept]
 
 
-def for_translation(headers: Headers) -> Headers:
-    """A Responses or Messages request's headers, for the chat completion that stands for it."""
+def for_translation(headers: Headers, *, anthropic: bool = False) -> Headers:
+    """A request's headers, for the one in another API that stands for it. `anthropic`: that API is Anthropic's."""
     kept = without(headers, ABOUT_THE_BODY | _ABOUT_THE_CALLERS_REQUEST)
     kept = [(name, value) for name, value in kept if not name.startswith(_ABOUT_THE_CALLERS_API)]
     given = dict(kept)
     scheme, _, token = given.get(b"authorization", b"").strip().partition(b" ")
     if key := (token.strip() if scheme.lower() == b"bearer" else b"") or (not token and given.get(b"x-api-key")):
-        kept = [*without(kept, frozenset({b"authorization", b"x-api-key"})), (b"authorization", b"Bearer " + key)]
+        header = (b"x-api-key", key) if anthropic else (b"authorization", b"Bearer " + key)
+        kept = [*without(kept, frozenset({b"authorization", b"x-api-key"})), header]
+    if anthropic:
+        kept.append((b"anthropic-version", b"2023-06-01"))
     return [*kept, (b"content-type", b"application/json"), (b"accept", b"text/event-stream, application/json")]
 
 

@@ -7,13 +7,14 @@ from tokenwire.core import events
 from tokenwire.core.request import Conversation, Request
 from tokenwire.upstream.translation import limits
 from tokenwire.upstream.translation.chat_events import ChatEvents
+from tokenwire.upstream.translation.reading import Exchange
 
 TOKEN = {"token": "word", "logprob": -1.0, "bytes": [119, 111, 114, 100]}
 SCORED = chunk("word", choice={"logprobs": {"content": [TOKEN | {"top_logprobs": [TOKEN] * 20}]}})
 
 
 def last_event(*pieces):
-    stream = ChatEvents(Request("m", Conversation([]), top_logprobs=20), {"messages": []}, None)
+    stream = ChatEvents(Exchange(Request("m", Conversation([]), top_logprobs=20), {"messages": []}, None))
     batch = stream.feed(chunk("", role="assistant"))
     for piece in pieces:
         if not stream.ended:

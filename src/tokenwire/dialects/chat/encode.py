@@ -61,7 +61,7 @@ class ChatEncoder(ChunkEncoder):
         kind = self._kinds[event.choice]
         if kind == "tool_call":
             return self._call_delta(event.choice, {"arguments": event.text})
-        return {"content" if kind == "text" else self._options.reasoning_field: event.text}
+        return {{"text": "content", "refusal": "refusal"}.get(kind, self._options.reasoning_field): event.text}
 
     def _call_delta(self, choice: int, function: Json, **opening: str) -> Json:
         if self._functions:
@@ -79,7 +79,9 @@ class ChatEncoder(ChunkEncoder):
             for part in choice.parts
             if part.kind == "tool_call"
         ]
-        message: Json = {"role": "assistant", "content": choice.text() or (None if calls else ""), "refusal": None}
+        refusal = choice.text("refusal") or None
+        content = choice.text() or (None if calls or refusal else "")
+        message: Json = {"role": "assistant", "content": content, "refusal": refusal}
         if reasoning := choice.text("reasoning"):
             message[self._options.reasoning_field] = reasoning
         if calls:

@@ -11,7 +11,7 @@ from tokenwire.core.request import AnswerFormat, Conversation, Message, Request,
 from tokenwire.dialects.base import Options, ParsedRequest
 from tokenwire.dialects.body import convert, invalid
 from tokenwire.dialects.chat.encode import ChatEncoder
-from tokenwire.dialects.content import Location
+from tokenwire.dialects.content import Location, string
 from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_roles
 from tokenwire.dialects.parameters import Parameters, TopLogprobs, read_parameters, stated_sampling, token_limit
 from tokenwire.dialects.tools import Effort, check_tools
@@ -147,9 +147,10 @@ def _answer_format(given: _Format | None) -> AnswerFormat | None:
     if given is None or given.type == "text":
         return None
     if given.json_schema is None and (given.schema is not None or given.type == "json_object"):
-        return AnswerFormat(given.schema, "response_format.schema")  # llama.cpp's spelling.
+        return AnswerFormat(given.schema, "response_format.schema", strict=False)  # llama.cpp's spelling.
     param = "response_format.json_schema.schema"
-    schema = (given.json_schema or {}).get("schema")
-    if schema is None:
+    fields = given.json_schema or {}
+    if (schema := fields.get("schema")) is None:
         raise invalid(param, "a json_schema format needs it")
-    return AnswerFormat(convert(schema, Json, param), param)
+    described = {"description": text} if (text := string(fields, "description")) else {}
+    return AnswerFormat(described | convert(schema, Json, param), param, fields.get("strict") is True)

@@ -11,8 +11,8 @@ from tokenwire.core import events
 from tokenwire.core.answer import Answer, AnswerPart
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
+from tokenwire.dialects.marks import SIGNATURE
 from tokenwire.dialects.messages.errors import error_body
-from tokenwire.dialects.messages.signature import sign
 
 ThinkingDisplay = Literal["shown", "omitted", "none"]
 
@@ -64,6 +64,10 @@ def _stop_reason(finish: events.ChoiceFinished, kinds: set[events.PartKind]) -> 
 def _text(text: str) -> Json:
     # Anthropic's schema requires `citations`, and the Vercel AI SDK takes a list there but no null.
     return {"type": "text", "text": text, "citations": []}
+
+
+def _thinking(text: str, signature: str) -> Json:
+    return {"type": "thinking", "thinking": text, "signature": signature}
 
 
 def _tool_use(call_id: str, name: str, arguments: Json) -> Json:
@@ -127,6 +131,9 @@ class MessageEncoder:
                 return _event("message_start", message=message)
             case events.PartStarted():
                 return self._stop_block() + self._start_part(event)
+            case events.PartEnded(signed=signed) if signed and self._display != "none":
+                self._part.signed = signed
+                return self._start_block(_thinking("", "")) + self._stop_block()
             case events.PartEnded():
                 return self._stop_block()
             case events.ChoiceFinished():
@@ -157,7 +164,7 @@ class MessageEncoder:
             return self._start_block(_text("")) + self._delta("text", text=text)
         if self._display == "none":
             return b""
-        start = self._start_block({"type": "thinking", "thinking": "", "signature": ""})
+        start = self._start_block(_thinking("", ""))
         if self._display == "omitted":
             self._omitted.append(text)
             return start
@@ -178,7 +185,7 @@ class MessageEncoder:
             return b""
         signature = b""
         if self._part.kind == "reasoning":
-            signature = self._delta("signature", signature=sign("".join(self._omitted)))
+            signature = self._delta("signature", signature=SIGNATURE.pack("".join(self._omitted), self._part.signed))
         elif self._part.kind == "tool_call" and _input(self._part) is None:
             self._bad_call = self._bad_call or self._part
         self._open, self._omitted = False, []
@@ -196,11 +203,11 @@ class MessageEncoder:
             if (arguments := _input(part)) is None and not cut:
                 raise _bad_input(part)
             return _tool_use(part.call_id, part.name, arguments or {})
-        if not (text := part.text):
+        if not ((text := part.text) or part.signed):
             return None
         if part.kind != "reasoning":
             return _text(text)
         if self._display == "none":
             return None
         shown, omitted = ("", text) if self._display == "omitted" else (text, "")
-        return {"type": "thinking", "thinking": shown, "signature": sign(omitted)}
+        return _thinking(shown, SIGNATURE.pack(omitted, part.signed))

@@ -60,6 +60,7 @@ def _replayed(answer: Answer) -> Iterator[events.Event]:
     for part in choice.parts:
         yield events.PartStarted(0, part.kind, part.call_id, part.name)
         yield events.PartDelta(0, part.text, part.logprobs)
+        yield events.PartEnded(0, part.signed)
     yield choice.finish or events.ChoiceFinished(0, "stop")
     yield answer.usage or events.Usage(0, 0)
 
@@ -151,6 +152,8 @@ class ResponseEncoder:
             case events.PartStarted():
                 self._start(self._output(event))
             # `PartEnded` closes nothing, because the item's status depends on what comes next.
+            case events.PartEnded() if isinstance(self._open, output.Reasoning):
+                self._open.signed = event.signed
             case events.ChoiceFinished():
                 self._cut_short = _CUT_SHORT.get(event.reason)
                 self._close()

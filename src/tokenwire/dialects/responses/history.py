@@ -5,12 +5,12 @@ from itertools import groupby
 from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Message, Role, ToolCall
+from tokenwire.core.request import Message, Role, TextPart, ToolCall
 from tokenwire.dialects.content import Location, joined, read_parts, report_dropped, string
 from tokenwire.dialects.history import MessageBuilder, last_results, question_index, read_role, tool_call
+from tokenwire.dialects.marks import ENCRYPTED_CONTENT
 from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS
-from tokenwire.dialects.responses.thoughts import reasoning_of
 from tokenwire.dialects.responses.toolbox import flat_name
 
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
@@ -69,7 +69,7 @@ def _read(item: Json, role: Role, index: int, place: Location) -> list[Message]:
         builder.add(item, place)
         return builder.build("\n", "\n\n")
     if kind == "reasoning":
-        return [Message(role, "", reasoning=reasoning_of(item))]
+        return [_reasoning(item)]
     if kind in CALLS:
         return [Message(role, "", tool_calls=[_call(item)])]
     # No user typed the rest, so nothing in it is read strictly.
@@ -80,6 +80,17 @@ def _read(item: Json, role: Role, index: int, place: Location) -> list[Message]:
     return [Message(role, joined(parts or [omitted(kind)], "\n"))]
 
 
+def _reasoning(item: Json) -> Message:
+    """A reasoning item, with its text from whichever field holds it."""
+    opaque = string(item, "encrypted_content") or ""
+    if carried := ENCRYPTED_CONTENT.unpack(opaque):
+        return Message("assistant", "", reasoning=carried.text, signed=[carried.signed] if carried.signed else [])
+    if opaque:
+        report_dropped("foreign", "encrypted_content")
+    parts = read_parts(item.get("content") or item["summary"], Location("input"))
+    return Message("assistant", "", reasoning="\n\n".join(part.text for part in parts if isinstance(part, TextPart)))
+
+
 def _as_one_answer(messages: list[Message]) -> list[Message]:
     said = [message for message in messages if message.role == "assistant"]
     answer = Message(
@@ -87,6 +98,7 @@ def _as_one_answer(messages: list[Message]) -> list[Message]:
         joined([part for message in said for part in message.parts], "\n\n"),
         tool_calls=[call for message in said for call in message.tool_calls],
         reasoning="\n\n".join(message.reasoning for message in said if message.reasoning) or None,
+        signed=[signed for message in said for signed in message.signed],
     )
     return [answer, *(message for message in messages if message.role != "assistant")]
 

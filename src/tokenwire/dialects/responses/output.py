@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from tokenwire.core.events import TokenLogprob
 from tokenwire.core.json import Json
+from tokenwire.core.request import SignedReasoning
 from tokenwire.dialects.chunks import logprob_entries
-from tokenwire.dialects.responses import custom, thoughts
+from tokenwire.dialects.marks import ENCRYPTED_CONTENT
+from tokenwire.dialects.responses import custom
 from tokenwire.dialects.responses.items import new_id
 from tokenwire.dialects.responses.toolbox import Callee
 
@@ -122,6 +124,7 @@ class Reasoning(_Content):
 
     def __init__(self, packed: bool) -> None:
         super().__init__("reasoning")
+        self.signed: SignedReasoning | None = None
         self._packed = packed
 
     def _value(self) -> Json:
@@ -131,7 +134,9 @@ class Reasoning(_Content):
         return {"type": self._part_type, **self._value()}
 
     def _fields(self, filled: bool) -> Json:
-        opaque = {"encrypted_content": thoughts.packed(self.text)} if filled and self._packed else {}
+        # An upstream's signature goes out unasked: the next turn needs it, also from a stored response.
+        packed = filled and (self._packed or self.signed)
+        opaque = {"encrypted_content": ENCRYPTED_CONTENT.pack(self.text, self.signed)} if packed else {}
         return {"summary": [], self._field: [self._part()] if filled else [], **opaque}
 
 

@@ -1,1 +1,1 @@
-"""Serving a request through the chat completions of an upstream that lacks the caller's API."""
+"""Serving a request through another API, for an upstream that lacks the caller's."""

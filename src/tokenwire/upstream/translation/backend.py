@@ -1,10 +1,15 @@
-"""A backend that has an upstream's chat completions do the generating."""
+"""A backend that has an upstream do the generating, in an API that it has."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
+from hashlib import sha256
+from itertools import count
+from typing import Annotated
 
+from msgspec import Meta, Struct
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from tokenwire.core.backend import Generation
@@ -14,16 +19,18 @@ from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint, offload
 from tokenwire.core.record import warn
-from tokenwire.core.request import Conversation, MediaPart, Request
+from tokenwire.core.request import Conversation, Request
 from tokenwire.core.response import Headers
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
 from tokenwire.upstream.headers import credentials, for_translation
+from tokenwire.upstream.translation.apis import UPSTREAM_APIS
 from tokenwire.upstream.translation.cache import CallerCache, TranslationCache
-from tokenwire.upstream.translation.chat_events import ChatEvents
 from tokenwire.upstream.translation.chat_request import chat_body
-from tokenwire.upstream.translation.failures import api_error, error_text, read_error
-from tokenwire.upstream.translation.fallbacks import FALLBACKS, FALLBACKS_FOR_A_TEXT_QUESTION, Negotiation
+from tokenwire.upstream.translation.failures import api_error, error_text, lower_limit, read_error
+from tokenwire.upstream.translation.fallbacks import Negotiation
+from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
+from tokenwire.upstream.translation.writing import Recipient, conversation_of
 from tokenwire.wire.values import dumps
 
 # How long a 200 with no chunk yet may still become an error status. After that, the caller needs its pings.
@@ -33,10 +40,18 @@ _COUNTING_TOKENS = 16
 _BYTES_PER_TOKEN = 4
 _BYTES_PER_ITEM = 256
 _MOST_MESSAGES_SIZED = 20_000
+_LATE_ERROR_SECONDS = 0.5
+_MOST_TRIES_FOR_A_LIMIT = 6
+_CANNOT_COUNT = (400, 404, 405, 422, 501)
+_ISSUER_LENGTH = 12
+
+
+class _Count(Struct):
+    input_tokens: Annotated[int, Meta(ge=0)]
 
 
 class UpstreamBackend:
-    """Translates one caller's request to a chat completion, and the answer back. `headers` are the caller's."""
+    """Translates one caller's request to the upstream's `api`, and the answer back. `headers` are the caller's."""
 
     def __init__(
         self,
@@ -49,28 +64,30 @@ class UpstreamBackend:
         parse_markup: bool = False,
     ) -> None:
         self.name = model
-        self._api = api
+        self._api = UPSTREAM_APIS[api]
         self._parse_markup = parse_markup
         self._upstream = upstream
-        self._headers = for_translation(headers)
+        self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
+        self._headers = for_translation(headers, anthropic=self._api.anthropic)
         self._keys = credentials(self._headers)
         self._cache = CallerCache(cache, b"\n".join(self._keys), model)
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
-        """Ask the upstream, and ask again after each refusal that a fallback may cure."""
+        """Ask the upstream, and ask again after each refusal that a fallback or a lower limit may cure."""
         size = _size(request)
-        negotiation = await offload(partial(self._negotiation, request), size)
-        while True:
-            async with self._upstream.request(await offload(partial(self._outgoing, negotiation.body), size)) as reply:
+        limit = self._own_limit(request)
+        negotiation = await offload(partial(self._negotiation, request, limit), size)
+        for attempt in count():
+            outgoing = partial(self._outgoing, self._api.path, negotiation.body)
+            async with self._upstream.request(await offload(outgoing, size)) as reply:
                 if reply.status == 200:
-                    read = partial(self._error, reply, None)
-                    stream = await offload(partial(ChatEvents, request, negotiation.body, read), size)
+                    stream = await offload(partial(self._stream, request, negotiation.body, reply), size)
                     try:
                         first = await self._first_batch(reply, stream)
                         if stream.began or not (first and isinstance(first[0], Failed)):
                             self._learn(negotiation, succeeded=stream.began)
-                            del negotiation  # A conversation is large, and a stream is long.
+                            del negotiation, outgoing  # A conversation is large, and a stream is long.
                             async with aclosing(self._batches(reply, stream, first)) as batches:
                                 yield batches
                             return
@@ -80,13 +97,21 @@ class UpstreamBackend:
                     text = error_text({"message": error.message, "code": error.code, "param": error.param})
                 else:
                     error, text = await self._refusal(reply)
+            if limit and attempt < _MOST_TRIES_FOR_A_LIMIT and (lower := lower_limit(error, limit)):
+                if not isinstance(error, ContextOverflow):
+                    self._cache.keep_output_limit(lower)
+                limit = lower
+                negotiation = await offload(partial(self._negotiation, request, limit), size)
+                continue
             fall_back = partial(negotiation.fall_back, error.status, text)
             if isinstance(error, ContextOverflow) or not await offload(fall_back, size + len(text)):
                 raise error
 
     async def count_tokens(self, request: Request) -> int:
-        """Ask for a very short answer and read its usage, since chat completions cannot count."""
-        if isinstance(asked := request.input, Conversation) and asked.tool_choice == "required":
+        """Have the upstream count. One that cannot is asked for a very short answer, whose usage tells."""
+        if self._api.count_path and (counted := await self._counted(request, self._api.count_path)):
+            return counted
+        if (asked := conversation_of(request)).tool_choice == "required":
             # Some servers report a forced call that is cut short as an error.
             asked = replace(asked, tool_choice="auto", named_tool=None)
         async with self.generate(replace(request, input=asked, n=1, max_tokens=_COUNTING_TOKENS)) as generation:
@@ -97,25 +122,48 @@ class UpstreamBackend:
         if isinstance(last, Usage) and last.prompt_tokens:
             return last.prompt_tokens
         warn_once("Translation estimates token counts from the prompt's size, because the upstream reports no usage.")
-        return await offload(lambda: _estimate(self._body(request)), _size(request))
+        return await offload(lambda: _estimate(chat_body(request, self._recipient())), _size(request))
 
-    def _negotiation(self, request: Request) -> Negotiation:
-        messages = request.input.messages if isinstance(request.input, Conversation) else []
-        asks_of_media = any(isinstance(part, MediaPart) and part.param for each in messages for part in each.parts)
-        return Negotiation(self._body(request), FALLBACKS if asks_of_media else FALLBACKS_FOR_A_TEXT_QUESTION)
+    async def _counted(self, request: Request, path: str) -> int | None:
+        """The count from the upstream's own route. None if it lacks that, or refuses what a fallback may cure."""
 
-    def _body(self, request: Request) -> Json:
-        """The chat request, with all that earlier ones taught about this upstream."""
-        if isinstance(asked := request.input, Conversation):
-            request = replace(request, input=replace(asked, messages=self._cache.with_extras(asked.messages)))
-        body = chat_body(request, self.name, self._cache.reasoning_field)
-        for fallback in FALLBACKS:
+        def outgoing() -> Outgoing:
+            body = self._negotiation(replace(request, max_tokens=None), self._api.default_max_tokens).body
+            return self._outgoing(path, {name: body[name] for name in self._api.counted_fields if name in body})
+
+        async with self._upstream.request(await offload(outgoing, _size(request))) as reply:
+            if reply.status not in (200, *_CANNOT_COUNT):
+                raise (await self._refusal(reply))[0]
+            with suppress(ValueError, RecursionError):
+                return decode(await reply.read_refusal(), type=_Count).input_tokens
+        return None
+
+    def _own_limit(self, request: Request) -> int | None:
+        """The limit to send for a caller that set none, if the API requires one."""
+        if request.max_tokens is not None or self._api.default_max_tokens is None:
+            return None
+        return self._cache.output_limit or self._api.default_max_tokens
+
+    def _recipient(self) -> Recipient:
+        return Recipient(self.name, self._issuer, self._cache.reasoning_field)
+
+    def _negotiation(self, request: Request, own_limit: int | None) -> Negotiation:
+        """Start from the body that has all that earlier requests taught about this upstream."""
+        asked = conversation_of(request)
+        asked = replace(asked, messages=self._cache.with_extras(asked.messages))
+        request = replace(request, input=asked, max_tokens=own_limit or request.max_tokens)
+        body, fallbacks = self._api.write(request, self._recipient()), self._api.fallbacks(asked)
+        for fallback in fallbacks:
             if fallback.lasting and self._cache.needs_fallback(fallback.name):
                 body = fallback.apply(body)
-        return body
+        return Negotiation(body, fallbacks)
 
-    def _outgoing(self, body: Json) -> Outgoing:
-        return Outgoing("POST", "/chat/completions", "", self._headers, dumps(body))
+    def _outgoing(self, path: str, body: Json) -> Outgoing:
+        return Outgoing("POST", path, "", self._headers, dumps(body), anthropic=self._api.anthropic)
+
+    def _stream(self, request: Request, body: Json, reply: Reply) -> UpstreamEvents:
+        read_error = partial(self._error, reply, None)
+        return self._api.read(Exchange(request, body, read_error, self._issuer, self._parse_markup))
 
     def _learn(self, negotiation: Negotiation, *, succeeded: bool) -> None:
         for fallback in negotiation.applied:
@@ -135,33 +183,35 @@ class UpstreamBackend:
     def _redact(self, text: str) -> str:
         return self._upstream.address.redact(text.encode(errors="replace"), self._keys).decode(errors="replace")
 
-    async def _first_batch(self, reply: Reply, stream: ChatEvents) -> list[Event]:
+    async def _first_batch(self, reply: Reply, stream: UpstreamEvents) -> list[Event]:
         """Read up to the first chunk or the end, but no longer than the caller can go without a ping."""
         deadline = asyncio.get_running_loop().time() + FIRST_CHUNK_SECONDS
         batch: list[Event] = []
-        while not (stream.began or stream.ended):
-            try:
-                # Only the read is timed: a feed that was cut short would lose its bytes.
-                async with asyncio.timeout_at(deadline):
-                    piece = await _read(reply)
-            except TimeoutError:
+        while not (stream.began or stream.ended or stream.holding):
+            # Only the read is timed: a feed that was cut short would lose its bytes.
+            if (piece := await _read_until(reply, deadline)) is None:
                 break
             batch += await self._feed(stream, piece)
         return batch
 
-    async def _batches(self, reply: Reply, stream: ChatEvents, first: list[Event]) -> AsyncGenerator[list[Event]]:
-        # Chat completions count the prompt only at their end.
+    async def _batches(self, reply: Reply, stream: UpstreamEvents, first: list[Event]) -> AsyncGenerator[list[Event]]:
+        # Most upstreams count the prompt only at their end.
         yield [Started(0), *first]
+        deadline = None
         while not stream.ended:
-            if batch := await self._feed(stream, await _read(reply)):
+            if stream.holding and deadline is None:
+                # Only an error can follow now, and some servers leave the body open.
+                deadline = asyncio.get_running_loop().time() + _LATE_ERROR_SECONDS
+            piece = await (_read(reply) if deadline is None else _read_until(reply, deadline))
+            if batch := await self._feed(stream, piece or b""):
                 yield batch
         await reply.linger()
 
-    async def _feed(self, stream: ChatEvents, piece: bytes | ApiError) -> list[Event]:
+    async def _feed(self, stream: UpstreamEvents, piece: bytes | ApiError) -> list[Event]:
         size = stream.backlog + (len(piece) if isinstance(piece, bytes) else 0)
         return await offload(partial(self._take, stream, piece), size)
 
-    def _take(self, stream: ChatEvents, piece: bytes | ApiError) -> list[Event]:
+    def _take(self, stream: UpstreamEvents, piece: bytes | ApiError) -> list[Event]:
         batch = stream.feed(piece) if isinstance(piece, bytes) else stream.break_off(piece)
         if stream.ended:
             self._remember(batch, stream.reasoning_field)
@@ -184,6 +234,13 @@ async def _read(reply: Reply) -> bytes | ApiError:
         return await reply.read()
     except ApiError as error:
         return error
+
+
+async def _read_until(reply: Reply, deadline: float) -> bytes | ApiError | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            return await _read(reply)
+    return None
 
 
 def _size(request: Request) -> int:

@@ -6,12 +6,13 @@ from collections import OrderedDict
 from hashlib import sha256
 from typing import Any
 
+from msgspec import convert
 from msgspec.json import decode
 from msgspec.structs import replace
 
 from tokenwire.core.events import CallExtra
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Message
+from tokenwire.core.request import Message, SignedReasoning
 from tokenwire.wire.values import dumps
 
 MAX_BYTES = 64 * 2**20
@@ -82,11 +83,11 @@ class CallerCache:
         self._model = sha256(dumps(model)).hexdigest()
 
     def keep_extra(self, extra: CallExtra) -> None:
-        fields = {"call": extra.on_call, "message": extra.on_message}
+        fields = {"call": extra.on_call, "message": extra.on_message, "signed": extra.signed}
         self._put(fields if any(fields.values()) else None, "call", extra.call_id, extra.name)
 
     def with_extras(self, messages: list[Message]) -> list[Message]:
-        """The messages, with the vendor fields that their calls came with.
+        """The messages, with the vendor fields and the signed reasoning that their calls came with.
 
         Only the latest use of an id gets them, so no request grows by more than the cache holds.
         """
@@ -94,14 +95,15 @@ class CallerCache:
         restored = []
         for message in reversed(messages):
             checkpoint()
-            calls, extra = [], message.extra
+            calls, extra, signed = [], message.extra, message.signed
             for call in message.tool_calls:
                 checkpoint()
                 kept = {} if (call.id, call.name) in seen else self._get("call", call.id, call.name) or {}
                 seen.add((call.id, call.name))
                 calls.append(replace(call, extra=kept.get("call", {}) | call.extra))
                 extra = kept.get("message", {}) | extra
-            restored.append(replace(message, tool_calls=calls, extra=extra) if calls else message)
+                signed = signed or convert(kept.get("signed", []), list[SignedReasoning])
+            restored.append(replace(message, tool_calls=calls, extra=extra, signed=signed) if calls else message)
         return restored[::-1]
 
     @property
@@ -111,6 +113,15 @@ class CallerCache:
 
     def keep_reasoning_field(self, field: str) -> None:
         self._put(field, "reasoning")
+
+    @property
+    def output_limit(self) -> int | None:
+        """The most tokens that the model writes in one answer, if a refusal has told."""
+        limit, until = self._get("output limit") or (None, 0)
+        return limit if time.monotonic() < until else None
+
+    def keep_output_limit(self, limit: int) -> None:
+        self._put([limit, time.monotonic() + FALLBACK_SECONDS], "output limit")
 
     def needs_fallback(self, name: str) -> bool:
         return time.monotonic() < float(self._get("fallback", name) or "-inf")

@@ -1,29 +1,23 @@
 """The bytes of a chat stream, repaired, as events. No I/O."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from secrets import token_hex
 
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
-from tokenwire.core.json import Json, count_values
+from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Request
-from tokenwire.upstream.translation import limits
 from tokenwire.upstream.translation.parts import PartQueue, QueuedPart
+from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.reader import Reader
 from tokenwire.wire.chat.reading import CallDelta, read_calls, read_deltas, read_texts, read_usage, reasoning_field
-from tokenwire.wire.findings import Finding
 from tokenwire.wire.merge import merge_delta, value_of
-from tokenwire.wire.values import dumps, whole_characters
 
 # Fields of a message that its upstream wants back beside the calls: OpenRouter's, Gemini's, Copilot's, LiteLLM's.
 _MESSAGE_EXTRAS = ("reasoning_details", "extra_content", "reasoning_opaque", "thinking_blocks")
 _DROPPED = ("annotations", "audio", "images", "executed_tools", "native_content")
 _MATCHED_STOP = ("stop_reason", "matched_stop", "stopping_word")
-_USUAL_TOKEN_BYTES = 16
 
 
 @dataclass
@@ -51,60 +45,23 @@ class _OpenChoice:
         ]
 
 
-class ChatEvents:
-    """Turns one streamed chat completion into events. `chunk`, `comment` and `close` are for the reader to call."""
+class ChatEvents(UpstreamEvents):
+    """`chunk` and `close` are for the reader to call."""
 
-    def __init__(self, request: Request, body: Json, read_error: Callable[[Json], ApiError]) -> None:
-        """`body` is what the upstream was asked. `read_error` is given an error object that ends the stream."""
-        self.began = False
-        """The upstream has sent a chunk of an answer."""
-        self.ended = False
-        self.reasoning_field: str | None = None
-        """The name that the upstream wrote its reasoning under."""
-        self._extra_bytes = 0
-        self._stops = request.stop
-        self._wants_logprobs = request.top_logprobs is not None
-        self._read_error = read_error
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
+        self._stops = exchange.request.stop
+        self._wants_logprobs = exchange.request.top_logprobs is not None
         # Some servers that refuse `stream_options` report usage anyway.
-        self._asked = replace(Asked.read(body), usage=True)
+        self._asked = replace(Asked.read(exchange.body), usage=True)
         self._reader = Reader(self, self._asked, live=True)
-        self._used_ids = {call["id"] for message in body["messages"] for call in message.get("tool_calls", ())}
         self._choices: dict[int, _OpenChoice] = {}
         self._usage = events.Usage(0, 0)
-        self._budget = limits.AnswerBudget()
-        self._out: list[events.Event] = []
-
-    @property
-    def findings(self) -> list[Finding]:
-        return self._reader.findings.list()
 
     @property
     def backlog(self) -> int:
-        """The bytes that the next feed may go through beside its own: the reader's, and calls' vendor fields."""
         has_calls = self._extra_bytes and any(choice.calls for choice in self._choices.values())
         return self._reader.backlog + (self._extra_bytes if has_calls else 0)
-
-    def feed(self, data: bytes) -> list[events.Event]:
-        """Take the next bytes, and give the events that they complete. Empty data is the end."""
-        if data:
-            self._reader.framer.feed(data)
-        else:
-            self._reader.framer.end(None)
-        return self._take()
-
-    def break_off(self, error: ApiError) -> list[events.Event]:
-        """End the stream because its connection failed. That is no failure if the answer had finished."""
-        self._read_error = lambda _: error
-        self._reader.framer.end(error.message)
-        return self._take()
-
-    def _take(self) -> list[events.Event]:
-        batch = self._out.copy()
-        self._out.clear()
-        return batch
-
-    def comment(self, line: bytes) -> None:
-        """Drop a comment. The caller's stream has pings of its own."""
 
     def chunk(self, chunk: Json, raw: bytes | None) -> None:
         checkpoint()
@@ -135,11 +92,8 @@ class ChatEvents:
         self._out.append(self._usage)
         self.ended = True
 
-    def _fail(self, error: ApiError) -> None:
-        """End in an error. An open call stays open: a client that saw it end would run it."""
-        extras = [extra for choice in self._choices.values() for extra in choice.call_extras()]
-        self._out.append(events.Failed(error, extras))
-        self.ended = True
+    def _call_extras(self) -> list[events.CallExtra]:
+        return [extra for choice in self._choices.values() for extra in choice.call_extras()]
 
     def _add_delta(self, entry: Json, delta: Json) -> None:
         self.began = True
@@ -171,36 +125,14 @@ class ChatEvents:
 
     def _add_call(self, choice: _OpenChoice, delta: CallDelta) -> None:
         self._spend_on(delta.id + delta.name + delta.arguments, opens_part=delta.call not in choice.calls)
-        self._budget.spend(limits.ARGUMENT_VALUES, count_values(delta.arguments, limits.ARGUMENT_VALUES.most // 10))
+        self._spend_on_values(delta.arguments)
         if delta.call not in choice.calls:
-            # Some servers count from call_0 in every turn, and agents match results to calls over a whole session.
-            call_id = delta.id if delta.id and delta.id not in self._used_ids else f"call_{token_hex(12)}"
-            choice.calls[delta.call] = choice.parts.open_call(call_id), {}
+            choice.calls[delta.call] = choice.parts.open_call(self._unused_id(delta.id)), {}
         call, extra = choice.calls[delta.call]
         choice.parts.add_to_call(call, delta.name, delta.arguments)
         if delta.extras:
             self._merge_extra(extra, delta.extras)
 
-    def _spend_on(self, text: str, *, opens_part: bool) -> None:
-        self._budget.spend(limits.TEXT_BYTES, len(dumps(text)) - len('""'))
-        self._budget.spend(limits.PARTS if opens_part else limits.DELTAS)
-
     def _merge_extra(self, extra: Json, fields: Json) -> None:
-        data = dumps(fields)
-        self._extra_bytes += len(data)
-        self._budget.spend(limits.VENDOR_BYTES, len(data))
-        # An object costs several times what a string does.
-        self._budget.spend(limits.VENDOR_VALUES, data.count(b",") + data.count(b"[") + 2 * data.count(b"{"))
+        self._spend_on_extra(fields)
         merge_delta(extra, fields)
-
-    def _logprob(self, entry: Json) -> events.TokenLogprob:
-        checkpoint()
-        alternatives = [(self._token(each), each["logprob"]) for each in entry["top_logprobs"]]
-        return events.TokenLogprob(self._token(entry), entry["logprob"], alternatives, 0)
-
-    def _token(self, entry: Json) -> bytes:
-        given = entry["bytes"]
-        valid = given and min(given) >= 0 and max(given) < 256
-        token = bytes(given) if valid else whole_characters(entry["token"]).encode()
-        self._budget.spend(limits.LOGPROBS, 1 + len(token) // _USUAL_TOKEN_BYTES)
-        return token

@@ -2,12 +2,13 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from tokenwire.core.errors import ApiError
+from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.json import Json
 from tokenwire.core.response import Headers
 from tokenwire.upstream.translation.overflow import read_overflow
@@ -16,6 +17,8 @@ from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
 
 _MAX_MESSAGE_LENGTH = 8000
 _MAX_OVERFLOW_BYTES = 64 * 1024
+_UPPER_BOUND = re.compile(r"(?:>|<=|\[1,|at most|equal to|(?:greater than|maximum|exceed)[^.\d]{0,60}) ?(\d{3,6})\b")
+_STATUS_OF_KIND = {"rate_limit": 429, "invalid_request": 400, "invalid_prompt": 400, "overloaded": 503}
 
 
 def read_error(body: bytes, status: int) -> Json:
@@ -57,6 +60,17 @@ def api_error(error: Json, status: int | None, headers: Headers, redact: Callabl
     )
 
 
+def lower_limit(error: ApiError, sent: int) -> int | None:
+    """The `max_tokens` that an upstream would take, where it refused `sent` as too many and gave its own numbers."""
+    if isinstance(error, ContextOverflow):
+        offers = [error.limit - error.prompt_tokens] if error.prompt_tokens else []
+    elif error.status in (400, 422) and "max_tokens" in f"{error.message} {error.param}":
+        offers = list(map(int, _UPPER_BOUND.findall(error.message)))
+    else:
+        return None
+    return max((offer for offer in offers if 0 < offer < sent), default=None)
+
+
 def with_overflow_code(body: bytes, status: int = 400) -> bytes:
     """Give a relayed error the code `context_length_exceeded` if it is an overflow. All else in it stays.
 
@@ -80,7 +94,7 @@ def _status_within(error: Json) -> int:
         if 400 <= (status := integer(error.get(key)) or 0) < 600:
             return status
     kind = f"{error['type']} {error.get('code')}"
-    return 429 if "rate_limit" in kind else 400 if "invalid_request" in kind else 502
+    return next((status for words, status in _STATUS_OF_KIND.items() if words in kind), 502)
 
 
 def _retry_after(headers: Headers) -> int | None:

@@ -1,4 +1,4 @@
-"""Changes to a chat request, for upstreams that refuse it as it is. Each is a pure function of the body."""
+"""Changes to a request, for upstreams that refuse it as it is, and those of chat. Each is a function of the body."""
 
 import re
 from collections.abc import Callable
@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokenwire.core.json import Json
+from tokenwire.core.request import Conversation
 from tokenwire.upstream.translation import history
+from tokenwire.upstream.translation.writing import asks_of_media
 from tokenwire.wire.chat.delta import REASONING_FIELDS
 
-_BAD_REQUEST = (400, 422)
+BAD_REQUEST = (400, 422)
 _REFUSAL_OF_FIELD = (
     # "Unknown parameter: 'F'", "does not support parameters: ['a', 'F']", "extra_forbidden, loc: ['body', 'F']"
     r"(?:(?:unsupported|unknown|unrecogni[sz]ed|unexpected|extra\w*|additional|not support)[ _](?:\w+ )?"
@@ -29,7 +31,7 @@ _COMPLAINT_OF_VALUE = re.compile(
 _QUOTED_VALUE = re.compile(r"(?:input|, value)\W{0,2}:")
 
 
-def _refuses_field(fields: str) -> Callable[[str], object]:
+def refuses_field(fields: str) -> Callable[[str], object]:
     """Make a test for an error that refuses one of these fields itself, and not the value that it was given."""
     refusal = re.compile(_REFUSAL_OF_FIELD.replace("FIELD", fields), re.IGNORECASE)
 
@@ -44,7 +46,7 @@ def _refuses_field(fields: str) -> Callable[[str], object]:
     return test
 
 
-def _mentions(pattern: str) -> Callable[[str], object]:
+def mentions(pattern: str) -> Callable[[str], object]:
     return re.compile(pattern, re.IGNORECASE).search
 
 
@@ -58,17 +60,17 @@ class RequestFallback:
     """Whether an error's text asks for it."""
     lasting: bool = True
     """The refusal holds for any request, so later ones need not try the original."""
-    statuses: tuple[int, ...] = _BAD_REQUEST
+    statuses: tuple[int, ...] = BAD_REQUEST
     guessed_on: tuple[int, ...] = ()
     """The statuses on which it is tried even if the error gives no reason that we know."""
 
 
-def _omit(fields: Json, names: tuple[str, ...]) -> Json:
+def omit(fields: Json, names: tuple[str, ...]) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _leaving_out(*names: str) -> RequestFallback:
-    return RequestFallback(f"leaves out {names[0]}", partial(_omit, names=names), _refuses_field("|".join(names)))
+def leaving_out(*names: str) -> RequestFallback:
+    return RequestFallback(f"leaves out {names[0]}", partial(omit, names=names), refuses_field("|".join(names)))
 
 
 def _with_newer_limit(body: Json) -> Json:
@@ -80,74 +82,74 @@ def _with_null_limit(body: Json) -> Json:
 
 
 def _without_past_reasoning(body: Json) -> Json:
-    return {**body, "messages": [_omit(message, REASONING_FIELDS) for message in body["messages"]]}
+    return {**body, "messages": [omit(message, REASONING_FIELDS) for message in body["messages"]]}
 
 
 def _without_strict(body: Json) -> Json:
     if not (schema := body.get("response_format", {}).get("json_schema")):
         return body
-    return {**body, "response_format": {"type": "json_schema", "json_schema": _omit(schema, ("strict",))}}
+    return {**body, "response_format": {"type": "json_schema", "json_schema": omit(schema, ("strict",))}}
 
 
 # Clients of LM Studio and llama.cpp ask for no limit with -1. Only a relayed request can still hold it.
-NULL_FOR_NO_LIMIT = RequestFallback("sends null for a limit of -1", _with_null_limit, _mentions(r"max\w*tokens"))
+NULL_FOR_NO_LIMIT = RequestFallback("sends null for a limit of -1", _with_null_limit, mentions(r"max\w*tokens"))
 # These read only `messages`, and take any JSON there.
 HISTORY_FALLBACKS = (
     RequestFallback(
         "sends a late system message as a user message",
         history.late_system_as_user,
-        _mentions(r"system\W{1,3}(?:message|prompt|role|turn|instruction)|role\W+system|roles (?:must|are)|jinja"),
+        mentions(r"system\W{1,3}(?:message|prompt|role|turn|instruction)|role\W+system|roles (?:must|are)|jinja"),
         # A chat template that raises is a 500 from llama-server. An error inside a 200 counts as a 502.
-        statuses=(*_BAD_REQUEST, 500, 502),
-        guessed_on=(*_BAD_REQUEST, 500),
+        statuses=(*BAD_REQUEST, 500, 502),
+        guessed_on=(*BAD_REQUEST, 500),
     ),
     RequestFallback(
         "makes the user's and the assistant's turns alternate",
         history.alternating_turns,
-        _mentions(
+        mentions(
             r"(?:must|should) (?:be )?alternat(?:e|ing)\b|alternate between|(?:successive|consecutive) (?:user|assist)"
             r"|role\W+user\W+after role|(?:first message[^.]{0,80}must|must start with)[^.]{0,20}user"
         ),
         # Joined ahead of a refusal, an earlier turn's image would count as the question's, and get no note.
         lasting=False,
-        statuses=(*_BAD_REQUEST, 500, 502),
+        statuses=(*BAD_REQUEST, 500, 502),
     ),
     RequestFallback(
         "sends a note in place of the images and files of earlier turns and tool results",
         history.notes_for_past_media,
-        _mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),
+        mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),
         # The complaint may be of one broken image, and the next conversation's may be fine.
         lasting=False,
         # OpenRouter finds no endpoint for a text-only model, and llama-server fails.
-        statuses=(*_BAD_REQUEST, 404, 415, 500, 501, 502),
-        guessed_on=_BAD_REQUEST,
+        statuses=(*BAD_REQUEST, 404, 415, 500, 501, 502),
+        guessed_on=BAD_REQUEST,
     ),
 )
 FALLBACKS = (
     RequestFallback(
         "leaves out stream_options",
-        partial(_omit, names=("stream_options",)),
-        _mentions("stream_options|include_usage"),
-        guessed_on=_BAD_REQUEST,
+        partial(omit, names=("stream_options",)),
+        mentions("stream_options|include_usage"),
+        guessed_on=BAD_REQUEST,
     ),
-    RequestFallback("sends max_tokens as max_completion_tokens", _with_newer_limit, _refuses_field("max_tokens")),
+    RequestFallback("sends max_tokens as max_completion_tokens", _with_newer_limit, refuses_field("max_tokens")),
     RequestFallback(
-        "leaves out earlier turns' reasoning", _without_past_reasoning, _refuses_field("|".join(REASONING_FIELDS))
+        "leaves out earlier turns' reasoning", _without_past_reasoning, refuses_field("|".join(REASONING_FIELDS))
     ),
-    _leaving_out("chat_template_kwargs"),
-    _leaving_out("parallel_tool_calls"),
-    _leaving_out("continue_final_message", "add_generation_prompt"),
+    leaving_out("chat_template_kwargs"),
+    leaving_out("parallel_tool_calls"),
+    leaving_out("continue_final_message", "add_generation_prompt"),
     # These two are wishes that a model may not grant, so a refusal of the value counts too, for that request alone.
     RequestFallback(
         "leaves out reasoning_effort",
-        partial(_omit, names=("reasoning_effort",)),
-        _mentions("reasoning.?effort|support thinking"),
+        partial(omit, names=("reasoning_effort",)),
+        mentions("reasoning.?effort|support thinking"),
         lasting=False,
     ),
     RequestFallback(
         "leaves out a schema's strict",
         _without_strict,
-        _mentions(r"\bstrict\b|schema for response_format"),
+        mentions(r"\bstrict\b|schema for response_format"),
         lasting=False,
     ),
     *HISTORY_FALLBACKS,
@@ -156,6 +158,10 @@ FALLBACKS_FOR_A_TEXT_QUESTION = tuple(
     replace(each, apply=history.notes_for_all_media) if each.apply is history.notes_for_past_media else each
     for each in FALLBACKS
 )
+
+
+def chat_fallbacks(conversation: Conversation) -> tuple[RequestFallback, ...]:
+    return FALLBACKS if asks_of_media(conversation) else FALLBACKS_FOR_A_TEXT_QUESTION
 
 
 class Negotiation:

@@ -6,7 +6,7 @@ from typing import Any
 from tokenwire.core.history import omitted
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
-from tokenwire.upstream.translation.chat_request import NO_CONTENT
+from tokenwire.upstream.translation.writing import NO_CONTENT
 
 _MEDIA = {"image_url": "image", "file": "file", "input_audio": "audio", "video_url": "video"}
 _FILLER = {role: {"role": role, "content": NO_CONTENT} for role in ("user", "assistant")}

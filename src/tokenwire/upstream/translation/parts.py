@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
+from tokenwire.core.request import SignedReasoning
 from tokenwire.wire.partial_json import PartialJson
 
 
@@ -24,6 +25,7 @@ class QueuedPart:
     logprobs: list[events.TokenLogprob] = field(default_factory=list)
     """Of the unsent text."""
     arguments: PartialJson = field(default_factory=PartialJson)
+    signed: SignedReasoning | None = None
     started: bool = False
     ended: bool = False
 
@@ -45,7 +47,14 @@ class PartQueue:
         self._advance()
 
     def ends_in(self, kind: events.PartKind) -> bool:
-        return bool(self._queue) and self._queue[-1].kind == kind
+        return bool(self._queue) and self._queue[-1].kind == kind and not self._queue[-1].signed
+
+    def sign(self, signed: SignedReasoning) -> None:
+        """End the reasoning that came last. Where none did, the signature is a part with no text."""
+        if not self.ends_in("reasoning"):
+            self._queue.append(QueuedPart("reasoning"))
+        self._queue[-1].signed = signed
+        self._advance()
 
     def open_call(self, call_id: str) -> QueuedPart:
         self._queue.append(call := QueuedPart("tool_call", call_id))
@@ -67,7 +76,7 @@ class PartQueue:
         while self._queue:
             part = self._queue[0]
             if not part.started:
-                if not (closing or part.unsent or part.name in self._offered_tools):
+                if not (closing or part.unsent or part.signed or part.name in self._offered_tools):
                     return  # More of its name may come.
                 part.started = True
                 self._out.append(events.PartStarted(self._choice, part.kind, part.call_id, part.name))
@@ -78,5 +87,5 @@ class PartQueue:
             if not (closing or gives_way):
                 return
             part.ended = True
-            self._out.append(events.PartEnded(self._choice))
+            self._out.append(events.PartEnded(self._choice, part.signed))
             self._queue.popleft()
