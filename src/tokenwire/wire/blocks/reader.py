@@ -119,9 +119,9 @@ class BlockReader(ABC):
 
     def follow(self, event: Json, path: tuple[str, ...], keep: Callable[[str], object] | None = None) -> None:
         """Let deltas like the one just sent pass by `read`, if it was exact. `keep` is given each one's text."""
-        if self.raw and not self.held and self.framer.named and (take := self._sink.run(event)):
+        if (raw := self.raw) and not self.held and self.framer.named and (take := self._sink.run(event)):
             checked = partial(self._keep_within_budget, keep) if keep else None
-            self.framer.run = (event["type"].encode(), follower(event, path, checked, take))
+            self.framer.run = follower(event, raw, path, checked, take)
 
     def _keep_within_budget(self, keep: Callable[[str], object], text: str) -> None:
         keep(text)

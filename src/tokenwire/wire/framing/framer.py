@@ -26,10 +26,13 @@ _DISPLACED_DATA = re.compile(rb'(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])', re.IG
 _CURL_TRACE = re.compile(rb"[{}] \[\d+ bytes data\]")
 _ERROR_STATUS = re.compile(rb"HTTP/\S+ [45]")
 _ONE_EVENT = re.compile(rb"data: ([^\r\n]{1,4096}+)\n\n")
-_NAMED_EVENT = re.compile(rb"event: ([!-~]{1,200}+)\ndata: (\{[^\r\n]{1,4096}+)(?<=\})\n\n")
 _MAX_RUN_TOGETHER = 250_000
 _SLICE_BYTES = 64 * 1024
 _KEEP_ALIVE_NAMES = tuple(name.encode() for name in NAMES)
+
+
+Follower = Callable[[bytes, int], int]
+"""Takes the whole event at a position in some bytes and returns its end, or leaves it and returns 0."""
 
 
 class Ending(Enum):
@@ -100,8 +103,8 @@ class Framer:
         """Read on after the stream's end, to report what follows it. Only a checker may take the time."""
         self.named_events = False
         """The API names its events."""
-        self.run: tuple[bytes, Callable[[bytes], bool]] | None = None
-        """The shortcut of such an API, for events of one name."""
+        self.run: Follower | None = None
+        """The shortcut of such an API."""
         self.named = False
         """The event being delivered has an `event:` line of its own."""
         self.raw: bytes | None = None
@@ -160,19 +163,20 @@ class Framer:
                 self._events += 1
                 return
         if len(data) <= _SLICE_BYTES:
-            self._read(data)
+            position = self._follow(data, 0, self.run) if self.run and self._between_events() else 0
+            if position < len(data):
+                self._read(data, position)
             return
         for start in range(0, len(data), _SLICE_BYTES):
             checkpoint()
             if not self.ended:
                 self._read(data[start : start + _SLICE_BYTES])
 
-    def _read(self, data: bytes) -> None:
+    def _read(self, data: bytes, position: int = 0) -> None:
         """Read named events one by one, since any of them may start a run. The rest is read by lines."""
-        position = 0
         while self.named_events and position < len(data) and not self.receiver.ended:
             if self.run and self._between_events():
-                position = self._follow(data, position, *self.run)
+                position = self._follow(data, position, self.run)
             end = data.find(b"\n\n", position) + 2
             if end < 2 or data.startswith(b"\n", end):
                 break
@@ -181,12 +185,13 @@ class Framer:
         if position < len(data):
             self._read_lines(self._lines.feed(data[position:]))
 
-    def _follow(self, data: bytes, position: int, name: bytes, take: Callable[[bytes], bool]) -> int:
+    def _follow(self, data: bytes, position: int, follow: Follower) -> int:
         try:
-            while (whole := _NAMED_EVENT.match(data, position)) and whole[1] == name and take(whole[2]):
-                position = whole.end()
+            while end := follow(data, position):
                 self._events += 1
-                self.findings.position = self._events
+                self.findings.position, position = self._events, end
+                if end == len(data):
+                    break
         except TooLarge as limit:
             self.findings.position = self._events + 1
             self.receiver.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")

@@ -118,7 +118,10 @@ class PieceSource:
             except Exception as error:
                 self.cause = error
                 break
-            yield from self._as_utf8(piece)
+            if type(piece) is bytes and self._utf8.passes_through:
+                yield piece
+            else:
+                yield from self._as_utf8(piece)
         if not self.refusal:
             yield from self._converted(b"", last=True)
 
