@@ -10,6 +10,7 @@ import tokenwire
 from tests.wire import streams as chat
 from tests.wire.messages import events as messages
 from tests.wire.streams import fired, outcome, repaired
+from tokenwire.wire.repair import Repairer
 
 
 def _responses():
@@ -74,6 +75,14 @@ def test_naming_the_api(api):
         assert finding.rule == "unreadable" and f"a stream of {other}" in finding.actual.lower()
     with pytest.raises(ValueError, match="one of chat, "):
         tokenwire.accumulate(STREAMS[api], api="gemini")
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_the_request_may_be_emptied_before_the_first_event(api, named):
+    repairer = Repairer(request := {"model": "asked", "messages": []}, api=api if named else None)
+    request.clear()
+    assert b'"asked"' in repairer.feed(STREAMS[api].replace(b'"model"', b'"other"'))
 
 
 GEMINI = {"candidates": [{"content": {"parts": [{"text": "Hi"}]}}]}

@@ -39,9 +39,12 @@ class Reading:
         self.usage: Json = {}
         self.counts: Usage | None = None
         self.framer = Framer(live=options.live)
-        self.reader: Reader = self
-        self.framer.receiver, self.framer.named_events = self, True
         self._evidence = Evidence(api, options.request)
+        # A named API's reader starts now, because the proxy lets go of the request before the first event.
+        self._started = start(self.api, self.framer) if api else None
+        self.reader: Reader = self
+        self.framer.receiver = self
+        self._named_events, self.framer.named_events = self.framer.named_events, True
         self._start = start
         self._comment = comment
         self._waiting: list[Callable[[Reader], None]] = []
@@ -128,8 +131,8 @@ class Reading:
 
     def _begin(self, refusal: str | None) -> None:
         findings, waiting, self._waiting = self.framer.findings, self._waiting, []
-        self.framer.named_events = False  # Until a reader says that they are.
-        self.reader = reader = self._start(self.api, self.framer)
+        self.framer.named_events = self._named_events
+        self.framer.receiver = self.reader = reader = self._started or self._start(self.api, self.framer)
         if refusal:
             findings.clear()  # The rules do not apply to it.
             reader.give_up(rules.UNREADABLE, refusal)

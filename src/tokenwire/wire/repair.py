@@ -1,6 +1,7 @@
 """Foreign bytes in, the bytes of an exact stream out."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 from tokenwire import sse
@@ -29,6 +30,7 @@ class Repairer:
         """Without `api`, the stream itself tells. `Options` and `Output` describe the other parameters."""
         self.gave_tokens = False
         """Whether the events of the last call add to the answer."""
+        request = request if api else copy(request)  # It is read only once the API is known, and may change by then.
         options = Options(request, live, usage_on_finish, parse_markup, reasoning_field)
         self._output = output = Output(edit_failure)
         self._reading = Reading(api, options, lambda api, framer: api.writing(framer, options, output), output.comment)

@@ -35,9 +35,9 @@ def object_at(holder: Json, key: str, findings: Findings) -> Json:
     return found
 
 
-def repair_message(message: Json, reader: BlockReader) -> None:
-    """Give the message of `message_start` the fields that clients need."""
-    findings, model = reader.findings, (reader.options.request or {}).get("model")
+def repair_message(message: Json, reader: BlockReader, model: object) -> None:
+    """Give the message of `message_start` the fields that clients need. `model` is the request's."""
+    findings = reader.findings
     for key, right in (("id", None), ("type", "message"), ("role", "assistant"), ("model", None)):
         given = message.get(key)
         if not (given == right if right else isinstance(given, str) and given):

@@ -1,5 +1,7 @@
 """The reader of foreign Messages streams."""
 
+from collections.abc import Mapping
+
 from tokenwire import sse
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
@@ -28,6 +30,7 @@ class MessagesReader(BlockReader):
         super().__init__(sink, options, framer)
         self._state = State.UNSTARTED
         self._message: Json = {}
+        self._model = options.request.get("model") if isinstance(options.request, Mapping) else None
         self._made_start = False
         self._usage: Json = {}
         self._blocks = Blocks(self)
@@ -109,7 +112,7 @@ class MessagesReader(BlockReader):
         if self._state is not State.UNSTARTED:
             self._start_again(message)
             return
-        envelope.repair_message(message, self)
+        envelope.repair_message(message, self, self._model)
         content = message["content"]
         whole = all(isinstance(each, dict) and isinstance(each.get("type"), str) for each in content)
         if content and not (whole and any(map(made_by_code, content))):
