@@ -12,6 +12,7 @@ from tokenwire.markup.elements import ElementReader
 from tokenwire.markup.family import Elements, Family, Literal, Tags
 
 _MAX_NAME_STRETCH = 300
+_BARE_NAME = re.compile(r"\s*+[\w.\-]*+\s*")
 
 
 class CallOpened(NamedTuple):
@@ -51,17 +52,9 @@ class CallReader:
 
     def read(self, opener: str) -> Parsing[None]:
         """Read the calls after `opener`. What proves to be no call is put back, as far as the cursor's mark."""
-        cursor, family = self._cursor, self._family
-        self._may_be_prose = opener == family.bare and not family.header
-        if opener == "{":
-            cursor.put_back(opener)
+        cursor = self._cursor
         try:
-            listed = opener.endswith("[") or bool((yield from cursor.accept("[")))
-            # An empty list is a model's way to decline, unless it has no marker and may be the answer itself.
-            another = not (listed and not self._may_be_prose and (yield from cursor.accept("]")))
-            while another:
-                yield from self._call(opener)
-                another = yield from self._another_call(listed)
+            yield from self._calls(opener)
         except (Malformed, CutShort) as problem:
             if self._arguments is not None:
                 self._close(whole=False)
@@ -71,6 +64,18 @@ class CallReader:
             else:
                 cursor.rewind()
         cursor.commit()
+
+    def _calls(self, opener: str) -> Parsing[None]:
+        cursor, family = self._cursor, self._family
+        self._may_be_prose = opener == family.bare and not family.header
+        if opener == "{":
+            cursor.put_back(opener)
+        listed = opener.endswith("[") or bool((yield from cursor.accept("[")))
+        # An empty list is a model's way to decline, unless it has no marker and may be the answer itself.
+        another = not (listed and not self._may_be_prose and (yield from cursor.accept("]")))
+        while another:
+            yield from self._call(opener)
+            another = yield from self._another_call(listed)
 
     def _skip_broken_arguments(self) -> Parsing[None]:
         syntax, resumes = self._family.arguments, self._family.noise + self.openers
@@ -123,7 +128,7 @@ class CallReader:
         def keep(text: str) -> None:
             nonlocal stretch
             stretch += text
-            if len(stretch) > _MAX_NAME_STRETCH:
+            if len(stretch) > _MAX_NAME_STRETCH or (self._may_be_prose and not _BARE_NAME.fullmatch(stretch)):
                 raise Malformed
 
         if not self._family.name_ends:
