@@ -5,9 +5,11 @@ the family, and whatever is not surely markup comes out as the text that it was.
 """
 
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from tokenwire.core.request import Tool
 from tokenwire.markup.block import BlockReader, Call
@@ -45,30 +47,36 @@ _MAY_BEGIN_MARKER = re.compile(f"[{re.escape(''.join({marker[0] for marker in (*
 _LONGEST = max(map(len, _CALL_MARKERS))
 
 
-class Found(NamedTuple):
-    """A marker that was taken out, and where it began."""
+Source = TypeVar("Source")
+
+
+@dataclass
+class Found(Generic[Source]):
+    """Markup that was taken out: its first marker, the source of the text where that began, and its calls."""
 
     marker: str
-    offset: int
+    source: Source
+    calls: Sequence[Call]
 
 
-class Sifted:
+@dataclass
+class Sifted(Generic[Source]):
     """What a text has proved to be, since this was last taken."""
 
-    def __init__(self) -> None:
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        self.calls: list[Call] = []
-        self.found: list[Found] = []
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    found: list[Found[Source]] = field(default_factory=list)
 
 
-class Sifter:
+class Sifter(Generic[Source]):
     def __init__(self, tools: Mapping[str, Tool] | None, *, json_answer: bool = False) -> None:
         """Only a call to one of `tools` is taken. With None they are unknown, and any call with a marker is."""
-        self.sifted = Sifted()
+        self.sifted: Sifted[Source] = Sifted()
         self.in_markup = False
         """Whether what is held follows a whole marker, and so may be long in coming."""
-        self.decided = 0
+        self._sources: deque[tuple[int, Source]] = deque()
+        """Where each piece that is not decided yet ends, and its source."""
+        self._decided = 0
         """How many characters have been given out or dropped."""
         self._tools = tools
         self._markers = _CALL_MARKERS if tools is None or tools else ()
@@ -87,16 +95,25 @@ class Sifter:
 
     @property
     def held(self) -> int:
-        return self._length - self.decided
+        return self._length - self._decided
 
     @property
     def plain(self) -> bool:
         """Whether the answer's text has begun, and nothing is held."""
         return self._in_text and not (self.held or self._space)
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str, source: Source) -> None:
         self._length += len(text)
+        self._sources.append((self._length, source))
         self._cursor.add(text)
+        self._parse()
+        self._forget_sources(self._decided)
+
+    def _forget_sources(self, offset: int) -> None:
+        while self._sources and self._sources[0][0] <= offset:
+            self._sources.popleft()
+
+    def _parse(self) -> None:
         next(self._parsing, None)
         while self._cursor.refill():
             next(self._parsing, None)
@@ -112,9 +129,9 @@ class Sifter:
         """Say that no more will come. A call without its closing marker is whole, unless the text was `cut_short`."""
         self._cut_short = cut_short
         self._cursor.close()
-        self.feed("")
+        self._parse()
 
-    def take(self) -> Sifted:
+    def take(self) -> Sifted[Source]:
         taken, self.sifted = self.sifted, Sifted()
         return taken
 
@@ -148,7 +165,7 @@ class Sifter:
                 if not calls:
                     self._text(space + self._take(length))
                     return
-                self._take_calls(marker, calls, length)
+                self._drop(marker, length, calls)
             elif marker and not (yield from self._is_spoken_of(marker)):
                 self._drop(marker)
                 self._noise = self._noise or _NOISE.get(marker, ())
@@ -186,14 +203,14 @@ class Sifter:
                 self.sifted.reasoning.append("".join(space) + body)
                 space.clear()
             space.append(text[len(body) :])
-            self.decided = cursor.offset
+            self._decided = cursor.offset
 
         self.in_markup = True
         yield from cursor.spaces()
         while (found := (yield from cursor.scan((*ends, *self._markers), reasoning))) and found not in ends:
             # Some models call without closing their thought. Calls that more thought follows were only a draft.
             cursor.put_back(found)
-            start, made, draft = Found(found, cursor.offset), list[Call](), list[str]()
+            first, start, made, draft = found, cursor.offset, list[Call](), list[str]()
             while found:
                 calls, length = yield from self._block(found, ends_answer=True)
                 self.in_markup = True
@@ -201,8 +218,7 @@ class Sifter:
                 draft += [self._take(length), (yield from cursor.spaces()) if calls else ""]
                 found = (yield from cursor.peek(self._markers)) if calls else None
             if calls and not (cursor.text or self._cut_short):
-                self.sifted.calls += made
-                self.sifted.found.append(start)
+                self._report(first, start, made)
                 break
             # A draft that breaks off must not take the thought's end with it.
             thought, *rest = "".join(draft).partition(ends[0])
@@ -210,7 +226,7 @@ class Sifter:
             reasoning(thought)
         if found and found != ends[0]:
             cursor.put_back(found)
-        self.in_markup, self.decided = False, cursor.offset
+        self.in_markup, self._decided = False, cursor.offset
 
     def _markup(self) -> Parsing[bool]:
         """Read the markup that begins here, if any does."""
@@ -223,9 +239,9 @@ class Sifter:
             return True
         calls, length = yield from self._block(marker, ends_answer=place is Place.AFTER_SENTENCE)
         if calls:
-            self._take_calls(marker, calls, length)
+            self._drop(marker, length, calls)
             self._space = yield from cursor.spaces()
-            self.decided = cursor.offset
+            self._decided = cursor.offset
         else:
             self._text(self._take(length))
         return True
@@ -293,17 +309,17 @@ class Sifter:
             pieces.append(cursor.take(length))
         return "".join(pieces)
 
-    def _take_calls(self, marker: str, calls: list[Call], length: int) -> None:
-        self.sifted.calls += calls
-        self._drop(marker, length)
-
-    def _drop(self, marker: str, length: int = 0) -> None:
-        self.sifted.found.append(Found(marker, self._cursor.offset))
+    def _drop(self, marker: str, length: int = 0, calls: Sequence[Call] = ()) -> None:
+        self._report(marker, self._cursor.offset, calls)
         self._take(length or len(marker))
-        self.decided = self._cursor.offset
+        self._decided = self._cursor.offset
+
+    def _report(self, marker: str, offset: int, calls: Sequence[Call]) -> None:
+        self._forget_sources(offset)
+        self.sifted.found.append(Found(marker, self._sources[0][1], calls))
 
     def _text(self, text: str) -> None:
-        self.decided = self._cursor.offset
+        self._decided = self._cursor.offset
         if text:
             text, self._space = self._space + text, ""
             self.sifted.text.append(text)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tokenwire.core.json import Json
-from tokenwire.wire.rules import Rule, Severity
+from tokenwire.wire.rules import OF_THE_ANSWER, Rule, Severity
 from tokenwire.wire.values import excerpt, set_aside
 
 
@@ -24,6 +24,11 @@ class Finding:
     count: int = 1
 
 
+def quote(holder: Json, *keys: str) -> object:
+    """Those of `keys` that an object has, as a finding shows them. Call it before repair sets them."""
+    return {key: holder[key] for key in keys if key in holder} or f"no `{keys[0]}`"
+
+
 class Findings:
     def __init__(self) -> None:
         self.position: int | None = None
@@ -33,22 +38,22 @@ class Findings:
         self._first: dict[Rule, Finding] = {}
         self._counts: dict[Rule, int] = {}
 
-    def note(self, rule: Rule, actual: object) -> None:
-        """Count a fault. `actual` is a description, or the JSON at fault."""
-        if self.muted:
+    def note(self, rule: Rule, actual: object, at: int | None = None) -> None:
+        """Count a fault. `actual` is a description, or the JSON at fault. `at` is its event, if an earlier one."""
+        if self.muted and rule not in OF_THE_ANSWER:
             return
         if rule in self._counts:
             self._counts[rule] += 1
             return
-        self._counts[rule] = 1
+        self._counts[rule], event = 1, at or self.position
         self._first[rule] = Finding(
-            rule.name, rule.severity, self.position, rule.expected, excerpt(actual), rule.breaks, bool(rule.repair)
+            rule.name, rule.severity, event, rule.expected, excerpt(actual), rule.breaks, bool(rule.repair)
         )
 
-    def edit(self, rule: Rule, actual: object) -> None:
+    def edit(self, rule: Rule, actual: object, at: int | None = None) -> None:
         """Note a fault that the caller repairs in place."""
         self.edits += 1
-        self.note(rule, actual)
+        self.note(rule, actual, at)
 
     def move_aside(self, rule: Rule, holder: Json, key: str) -> None:
         """Note a field's value as a fault, and take it out of that field."""

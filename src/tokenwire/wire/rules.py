@@ -36,6 +36,7 @@ _error, _warning = RULES.error, RULES.warning
 DOTNET, GO, JAVA, NODE, PYTHON = "openai-dotnet", "openai-go", "openai-java", "openai-node", "openai-python"
 VERCEL, LANGCHAIN, WEBUI = "Vercel AI SDK", "LangChain", "Open WebUI"
 ALL, SCHEMA, FIRST_CHOICE = "every client", "schema validators", "code that reads choices[0]"
+AGENTS = "agent loops"
 
 # fmt: off
 
@@ -102,6 +103,16 @@ LOGPROBS_SHAPE = _error("logprobs-shape", "logprobs with every field that the sc
     "Fills in the fields. An unknown logprob is -9999.", SCHEMA, DOTNET)
 CHARACTER_AT_A_TIME = _warning("character-at-a-time", "a token in each chunk", None, "code that counts chunks")
 MARKER_LEAKED = _warning("marker-leaked", "no end-of-turn marker in the text", None, "readers of the answer")
+TEXT_REPEATED = _warning("text-repeated", "only new text in the last delta, not the whole answer again", None,
+    "readers of the answer")
+MARKUP_IN_TEXT = _warning("markup-in-text",
+    "thoughts and calls in their own fields, where `--parse-markup` (`parse_markup`) puts them", None,
+    AGENTS, "readers of the answer")
+MARKUP_PARSED = _warning("markup-parsed", "thoughts and calls in their own fields",
+    "With `--parse-markup`, moves them there from the text.", AGENTS, "readers of the answer")
+THINKING_UNOPENED = _warning("thinking-unopened", "no thought in the text that only a `</think>` marks", None,
+    "readers of the answer")
+ANSWER_EMPTY = _warning("answer-empty", "text, a refusal or a call, unless the answer was cut short", None, AGENTS)
 
 # The finish
 FINISH_ABSENT = _error("finish-reason-absent", "`finish_reason: null` until the end", "Adds the null.", SCHEMA)
@@ -118,6 +129,10 @@ FINISH_NOT_ALONE = _warning("finish-not-alone", "nothing beside the finish: `del
     "Splits the chunk.", "clients that stop reading at the finish")
 FINISH_AFTER_CALL = _warning("finish-stop-after-call", "`tool_calls` after a call, unless the tool was named",
     "Makes it `tool_calls`.", "agent loops that test the finish reason")
+FINISH_WITHOUT_CALL = _warning("finish-without-call", "`stop` where there is no call", "Makes it `stop`.",
+    "agent loops that test the finish reason")
+FINISH_HIDES_LENGTH = _warning("finish-hides-length", "`length` where the token limit cut a call's arguments short",
+    "Makes it `length`.", AGENTS)
 
 # Tool calls
 TOOL_INDEX = _error("tool-index", "tool call indexes that count calls from 0", "Renumbers them.", PYTHON, NODE, SCHEMA)
@@ -140,6 +155,17 @@ TOOL_ARGUMENTS_CUMULATIVE = _error("tool-arguments-cumulative", "only what is ne
     "Sends only what is new.", ALL)
 TOOL_ARGUMENTS_INVALID = _warning("tool-arguments-invalid", "arguments that parse, unless the finish is `length`",
     None, "code that parses arguments")
+TOOL_ARGUMENTS_UNFIT = _warning("tool-arguments-unfit", "arguments that are an object with the tool's required keys",
+    None, "code that runs the tool")
+TOOL_ID_REUSED = _warning("tool-id-reused", "a call id that the request's history does not hold", "Makes a new one.",
+    "agents that match results to calls by id")
+TOOL_NAME_ALTERED = _warning("tool-name-altered", "a tool's name as it was offered, with no prefix or markup",
+    "Sends the offered name, where only one can be meant.", AGENTS)
+TOOL_NOT_OFFERED = _warning("tool-not-offered", "calls only to tools that the request offers", None, AGENTS)
+TOOL_CHOICE_IGNORED = _warning("tool-choice-ignored", "the calls that `tool_choice` demands, and no others", None,
+    "code that relies on `tool_choice`")
+TOOL_CALLS_PARALLEL = _warning("tool-calls-parallel", "one call at most, with `parallel_tool_calls: false`", None,
+    "code that runs only the first call")
 
 # Usage
 USAGE_REPEATED = _error("usage-repeated", "usage once, after the finish", "Sends the last, once.",
@@ -159,5 +185,11 @@ USAGE_MISSING = _warning("usage-missing", "usage, as `include_usage` asked", Non
 # Answers that are not streamed
 ANSWER_SHAPE = _error("answer-shape", "a non-streamed answer with every field that the schema requires",
     "Repairs it by the same rules as a stream.", SCHEMA)
+
+OF_THE_ANSWER = frozenset({
+    MARKUP_IN_TEXT, MARKUP_PARSED, THINKING_UNOPENED, ANSWER_EMPTY, FINISH_WITHOUT_CALL, FINISH_HIDES_LENGTH,
+    TOOL_ARGUMENTS_UNFIT, TOOL_ID_REUSED, TOOL_NAME_ALTERED, TOOL_NOT_OFFERED, TOOL_CHOICE_IGNORED, TOOL_CALLS_PARALLEL,
+})
+"""Faults in what an answer says, which are the same whether or not it was streamed."""
 
 # fmt: on

@@ -87,7 +87,7 @@ class Accumulator:
             except TooLarge as limit:
                 reader.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
             for choice in reader.repairer.choices:
-                if not choice.open_ended and not reader.ended:
+                if not (choice.open_ended or reader.ended or (choice.leftovers and choice.leftovers.holds_text)):
                     self._report_finished(choice, calls_before.get(choice, 0))
         self._fold.raise_failure()
         return self._take()

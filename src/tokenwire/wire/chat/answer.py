@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.sse import MAX_EVENT_BYTES
 from tokenwire.wire import rules
+from tokenwire.wire.chat.delta import REASONING_FIELDS
 from tokenwire.wire.chat.folding import Folding
 from tokenwire.wire.chat.logprobs import repair_logprobs
 from tokenwire.wire.chat.reading import read_usage
@@ -21,6 +23,8 @@ from tokenwire.wire.values import LENIENT_JSON, TooLarge, check_nesting, check_v
 
 # The reader makes several copies of what it is given. Logprobs, which are most of any large answer, go around it.
 _MAX_VALUES_BESIDE_LOGPROBS = 250_000
+_OF_THE_ANSWER = {rule.name for rule in rules.OF_THE_ANSWER}
+_REWRITTEN = ("content", "tool_calls", "finish_reason", *REASONING_FIELDS)
 
 
 class RepairedAnswer(NamedTuple):
@@ -30,12 +34,15 @@ class RepairedAnswer(NamedTuple):
     usage: Usage | None
 
 
-def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> RepairedAnswer:
+def repair_answer(
+    body: bytes, request: Mapping[str, Any] | None, *, parse_markup: bool = False, reasoning_field: str | None = None
+) -> RepairedAnswer:
     """Repair a whole answer. Raises `StreamError` if it is a failure, and `TooLarge` if it is past the limits."""
     if len(body) > MAX_EVENT_BYTES:
         raise TooLarge(f"more than {MAX_EVENT_BYTES >> 20} MiB")
     check_values(body)
-    given, folding = _parse(body), Folding(Options(request, live=True), max_held_bytes=sys.maxsize)
+    options = Options(request, live=True, parse_markup=parse_markup, reasoning_field=reasoning_field)
+    given, folding = _parse(body), Folding(options, max_held_bytes=sys.maxsize)
     choices = given.get("choices") if isinstance(given, dict) else None
     if choices and isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices):
         answer = _repair_parsed(given, folding)
@@ -47,12 +54,15 @@ def repair_answer(body: bytes, request: Mapping[str, Any] | None) -> RepairedAns
         else:
             folding.reader.framer.feed(body)
         answer = folding.result()
-    findings = Findings()
-    if difference := _difference(given, answer, "the answer"):
-        findings.note(rules.ANSWER_SHAPE, difference)
+    said = [replace(each, event=None) for each in folding.reader.findings.list() if each.rule in _OF_THE_ANSWER]
+    findings, difference = Findings(), _difference(given, answer, "the answer")
+    # What those rules and the options changed is no fault of shape.
+    explained = _REWRITTEN if any(each.repaired for each in said) else REASONING_FIELDS if reasoning_field else ()
+    if shape := difference and _difference(given, answer, "the answer", explained):
+        findings.note(rules.ANSWER_SHAPE, shape)
     if difference or not _is_strict_json(body):
         body = dumps(answer)
-    return RepairedAnswer(body, findings.list(), read_usage(answer))
+    return RepairedAnswer(body, findings.list() + said, read_usage(answer))
 
 
 def _parse(body: bytes) -> Any:
@@ -93,13 +103,15 @@ def _is_strict_json(body: bytes) -> bool:
     return True
 
 
-def _difference(given: Any, repaired: Any, path: str) -> str | None:
+def _difference(given: Any, repaired: Any, path: str, skipped: tuple[str, ...] = ()) -> str | None:
     """The first place where repair changed something that matters."""
     if given is repaired:
         return None
     if isinstance(given, dict) and isinstance(repaired, dict):
         checkpoint()
         for key in [*repaired, *(key for key in given if key not in repaired)]:
+            if key in skipped:
+                continue
             if key not in given:
                 return f"{path} has no `{key}`"
             # OpenAI itself sends these two nulls, against its schema and with no text beside them.
@@ -107,10 +119,10 @@ def _difference(given: Any, repaired: Any, path: str) -> str | None:
                 continue
             if key not in repaired:
                 return f"`{key}` is {dumps(given[key]).decode()[:60]}"
-            if found := _difference(given[key], repaired[key], f"`{key}`"):
+            if found := _difference(given[key], repaired[key], f"`{key}`", skipped):
                 return found
         return None
     if isinstance(given, list) and isinstance(repaired, list) and len(given) == len(repaired):
-        differences = (_difference(before, after, path) for before, after in zip(given, repaired, strict=True))
+        differences = (_difference(before, after, path, skipped) for before, after in zip(given, repaired, strict=True))
         return next(filter(None, differences), None)
     return None if given == repaired and type(given) is type(repaired) else f"{path} is {dumps(given).decode()[:60]}"

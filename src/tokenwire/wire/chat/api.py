@@ -18,7 +18,7 @@ def _recognises(value: Json) -> bool:
 
 
 def _writing(framer: Framer, options: Options, output: Output) -> Reader:
-    writer, asked = Writer(output), Asked.read(options.request)
+    writer, asked = Writer(output), Asked.of(options)
     return Reader(writer, asked, framer=framer, live=options.live, usage_on_finish=options.usage_on_finish, runs=writer)
 
 
@@ -28,9 +28,8 @@ def _folding(framer: Framer, options: Options) -> tuple[Reader, Fold]:
 
 
 def _checking(framer: Framer, options: Options) -> Reader:
-    linter = Linter()
-    linter.findings = framer.findings
-    return Reader(linter, Asked.read(options.request), framer=framer, live=options.live)
+    asked = Asked.of(options)
+    return Reader(Linter(asked, framer.findings), asked, framer=framer, live=options.live)
 
 
 CHAT = Api("chat", "chat completions", RULES, _recognises, _writing, _folding, _checking, Accumulator)

@@ -1,5 +1,7 @@
 """The arguments of one tool call, whose fragments may repeat what came before."""
 
+from typing import Any
+
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.budget import ReaderBudget
@@ -18,6 +20,8 @@ class ArgumentsRepairer:
     """
 
     def __init__(self, findings: Findings, budget: ReaderBudget) -> None:
+        self.event: int | None = None
+        """The event in which the arguments began."""
         self._findings = findings
         self._budget = budget
         self._fragments: list[str] = []
@@ -27,6 +31,7 @@ class ArgumentsRepairer:
         self._parsed_length = 0
         self._cumulative = False
         self._doubted: list[Json] = []
+        self._doubted_from: int | None = None
         self._joined = PartialJson()
         """While in doubt: the fragments read as they came."""
         self._placeholder: Json | None = None
@@ -42,6 +47,10 @@ class ArgumentsRepairer:
         return not self._length
 
     @property
+    def blank(self) -> bool:
+        return not self.text.strip(" \t\r\n")
+
+    @property
     def in_doubt(self) -> bool:
         return bool(self._doubted)
 
@@ -55,6 +64,10 @@ class ArgumentsRepairer:
         if self._doubted:
             return self._joined.complete or self._snapshots_win()
         return self._parse_rest().complete
+
+    @property
+    def value(self) -> Any:
+        return self._parse_rest().value()
 
     @property
     def open(self) -> bool:
@@ -84,7 +97,7 @@ class ArgumentsRepairer:
         if not fragment:
             return
         if fragment == "null" and not self._length:
-            self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, function)
+            self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, {"arguments": fragment})
             function["arguments"] = ""
             return
         if self._doubted and not fragment.startswith(self._doubted[-1]["arguments"]):
@@ -94,6 +107,8 @@ class ArgumentsRepairer:
             self._placeholder["arguments"] = ""
             self._fragments, self._unparsed, self._parser = [], [], PartialJson()
             self._length = self._parsed_length = 0
+        if not self._length:
+            self.event = self._findings.position
         self._placeholder = function if fragment == "{}" and not self._length else None
         if self._doubted or self.repeated_by(fragment):
             self._doubt(function)
@@ -121,6 +136,8 @@ class ArgumentsRepairer:
         if not (self._doubted or self._cumulative):
             self._joined = PartialJson()
             self._joined.feed("".join(self._fragments))
+        if not self._doubted:
+            self._doubted_from = self._findings.position
         self._doubted.append(function)
         self._joined.feed(function["arguments"])
         if self._joined.broken:
@@ -132,7 +149,7 @@ class ArgumentsRepairer:
     def _resolve(self, snapshots: bool) -> None:
         for function in self._doubted:
             if snapshots:
-                self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, function["arguments"])
+                self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, function["arguments"], at=self._doubted_from)
                 function["arguments"] = function["arguments"][self._length :]
             self._keep(function["arguments"])
         self._doubted, self._cumulative = [], snapshots

@@ -1,16 +1,12 @@
-"""What the request asked for, as far as it bears on the stream."""
+"""What the request and the reader's options ask for, as far as it bears on the stream."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tokenwire.wire.chat.offer import Offer, lookup
+from tokenwire.wire.frame import Options
 from tokenwire.wire.values import integer
-
-
-def _get(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
 
 
 @dataclass(frozen=True)
@@ -21,28 +17,35 @@ class Asked:
     usage: bool | None = None
     legacy: bool | None = None
     model: str | None = None
-    named_tool: bool = False
-    tools: Mapping[str, bool] = field(default_factory=dict)
-    """The offered tools, and whether each needs arguments."""
+    max_tokens: int | None = None
+    json_answer: bool = False
+    offer: Offer = field(default_factory=Offer)
     length_on_last_token: bool = True
     """Whether a legacy stream's last token waits to carry its `length`, as OpenAI's does."""
+    parse_markup: bool = False
+    reasoning_field: str | None = None
 
     @classmethod
-    def read(cls, request: Mapping[str, Any] | None) -> Self:
+    def of(cls, options: Options) -> Self:
+        return cls.read(options.request, parse_markup=options.parse_markup, reasoning_field=options.reasoning_field)
+
+    @classmethod
+    def read(
+        cls, request: Mapping[str, Any] | None, *, parse_markup: bool = False, reasoning_field: str | None = None
+    ) -> Self:
         if not isinstance(request, Mapping):
-            return cls()
-        prompt, model, tools = request.get("prompt"), request.get("model"), request.get("tools")
+            return cls(parse_markup=parse_markup, reasoning_field=reasoning_field)
+        prompt, model = request.get("prompt"), request.get("model")
         several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
-        choice = request.get("tool_choice")
+        limit = integer(request.get("max_completion_tokens") or request.get("max_tokens")) or 0
         return cls(
             choices=max(integer(request.get("n")) or 1, 1) * (len(request["prompt"]) if several else 1),
-            usage=bool(_get(request, "stream_options", "include_usage") or request.get("include_usage")),
+            usage=bool(lookup(request, "stream_options", "include_usage") or request.get("include_usage")),
             legacy="messages" not in request if "messages" in request or "prompt" in request else None,
             model=model if isinstance(model, str) else None,
-            named_tool=isinstance(choice, Mapping) and choice.get("type") != "allowed_tools",
-            tools={
-                name: bool(_get(tool, "function", "parameters", "required"))
-                for tool in (tools if isinstance(tools, list) else ())
-                if isinstance(name := _get(tool, "function", "name"), str)
-            },
+            max_tokens=limit if limit > 0 else None,
+            json_answer=lookup(request, "response_format", "type") in ("json_object", "json_schema"),
+            offer=Offer(request),
+            parse_markup=parse_markup,
+            reasoning_field=reasoning_field,
         )

@@ -1,7 +1,7 @@
 """Foreign chunks in, exact chunks out.
 
-Chunks are edited in place, so fields that no rule knows pass through. Three things wait: a tool call whose
-entries may still change, each finish, and the usage. Everything else leaves as it comes.
+Chunks are edited in place, so fields that no rule knows pass through. Four things wait: a tool call whose
+entries may still change, text that may begin markup, each finish, and the usage. Everything else leaves as it comes.
 """
 
 from operator import is_
@@ -11,13 +11,14 @@ from tokenwire.wire import rules
 from tokenwire.wire.budget import ReaderBudget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.choice import ChoiceRepairer
-from tokenwire.wire.chat.delta import TEXT_FIELDS
+from tokenwire.wire.chat.delta import TEXT_FIELDS, has_payload
 from tokenwire.wire.chat.envelope import Envelope, listed_choices, repair_optional_fields, vendor_fields
-from tokenwire.wire.chat.finish import FAILURE, read_finish
+from tokenwire.wire.chat.finish import FAILURE, GivenFinish, read_finish
+from tokenwire.wire.chat.leftovers import Leftovers
 from tokenwire.wire.chat.outbox import Outbox, PendingChunk
 from tokenwire.wire.chat.usage import UsageTracker
 from tokenwire.wire.findings import Findings
-from tokenwire.wire.values import MAX_ITEMS, TooLarge, integer, set_aside
+from tokenwire.wire.values import MAX_ITEMS, TooLarge, excerpt, integer, set_aside
 
 
 def _same(first: list[Json], second: list[Json]) -> bool:
@@ -31,7 +32,7 @@ class ChunkRepairer:
         self.choices: list[ChoiceRepairer] = []
         self.single_choice = asked.choices == 1
         """Whatever its index says, every entry is of one choice."""
-        self.broke_off: object = None
+        self.broke_off: GivenFinish | None = None
         """A finish reason that reported a failure."""
         self._outbox = outbox
         self._findings = findings
@@ -42,6 +43,7 @@ class ChunkRepairer:
         self.usage = UsageTracker(findings, budget)
         self._by_index: dict[int, ChoiceRepairer] = {}
         self._calling: set[ChoiceRepairer] = set()
+        self._sifting: dict[int, Leftovers] = {}
         self._carried: Json = {}
 
     @property
@@ -55,13 +57,14 @@ class ChunkRepairer:
         return not waits and len(self.choices) == 1 and self.choices[0].settled
 
     def add(self, chunk: Json, raw: bytes | None) -> None:
-        edits = self._findings.edits
+        edits, event = self._findings.edits, self._findings.position
+        bare = "" if chunk.get("choices") else excerpt(chunk)
         entries = self._entries(chunk)
         # Even if this chunk is dropped, because its fields then move to another.
         repair_optional_fields(chunk, self._findings)
         self.usage.look_elsewhere(chunk)
         if not entries:
-            self._without_choices(PendingChunk(chunk, raw, edits))
+            self._without_choices(PendingChunk(chunk, raw, edits), bare or "no choice in `choices`")
             return
         envelope = self._envelope = self._envelope or Envelope(chunk, self._asked, self._findings, self._live)
         envelope.repair(chunk)
@@ -74,10 +77,12 @@ class ChunkRepairer:
         adds = False
         for position, entry in enumerate(entries):
             choice = self._choice(entry, position, envelope, sends)
-            reason = read_finish(entry, envelope.legacy, self._findings)
-            if reason == FAILURE:
-                self.broke_off, entry["finish_reason"], reason = entry["native_finish_reason"], None, None
-            adds |= choice.add(entry, reason, sends, finishes)
+            given = read_finish(entry, envelope.legacy, self._findings)
+            if given and given.reason == FAILURE:
+                self.broke_off, entry["finish_reason"], given = given, None, None
+            adds |= choice.add(entry, given, sends, finishes)
+            if choice.leftovers and choice.leftovers.waiting:
+                self._sifting[choice.index] = choice.leftovers
             if choice.tools.calls:
                 self._calling.add(choice)
         if adds and self._outbox.finishes:
@@ -88,9 +93,9 @@ class ChunkRepairer:
             self._budget.check(copies * memory_for({**chunk, "choices": None}))
         for repaired, line in ((sends, self._outbox.queue), (finishes, self._outbox.finishes)):
             if _same(repaired, entries):
-                line.append(PendingChunk(chunk, raw, edits))
+                line.append(PendingChunk(chunk, raw, edits, event))
             else:
-                line.extend(PendingChunk({**chunk, "choices": [entry]}) for entry in repaired)
+                line.extend(PendingChunk({**chunk, "choices": [entry]}, event=event) for entry in repaired)
         if not (sends or finishes):
             self._carry(chunk)
         self._flush_unless_waiting(sends)
@@ -113,7 +118,7 @@ class ChunkRepairer:
         return entries
 
     def _choice(self, entry: Json, position: int, envelope: Envelope, sends: list[Json]) -> ChoiceRepairer:
-        given = entry.get("index")
+        given = sent = entry.get("index")
         if type(given) is not int:
             self._findings.edit(rules.INDEX_MISSING, {"index": given} if "index" in entry else "no `index`")
             given = entry["index"] = position if integer(given) is None else integer(given)
@@ -134,7 +139,8 @@ class ChunkRepairer:
             self._by_index[number] = self.choices[index]
         choice = self._by_index[number]
         if given != choice.index:
-            self._findings.edit(rules.INDEX_WRONG, f"{given} for choice {choice.index}")
+            if integer(sent) is not None:
+                self._findings.edit(rules.INDEX_WRONG, f"{given} for choice {choice.index}")
             entry["index"] = choice.index
         return choice
 
@@ -158,7 +164,7 @@ class ChunkRepairer:
             findings.edit(rules.USAGE_NULL_MISSING, "no `usage`")
             chunk["usage"] = None
 
-    def _without_choices(self, held: PendingChunk) -> None:
+    def _without_choices(self, held: PendingChunk, said: str) -> None:
         chunk, outbox = held.chunk, self._outbox
         has_usage = chunk.get("usage") is not None
         if self._envelope and (has_usage or chunk.get("moderation")):
@@ -173,10 +179,12 @@ class ChunkRepairer:
         elif chunk.get("moderation") and outbox.finishes and not outbox.moderation:
             outbox.moderation = held
         else:
-            self._findings.edit(rules.CHOICES_EMPTY, chunk)
+            self._findings.edit(rules.CHOICES_EMPTY, said)
             self._carry(chunk)
 
     def _flush_unless_waiting(self, sends: list[Json]) -> None:
+        if self._sifting and self._text_waits(sends):
+            return
         if self._calling:
             # Text never waits for a call that merely might change.
             impatient = any(entry["delta"].get(field) for entry in sends for field in TEXT_FIELDS)
@@ -186,6 +194,14 @@ class ChunkRepairer:
                 choice.tools.sent()
             self._calling.clear()
         self._outbox.flush()
+
+    def _text_waits(self, sends: list[Json]) -> bool:
+        """Whether text that may begin markup is still in the queue. It never holds up another choice's answer."""
+        self._sifting = {index: leftovers for index, leftovers in self._sifting.items() if leftovers.waiting}
+        if any(entry["index"] not in self._sifting and has_payload(entry["delta"]) for entry in sends):
+            while self._sifting:
+                self._sifting.popitem()[1].let_go()
+        return bool(self._sifting)
 
     def _release_clean_finishes(self) -> None:
         """Send the held finishes where they came, although another choice goes on, if the stream has no fault."""
@@ -197,8 +213,8 @@ class ChunkRepairer:
                 choice.finish_sent = True
             self._outbox.release_finishes()
 
-    def _close(self, choice: ChoiceRepairer) -> None:
-        for header, entry in choice.close():
+    def _close(self, choice: ChoiceRepairer, tokens: int | None = None) -> None:
+        for header, entry in choice.close(tokens):
             self._outbox.insert_after(header, self._new_chunk([entry]))
 
     def _new_chunk(self, entries: list[Json]) -> PendingChunk:
@@ -210,13 +226,14 @@ class ChunkRepairer:
     def finish(self, *, usage_on_finish: bool) -> None:
         """Send all that waits, for a stream that is complete."""
         outbox = self._outbox
+        tokens = self.usage.fields().get("usage", {}).get("completion_tokens") if len(self.choices) == 1 else None
         for choice in self.choices:
             if choice.finish is None:
                 self._findings.edit(rules.FINISH_MISSING, f"none for choice {choice.index}")
                 choice.finish = {**choice.entry(), "finish_reason": "stop"}
                 outbox.finishes.append(self._new_chunk([choice.finish]))
             if not choice.finish_sent:
-                self._close(choice)
+                self._close(choice, tokens)
         if len(self.choices) < (self._asked.choices or 0):
             self._findings.note(rules.CHOICES_FEWER, f"{len(self.choices)} of {self._asked.choices}")
         outbox.release_finishes()
@@ -244,7 +261,7 @@ class ChunkRepairer:
     def _send_tail(self, usage_on_finish: bool) -> None:
         outbox, wanted, fields = self._outbox, self._asked.usage, self.usage.fields()
         if self.usage.only_elsewhere and (wanted is not False or usage_on_finish):
-            self._findings.edit(rules.USAGE_ELSEWHERE, fields["usage"])
+            self._findings.edit(rules.USAGE_ELSEWHERE, *self.usage.given_elsewhere)
         if "usage" in fields and wanted is not False:
             held = outbox.usage or self._new_chunk([])
             held.chunk |= fields

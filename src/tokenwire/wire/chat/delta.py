@@ -5,7 +5,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
 from tokenwire.wire.characters import SurrogateBuffer
-from tokenwire.wire.findings import Findings
+from tokenwire.wire.findings import Findings, quote
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -62,7 +62,7 @@ class DeltaRepairer:
             self._findings.edit(rules.ROLE_REPEATED if role else rules.FIELD_TYPE, {"role": role})
             del delta["role"]
         elif role != "assistant":
-            self._findings.edit(rules.ROLE_MISSING, delta)
+            self._findings.edit(rules.ROLE_MISSING, quote(delta, "role"))
             rest = {key: value for key, value in delta.items() if key != "role"}
             delta.clear()
             delta.update(role="assistant", **rest)
@@ -115,10 +115,11 @@ class DeltaRepairer:
             if isinstance(name := call["name"], str) and name not in ("", self._function_name):
                 self._function_name = (self._function_name + name)[:_MAX_NAME]
             else:
-                self._findings.edit(rules.TOOL_HEADER_REPEATED, call)
+                self._findings.edit(rules.TOOL_HEADER_REPEATED, quote(call, "name"))
                 del call["name"]
         if not isinstance(arguments := call.get("arguments", ""), str):
-            self._findings.edit(rules.FIELD_TYPE if arguments is None else rules.TOOL_ARGUMENTS_OBJECT, call)
+            rule = rules.FIELD_TYPE if arguments is None else rules.TOOL_ARGUMENTS_OBJECT
+            self._findings.edit(rule, quote(call, "arguments"))
             call["arguments"] = "" if arguments is None else dumps(arguments).decode()
 
     def _number_entries(self, field: str, entries: list[Any]) -> None:

@@ -22,7 +22,7 @@ class Folding:
     ) -> None:
         self.fold = fold or Fold()
         # A whole answer has its usage, whether or not the stream was asked for it.
-        asked = replace(Asked.read(options.request), usage=None, length_on_last_token=False)
+        asked = replace(Asked.of(options), usage=None, length_on_last_token=False)
         runs = None if fold else self.fold
         self.reader = Reader(
             self.fold, asked, framer=framer, live=options.live, runs=runs, max_held_bytes=max_held_bytes

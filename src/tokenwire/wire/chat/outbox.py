@@ -28,6 +28,8 @@ class PendingChunk:
     chunk: Json
     raw: bytes | None = None
     edits: int = -1
+    event: int | None = None
+    """The event that it came from, for what a sink finds in it."""
 
 
 class Outbox:
@@ -68,11 +70,14 @@ class Outbox:
         self.finishes = []
 
     def flush(self) -> None:
-        edits, sink = self._findings.edits, self._sink
+        findings, sink = self._findings, self._sink
+        edits, position = findings.edits, findings.position
         for item in self.queue:
             if isinstance(item, PendingChunk):
                 self.sent, self.last = self.sent + 1, (item.chunk, item.raw if item.edits == edits else None)
+                findings.position = item.event or position
                 sink.chunk(*self.last)
             else:
                 sink.comment(item)
+        findings.position = position
         self.queue.clear()

@@ -141,9 +141,9 @@ class Reader:
                 self.repairer.add(chunk, raw)
             except TooLarge as limit:
                 self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
-            if self.repairer.broke_off is not None and not self.ended:
-                self.findings.note(rules.ERROR_SHAPE, {"finish_reason": self.repairer.broke_off})
-                message = f"The server ended the answer with finish_reason {excerpt(self.repairer.broke_off)!r}."
+            if (given := self.repairer.broke_off) and not self.ended:
+                self.findings.note(rules.ERROR_SHAPE, given.quote)
+                message = f"The server ended the answer with finish_reason {excerpt(*given.quote.values())!r}."
                 self.give_up(rules.STREAM_FAILED, message)
             if self.ended:
                 return
@@ -219,7 +219,8 @@ class Reader:
         choices = self.repairer.choices
         if not choices and not (self._saw_chunk or cause or ending in (Ending.DONE, Ending.CUT)):
             self.give_up(rules.UNREADABLE, "There is no chat or legacy completion chunk in this input.")
-        elif any(not call.name for choice in choices for call in choice.tools.calls):
+        elif nameless := [call for choice in choices for call in choice.tools.calls if not call.name]:
+            self.findings.position = nameless[0].event
             self.give_up(rules.TOOL_NAME_MISSING, cause or "The stream ended with a tool call that has no name.")
         elif missing := self._what_is_missing(ending):
             self.give_up(rules.TRUNCATED, f"{cause.rstrip('.')}. {missing}" if cause else missing)

@@ -6,7 +6,7 @@ from tokenwire.core.events import PartKind, Usage
 from tokenwire.core.json import Json
 from tokenwire.wire.chat.delta import REASONING_FIELDS
 from tokenwire.wire.chat.usage import repair_usage
-from tokenwire.wire.values import integer, whole_characters
+from tokenwire.wire.values import integer, set_aside, whole_characters
 
 FUNCTION_CALL_INDEX = -1
 """Stands for the index of a `function_call`, the one call of the API before tools."""
@@ -57,6 +57,19 @@ def _reasoning(delta: Json) -> str:
     if isinstance(details := delta.get("reasoning_details"), list):
         return "".join(_string(each.get("text") or each.get("summary")) for each in details if isinstance(each, dict))
     return _string(delta.get("reasoning_text") or delta.get("thinking"))
+
+
+def rename_reasoning(delta: Json, wanted: str) -> bool:
+    """Put a delta's reasoning under one of the two usual fields. True if that changed it."""
+    (other,) = set(REASONING_FIELDS) - {wanted}
+    text = _string(delta.get(wanted)) or _reasoning(delta)
+    if not text or (delta.get(wanted) == text and other not in delta):
+        return False
+    if delta.get(other) != text:
+        set_aside(delta, other)
+    delta.pop(other, None)
+    delta[wanted] = text
+    return True
 
 
 def read_calls(delta: Json) -> list[CallDelta]:

@@ -12,7 +12,7 @@ import msgspec
 
 from tokenwire.core.json import Json
 from tokenwire.wire.chat.chunks import ChunkRepairer
-from tokenwire.wire.chat.delta import TEXT_FIELDS
+from tokenwire.wire.chat.delta import REASONING_FIELDS, TEXT_FIELDS
 from tokenwire.wire.chat.outbox import Outbox
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import dumps
@@ -115,19 +115,20 @@ class Runs:
         if (shape.field == "text") != (repaired["object"] == "text_completion"):
             return None  # Repair moves the text.
         exact = shape if untouched else shape_of(repaired, dumps(repaired))
-        if not exact or (exact.field, exact.padded) != (shape.field, shape.padded):
+        if not exact or exact.padded != shape.padded:
+            return None
+        if exact.field != shape.field and not {exact.field, shape.field} <= {*REASONING_FIELDS}:
             return None
         entry = repaired["choices"][0]
         call = entry["delta"]["tool_calls"][0]["index"] if shape.field == "arguments" else None
-        place = TextPosition(entry["index"], shape.field, call)
+        place = TextPosition(entry["index"], exact.field, call)
         return self._follower(shape, None if untouched else exact, place, self._findings.since(tally))
 
     def _follower(
         self, shape: Shape, exact: Shape | None, place: TextPosition, note_again: Callable[[], None] | None
     ) -> Callable[[bytes], bool]:
         _, before, after, padded = shape
-        take, calls = self._sink.run(place), self._repairer.choices[place.choice].tools.calls
-        keep = None if place.call is None else calls[place.call].arguments.add_if_plain
+        take, keep = self._sink.run(place), self._repairer.choices[place.choice].keeper(place.field, place.call)
 
         def follow(data: bytes) -> bool:
             end = data.rfind(_PADDING_KEY) if padded else len(data)

@@ -9,7 +9,7 @@ from tokenwire.wire.budget import ReaderBudget, memory_for
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.chat.arguments import ArgumentsRepairer
 from tokenwire.wire.chat.asked import Asked
-from tokenwire.wire.findings import Findings
+from tokenwire.wire.findings import Findings, quote
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, integer, set_aside
 
 
@@ -24,10 +24,13 @@ def _has_no_vendor_field(entry: Json) -> bool:
 class CallState:
     """What is known of one tool call so far."""
 
-    def __init__(self, header: Json, given_id: str, arguments: ArgumentsRepairer) -> None:
+    def __init__(self, header: Json, given_id: str, arguments: ArgumentsRepairer, event: int | None) -> None:
         self.header = header
         """The opening entry. Late pieces of the id and name are written into it until it is sent."""
+        self.event = event
+        """The event that opened it."""
         self.given_id = given_id
+        self.renamed_from = ""
         self.custom = header.get("type") == "custom"
         self.arguments = arguments
         self.sent = False
@@ -48,6 +51,11 @@ class CallState:
         if self.custom:
             return _word(self.header["custom"].get("name")) or "custom"
         return str(self.header["function"]["name"])
+
+    @property
+    def given_name(self) -> str:
+        """The name as the server spells it, which is how its later entries repeat it."""
+        return self.renamed_from or self.name
 
     @property
     def blocks_the_next(self) -> bool:
@@ -77,7 +85,8 @@ class ToolCalls:
         self._budget = budget
         self._released = 0
         """How many calls' entries go out as they come. The later calls are deferred."""
-        self._offered = asked.tools
+        self._offer = asked.offer
+        self._offered = asked.offer.functions
         self._fresh_id = fresh_id
         self._by_index: dict[int | None, CallState] = {}
         self._by_id: dict[str, CallState] = {}
@@ -93,17 +102,18 @@ class ToolCalls:
         call = self._owner(index, given_id, name, fragment, custom)
         if call and call.reopened_as is not None and call.is_followed_by(fragment):
             entry["id"] = given_id = call.reopened_as or given_id
-            name, call = name or call.name, None
+            name, call = name or call.given_name, None
         elif call and name and not fragment and not call.arguments.provisional and call.arguments.complete:
             call.reopened_as = given_id
             self._budget.keep_fields(call, {"id": given_id})
         if not (call or custom or given_id or name or fragment) and _has_no_vendor_field(entry):
             # Servers that write out empty structs put one of these beside plain text.
-            self._findings.edit(rules.FIELD_TYPE, {"tool_calls": [entry]})
+            self._findings.edit(rules.FIELD_TYPE, "an entry in `tool_calls` with no id, name or arguments")
             return []
         position = call.header["index"] if call else len(self.calls)
         if type(entry.get("index")) is not int or index != position:
-            self._findings.edit(rules.TOOL_INDEX, f"{dumps(entry.get('index')).decode()} for call {position}")
+            given = dumps(entry["index"]).decode() if "index" in entry else "no `index`"
+            self._findings.edit(rules.TOOL_INDEX, f"{given} for call {position}")
             entry["index"] = position
         if call:
             call.has_own_index |= index == position
@@ -122,7 +132,32 @@ class ToolCalls:
             function["arguments"] = self._surrogates.join(f"call {position}", function["arguments"])
             call.arguments.add(function)
             self._unsettled[call] = None
+            if not call.arguments.empty:
+                self.settle_name(call)
         return self._one_call_at_a_time(position, entries)
+
+    def settle_name(self, call: CallState) -> None:
+        """Give a call whose name is whole the offered name that it means, while its opening can still change."""
+        if self._offered and not (call.sent or call.custom) and (meant := self._offer.meant_by(call.name)):
+            self._findings.edit(rules.TOOL_NAME_ALTERED, {"name": call.name}, at=call.event)
+            call.renamed_from, call.header["function"]["name"] = call.name, meant
+
+    def append(self, name: str, arguments: str, event: int | None) -> list[Json]:
+        """Add a whole call that came some other way, and return its entries."""
+        function = {"name": name, "arguments": ""}
+        header = {"index": len(self.calls), "id": self._new_id(name), "type": "function", "function": function}
+        call = CallState(header, "", ArgumentsRepairer(self._findings, self._budget), event)
+        self.calls.append(call)
+        entry = call.entry(arguments)
+        call.arguments.add(entry["function"])
+        call.arguments.event = event
+        return [header, entry]
+
+    def _new_id(self, name: str) -> str:
+        made = self._fresh_id(f"{len(self.calls)}{name}")
+        while made in self._offer.used_ids:  # In a capture, ids follow from bytes that each turn may repeat.
+            made = self._fresh_id(made)
+        return made
 
     @property
     def deferring(self) -> bool:
@@ -168,17 +203,21 @@ class ToolCalls:
 
     def _opening_is_final(self, call: CallState) -> bool:
         """Whether the request shows that the name is whole, and that arguments must follow."""
-        if not (call.given_id and call.arguments.empty and self._offered.get(call.name)):
+        if not (call.given_id and call.arguments.empty and self._offer.required_arguments(call.name)):
             return False
         return sum(name.startswith(call.name) for name in self._offered) == 1
 
     def unfinished(self) -> bool:
         """Whether a call is cut short. One with no arguments is whole only if its tool needs none."""
         return any(
-            self._offered.get(call.name, True) if call.arguments.empty else not call.arguments.complete
+            self._needs_arguments(call.name) if call.arguments.empty else not call.arguments.complete
             for call in self.calls
             if not call.custom
         )
+
+    def _needs_arguments(self, name: str) -> bool:
+        name = self._offer.meant_by(name) or name
+        return name not in self._offered or bool(self._offer.required_arguments(name))
 
     def sent(self) -> None:
         for call in reversed(self.calls[: self._released]):
@@ -195,7 +234,8 @@ class ToolCalls:
             entry["function"] = {key: entry.pop(key) for key in ("name", "arguments") if key in entry}
         function: Json = entry["function"]
         if not isinstance(arguments := function.get("arguments"), str):
-            self._findings.edit(rules.TOOL_LAYOUT if arguments is None else rules.TOOL_ARGUMENTS_OBJECT, function)
+            rule = rules.TOOL_LAYOUT if arguments is None else rules.TOOL_ARGUMENTS_OBJECT
+            self._findings.edit(rule, quote(function, "arguments"))
             function["arguments"] = "" if arguments is None else dumps(arguments).decode()
         return function
 
@@ -205,7 +245,7 @@ class ToolCalls:
         call = last if index is None else self._by_index.get(index)
         if call is None:
             if name or custom:
-                goes_on = last and fragment and given_id and (given_id, name) == (last.given_id, last.name)
+                goes_on = last and fragment and given_id and (given_id, name) == (last.given_id, last.given_name)
                 return last if last and goes_on and not last.arguments.complete else None
             # A nameless fragment under a new index: some servers count fragments there.
             return self._by_id.get(given_id) or (
@@ -215,7 +255,7 @@ class ToolCalls:
             if given_id in self._by_id:
                 return self._by_id[given_id]
             if name and call.given_id and call.name:
-                same = name == call.name and (not call.arguments.complete if fragment else call.ids_rotate)
+                same = name == call.given_name and (not call.arguments.complete if fragment else call.ids_rotate)
                 call.ids_rotate |= same
                 return call if same else None
         if name and call.name:
@@ -240,7 +280,7 @@ class ToolCalls:
             )
         if not (labelled or call.given_id) and call.arguments.came_whole_as(fragment):
             return True  # With no index and no id, each whole entry is a call, like the last one or not.
-        return call.arguments.complete if name != call.name else self._is_fresh(call, fragment)
+        return call.arguments.complete if name != call.given_name else self._is_fresh(call, fragment)
 
     def _begins(self, start: str) -> bool:
         return any(name.startswith(start) for name in self._offered)
@@ -256,21 +296,24 @@ class ToolCalls:
     def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[CallState, list[Json]]:
         if len(self.calls) >= MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS} tool calls")
-        if not given_id or given_id in self._by_id or given_id != entry["id"]:
-            self._findings.edit(rules.TOOL_ID_MISSING, {"id": entry.get("id")})
+        if reused := given_id and given_id in self._offer.used_ids:
+            self._findings.edit(rules.TOOL_ID_REUSED, quote(entry, "id"))
+            entry["id"] = self._new_id(name)
+        elif not given_id or given_id in self._by_id or given_id != entry["id"]:
+            self._findings.edit(rules.TOOL_ID_MISSING, quote(entry, "id"))
             usable = given_id and given_id not in self._by_id
-            entry["id"] = given_id if usable else self._fresh_id(f"{len(self.calls)}{name}")
+            entry["id"] = given_id if usable else self._new_id(name)
         if entry.get("type") != (kind := "custom" if custom else "function"):
-            self._findings.edit(rules.TOOL_TYPE, {"type": entry.get("type")})
+            self._findings.edit(rules.TOOL_TYPE, quote(entry, "type"))
             entry["type"] = kind
-        call = CallState(entry, given_id, ArgumentsRepairer(self._findings, self._budget))
+        call = CallState(entry, given_id, ArgumentsRepairer(self._findings, self._budget), self._findings.position)
         self.calls.append(call)
-        self._by_id.setdefault(entry["id"], call)
+        self._by_id.setdefault(given_id if reused else entry["id"], call)
         if custom:
             return call, [entry]
         function = entry["function"]
         if function.get("name") != name:
-            self._findings.edit(rules.TOOL_NAME_SPLIT, function)
+            self._findings.edit(rules.TOOL_NAME_SPLIT, quote(function, "name"))
             function["name"] = name
         if not function["arguments"]:
             return call, [entry]
@@ -281,24 +324,26 @@ class ToolCalls:
     def _continue(self, call: CallState, entry: Json, given_id: str, name: str) -> list[Json]:
         findings, function, edits = self._findings, entry["function"], self._findings.edits
         if given_id and not (call.given_id or call.sent or given_id in self._by_id):
-            call.header["id"] = call.given_id = given_id
+            call.given_id = given_id
+            if given_id not in self._offer.used_ids:
+                call.header["id"] = given_id
             self._by_id[given_id] = call
             self._budget.keep(given_id)
         if name and (call.arguments.empty or not call.name) and (rest := self._rest_of_name(call.name, name)):
-            function["name"] = rest
+            piece, function["name"] = quote(function, "name"), rest
             if call.sent:
                 # Too late to join. Most clients will, so the piece goes on.
-                findings.note(rules.TOOL_NAME_SPLIT, function)
+                findings.note(rules.TOOL_NAME_SPLIT, piece)
                 return [entry]
-            findings.edit(rules.TOOL_NAME_SPLIT, function)
+            findings.edit(rules.TOOL_NAME_SPLIT, piece)
             call.header["function"]["name"] += rest
             self._budget.keep(call.name)
             del function["name"]
         if "id" in entry or "name" in function:
-            findings.edit(rules.TOOL_HEADER_REPEATED, entry)
+            findings.edit(rules.TOOL_HEADER_REPEATED, quote(entry, "id") if "id" in entry else quote(function, "name"))
             entry.pop("id", None)
             function.pop("name", None)
         if "type" in entry:
-            findings.edit(rules.TOOL_LAYOUT if entry["type"] == "function" else rules.TOOL_TYPE, entry)
+            findings.edit(rules.TOOL_LAYOUT if entry["type"] == "function" else rules.TOOL_TYPE, quote(entry, "type"))
             del entry["type"]
         return [] if findings.edits != edits and entry == call.entry("") else [entry]

@@ -20,6 +20,8 @@ _DETAILS = ("prompt_tokens_details", "completion_tokens_details")
 class UsageTracker:
     def __init__(self, findings: Findings, budget: ReaderBudget) -> None:
         self.reports = 0
+        self.given_elsewhere: tuple[Json, int | None] = ({}, None)
+        """The counts outside `usage` as they came, and their event."""
         self._findings = findings
         self._budget = budget
         self._counts: Json = {}
@@ -49,7 +51,7 @@ class UsageTracker:
         """Remember counts in a vendor's object or in a choice, in case `usage` never comes."""
         for holder in (*chunk.values(), *chunk["choices"]):
             if type(holder) is dict and holder.get("usage") and _is_whole(found := repair_usage(holder["usage"])):
-                self._elsewhere = found
+                self._elsewhere, self.given_elsewhere = found, (holder["usage"], self._findings.position)
 
     @property
     def only_elsewhere(self) -> bool:
