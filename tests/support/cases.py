@@ -5,6 +5,8 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "wire" / "cases"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.sse"))
+AGENTS = sorted(f"agents/{path.stem}" for path in FOLDER.glob("agents/*.sse"))
+"""Those that contradict themselves or their `request`. Some are read right only with `parse_markup`."""
 
 
 def load(name):

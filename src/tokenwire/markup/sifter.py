@@ -28,6 +28,7 @@ _CALL_MARKERS = tuple(_BY_MARKER)
 _SECTIONS = re.compile("|".join(re.escape(row.section) for row in _ROWS if row.section))
 _THOUGHT_ENDS = dict(pair for row in _ROWS for pair in row.thinking)
 _STRAY_ENDS = tuple(end for end in _THOUGHT_ENDS.values() if "think" in end.lower())
+_PART_ENDS = (*_STRAY_ENDS, *(row.answer[1] for row in _ROWS if row.answer[1]))
 
 
 def _wrappers(row: Family) -> tuple[str, ...]:
@@ -231,6 +232,8 @@ class Sifter(Generic[Source]):
     def _markup(self) -> Parsing[bool]:
         """Read the markup that begins here, if any does."""
         cursor, place = self._cursor, self._prose.place
+        if self._tail.endswith(_PART_ENDS) and not self._prose.in_code:
+            place = Place.OWN  # The prompt opened what has just closed.
         markers = (() if place is Place.QUOTED else self._markers) + (() if self._prose.in_code else self._noise)
         if not (markers and (marker := (yield from cursor.peek(markers)))):
             return False

@@ -11,19 +11,41 @@ _CHUNK_KEYS = ("choices", "usage", "object")
 _STATUS_KEYS = ("status", "code", "status_code", "statusCode")
 _NAMES_A_FAILURE = re.compile("error|exception|^err(_|msg|code)", re.IGNORECASE)
 _NAMES_A_MESSAGE = re.compile("(message|msg|title|description|reason)$", re.IGNORECASE)
+_LABEL_KEYS = ("type", "event", "object", "kind", "status", "message", "msg", "detail", "comment", "data")
+_STILL_THERE = re.compile(
+    r"\W*(?:\w+[.:])?(?:p[io]ng|keep[-_ ]?alive|heart[-_ ]?beat|(?:still )?(?:alive|working|waiting)"
+    r"|(?!error|fail)(?:\w+ )?processing)[\W\d]*(?:T[\W\d]*Z?)?",
+    re.IGNORECASE,
+)
+
+
+def is_sign_of_life(value: Json) -> bool:
+    """Whether an object calls itself a keep-alive, and holds neither an answer nor any mark of a failure."""
+    if value.get("choices") or value.get("usage") or value.get("moderation"):
+        return False
+    labels = [label for key in _LABEL_KEYS if isinstance(label := value.get(key), str)]
+    if not any(_STILL_THERE.fullmatch(text[:200]) for text in (*labels, *value)):
+        return False
+    verdicts = (value.get(key) for key in ("type", "event", "object", "status"))
+    return not (_marks_failure(value) or any(re.search("error|fail", str(each), re.IGNORECASE) for each in verdicts))
+
+
+def _marks_failure(chunk: Json) -> bool:
+    return any(value and _NAMES_A_FAILURE.search(key) for key, value in chunk.items()) or any(
+        400 <= (integer(chunk.get(key)) or 0) < 600 for key in _STATUS_KEYS
+    )
 
 
 def is_failure(chunk: Json) -> bool:
     if chunk.get("error") or chunk.get("object") == "error" or chunk.get("type") == "error":
         return True
-    if chunk.get("choices") or chunk.get("usage") or chunk.get("object"):
+    if chunk.get("choices") or chunk.get("usage") or chunk.get("object") or is_sign_of_life(chunk):
         return False
     return (
         isinstance(chunk.get("message"), str)
         or chunk.get("error") in ({}, "")
         or any(chunk.get(key) for key in _MESSAGE_KEYS[2:])
-        or any(value and _NAMES_A_FAILURE.search(key) for key, value in chunk.items())
-        or any(400 <= (integer(chunk.get(key)) or 0) < 600 for key in _STATUS_KEYS)
+        or _marks_failure(chunk)
     )
 
 

@@ -95,14 +95,20 @@ class ChoiceRepairer:
 
     def _passed_on(self, entries: list[Json]) -> list[Json]:
         """Apply the options to entries that are otherwise ready, and take note of what they say."""
-        for entry in () if self._legacy else entries:
+        if self._legacy:
+            return entries
+        ready = []
+        for entry in entries:
             delta = entry["delta"]
             self._rename_reasoning(delta)
             if self.leftovers:
+                if "tool_calls" in delta and (last := self.leftovers.interrupt()):
+                    ready.append(self.entry(last))
                 self.leftovers.add(delta)
-            # Whether text that waits is an answer is not known yet.
-            self._agreement.watch({**delta, "content": self.leftovers.has_text} if self.leftovers else delta)
-        return entries
+                delta = {**delta, "content": None}  # Whether its text is an answer shows only at the end.
+            self._agreement.watch(delta)
+            ready.append(entry)
+        return ready
 
     def _rename_reasoning(self, delta: Json) -> None:
         if self._asked.reasoning_field and rename_reasoning(delta, self._asked.reasoning_field):
@@ -146,6 +152,7 @@ class ChoiceRepairer:
         if not self._legacy:
             reason = self._agreement.true_reason(reason, self._given, self.tools.calls, tokens)
             self._agreement.judge_calls(self.tools.calls, reason)
+        self._findings.edits += reason != self.reason
         self.finish["finish_reason"] = reason
         return late
 

@@ -64,7 +64,7 @@ class ChunkRepairer:
         repair_optional_fields(chunk, self._findings)
         self.usage.look_elsewhere(chunk)
         if not entries:
-            self._without_choices(PendingChunk(chunk, raw, edits), bare or "no choice in `choices`")
+            self._without_choices(PendingChunk(chunk, raw, edits, event), bare or "no choice in `choices`")
             return
         envelope = self._envelope = self._envelope or Envelope(chunk, self._asked, self._findings, self._live)
         envelope.repair(chunk)
@@ -249,6 +249,7 @@ class ChunkRepairer:
             if isinstance(item, PendingChunk):
                 self._carried = vendor_fields(item.chunk) | self._carried
         if not self._envelope and (usage := self._outbox.usage):
+            self._findings.position = usage.event
             self._envelope = Envelope(usage.chunk, self._asked, self._findings, self._live)
             self._envelope.repair(usage.chunk)
         if self._envelope:

@@ -1,5 +1,7 @@
 """Thoughts and calls that a server left in one choice's text, moved to the fields where they belong."""
 
+from functools import partial
+
 from tokenwire.core.json import Json
 from tokenwire.markup.block import Call
 from tokenwire.markup.sifter import Sifter
@@ -23,7 +25,8 @@ class Leftovers:
         """The calls so far, each with its event. They go out last, after any that the server made itself."""
         self.waiting: list[Json] = []
         self.has_text = self.has_reasoning = False
-        self._sifter: Sifter[int | None] = Sifter(asked.offer.callable, json_answer=asked.json_answer)
+        self._new_sifter = partial(Sifter[int | None], asked.offer.callable, json_answer=asked.json_answer)
+        self._sifter = self._new_sifter()
         self._findings = findings
         self._budget = budget
         self._field = asked.reasoning_field or "reasoning_content"
@@ -46,7 +49,7 @@ class Leftovers:
     def add(self, delta: Json) -> None:
         self._field, sifter = reasoning_field(delta) or self._field, self._sifter
         if self._ended or not (text := delta.get("content")):
-            if delta.get("tool_calls") or reasoning_field(delta):
+            if reasoning_field(delta):
                 self.let_go()
             return
         self.waiting.append(delta)
@@ -58,6 +61,14 @@ class Leftovers:
             self.let_go()
         if len(self.calls) > MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS} tool calls")
+
+    def interrupt(self) -> Json:
+        """End the text that is held, since a call of the server's own follows it. Returns a delta, as `end` does."""
+        if self._ended or not self.holds_text:
+            return {}
+        last = self.end([], cut_short=True)
+        self._sifter, self._ended, self._owing = self._new_sifter(), False, False
+        return last
 
     def let_go(self) -> None:
         """Give the waiting deltas what is decided so far. The rest goes into later ones."""

@@ -11,13 +11,22 @@ from tokenwire.wire import rules
 from tokenwire.wire.budget import MAX_HELD_BYTES, ReaderBudget, memory_for
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.chunks import ChunkRepairer
+from tokenwire.wire.chat.delta import has_payload
 from tokenwire.wire.chat.envelope import listed_choices, vendor_fields
 from tokenwire.wire.chat.numbering import Numbering
 from tokenwire.wire.chat.outbox import Outbox, Sink
 from tokenwire.wire.chat.reading import read_usage
 from tokenwire.wire.chat.runs import Runs, RunSink
-from tokenwire.wire.failures import error_object, has_hollow_error, inner_failure, is_failure, own_error
+from tokenwire.wire.failures import (
+    error_object,
+    has_hollow_error,
+    inner_failure,
+    is_failure,
+    is_sign_of_life,
+    own_error,
+)
 from tokenwire.wire.framing.framer import Ending, Framer
+from tokenwire.wire.framing.keep_alives import NAMES, is_keep_alive
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import TooLarge, excerpt, integer
 
@@ -100,10 +109,10 @@ class Reader:
     def _chunk(self, value: Any, raw: bytes | None) -> None:
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and is_failure(value[0]):
             self.reported_error(value[0])
+        elif _is_keep_alive(value):
+            self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
         elif not isinstance(value, dict):
-            if value in (None, "", "ping", []):
-                self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
-            elif value == "[DONE]":
+            if value == "[DONE]":
                 self.end(Ending.DONE)
             else:
                 self.give_up(rules.JSON_INVALID, f"An event is not a chunk: {excerpt(value)}")
@@ -113,8 +122,6 @@ class Reader:
             self._chunk(value, None)
         elif (inner := inner_failure(value, listed_choices(value))) or is_failure(value):
             self._failure_event(value, raw, inner)
-        elif not value or ("choices" not in value and value.get("type") in ("ping", "keepalive", "heartbeat")):
-            self.findings.note(rules.EVENT_NOT_A_CHUNK, value)
         else:
             self._saw_chunk = self._saw_chunk or "choices" in value
             self._undecided.append((value, raw, self.findings.position))
@@ -185,7 +192,7 @@ class Reader:
         siblings = vendor_fields(chunk) if isinstance(chunk.get("error"), dict) else {}
         event = {**siblings, "error": error}
         if choices or event != chunk:
-            self.findings.note(rules.ERROR_SHAPE, chunk)
+            self.findings.note(rules.ERROR_SHAPE, inner or chunk)
             raw = None
         if choices or chunk.get("usage"):
             # The chunk may hold the last of the text.
@@ -246,6 +253,22 @@ class Reader:
         if len(choices) < (self._asked.choices or 0):
             return f"The stream ended after {len(choices)} of {self._asked.choices} choices."
         return None
+
+
+def _is_keep_alive(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return is_keep_alive(value)
+    if not value.get("choices"):
+        return not value or is_sign_of_life(value)
+    # An empty chunk under a made-up model. Coming first, it would give its id and model to the whole stream.
+    return (
+        value.get("model") in NAMES
+        and not (value.get("usage") or value.get("error"))
+        and all(
+            isinstance(delta := choice.get("delta"), dict) and not (has_payload(delta) or choice.get("finish_reason"))
+            for choice in listed_choices(value)
+        )
+    )
 
 
 def _is_whole_answer(value: Any) -> bool:
