@@ -19,7 +19,7 @@ from tokenwire.markup.family import Family
 from tokenwire.markup.prose import Place, Prose
 
 # Two rows read `<function=`, and with no section before it the commoner one is meant.
-_ROWS = sorted((row for row in FAMILIES.values() if row.trained), key=lambda row: row.name != "qwen-xml")
+_ROWS = sorted(FAMILIES.values(), key=lambda row: row.name != "qwen-xml")
 _BY_MARKER = {
     marker: [row for row in _ROWS if marker in row.call_markers] for each in _ROWS for marker in each.call_markers
 }

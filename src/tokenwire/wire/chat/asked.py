@@ -25,6 +25,11 @@ class Asked:
     parse_markup: bool = False
     reasoning_field: str | None = None
 
+    @property
+    def tools(self) -> dict[str, bool]:
+        """The offered functions, and whether each needs arguments."""
+        return {name: bool(self.offer.required_arguments(name)) for name in self.offer.functions}
+
     @classmethod
     def of(cls, options: Options) -> Self:
         return cls.read(options.request, parse_markup=options.parse_markup, reasoning_field=options.reasoning_field)
