@@ -48,7 +48,7 @@ class Agreement:
         findings, asked, rule = self._findings, self._asked, None
         if reason in CUT_SHORT:
             return reason
-        at_limit = tokens is not None and asked.max_tokens is not None and tokens >= asked.max_tokens
+        at_limit = tokens is not None and tokens == asked.max_tokens
         if calls and at_limit and calls[-1].blocks_the_next and not calls[-1].arguments.empty:
             rule, reason = rules.FINISH_HIDES_LENGTH, "length"
         elif calls and (reason == "function_call" or (reason == "stop" and not asked.offer.named)):
