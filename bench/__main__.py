@@ -19,7 +19,7 @@ from tokenwire.server.http.listener import allow_many_connections
 POSITIVE = click.IntRange(min=1)
 KEYS = (
     *(*LARGE_MODEL_ROWS, "restart", "accuracy", *SMALL_MODEL_ROWS),
-    *("proxy", "load", "accumulate", "start", "tenfold", "memory"),
+    *("proxy", "relay", "load", "accumulate", "start", "tenfold", "memory"),
 )
 
 
@@ -70,6 +70,7 @@ def main(
         "accuracy": lambda: accuracy_row.run(model, large, questions, tuning=tuning),
         **{key: partial(engine_rows.run, row, small, numbers, ollama) for key, row in SMALL_MODEL_ROWS.items()},
         "proxy": lambda: proxy_rows.cpu(rounds, litellm),
+        "relay": lambda: proxy_rows.other_apis(rounds),
         "load": lambda: [proxy_rows.load()],
         "accumulate": lambda: library_rows.accumulate(rounds),
         "start": lambda: library_rows.start_up(rounds),

@@ -13,6 +13,7 @@ import aiohttp
 from bench.answers import Answer, parse_stream
 from bench.errors import BenchError
 from bench.processes import HEADERS, Server
+from bench.streams import CHAT
 
 REQUEST_TIMEOUT_S = 600
 
@@ -45,10 +46,10 @@ class Client:
     server: Server
     session: aiohttp.ClientSession
 
-    async def stream(self, request: dict[str, Any], into: Stream | None = None) -> Stream:
+    async def stream(self, request: dict[str, Any], into: Stream | None = None, route: str = CHAT) -> Stream:
         stream = into or Stream()
         body = {**request, "model": self.server.model, "stream": True, "stream_options": {"include_usage": True}}
-        async with self.session.post(f"{self.server.url}/chat/completions", json=body, headers=HEADERS) as response:
+        async with self.session.post(f"{self.server.url}{route}", json=body, headers=HEADERS) as response:
             if response.status != 200:
                 raise BenchError(f"HTTP {response.status}: {await response.text()}")
             async for data in response.content.iter_any():
@@ -69,7 +70,9 @@ def drive(server: Server, script: Callable[[Client], Awaitable[T]]) -> T:
         raise BenchError(f"a request failed: {error!r}") from error
 
 
-def stream_together(server: Server, requests: Sequence[dict[str, Any]]) -> tuple[float, list[Stream]]:
+def stream_together(
+    server: Server, requests: Sequence[dict[str, Any]], route: str = CHAT
+) -> tuple[float, list[Stream]]:
     """Concurrent requests, and the seconds from the first one sent to the last byte received."""
-    streams = drive(server, lambda client: asyncio.gather(*map(client.stream, requests)))
+    streams = drive(server, lambda client: asyncio.gather(*(client.stream(each, route=route) for each in requests)))
     return max(stream.reads[-1][0] for stream in streams) - streams[0].sent, streams

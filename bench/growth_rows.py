@@ -11,13 +11,12 @@ from typing import Any
 import tokenwire
 from bench.client import Client, drive
 from bench.errors import BenchError
-from bench.library_rows import text_stream
 from bench.processes import Server
 from bench.prompts import cold_text
 from bench.proxy_rows import paced, source
 from bench.rounds import Fact
 from bench.servers import OURS, Settings, proxied, running
-from bench.source import OPENING, delta, ending
+from bench.streams import OPENING, chat, delta, ending
 from bench.workloads import asking
 from tokenwire.core.request import Conversation, Message, Tool
 from tokenwire.local.chat_format import ChatSettings
@@ -34,7 +33,7 @@ def _read(events: list[bytes]) -> object:
 
 
 def _long_stream(size: int) -> Job:
-    return partial(_read, text_stream([" word"] * 5000 * size))
+    return partial(_read, chat([" word"] * 5000 * size).events)
 
 
 def _long_arguments(size: int) -> Job:
@@ -45,7 +44,7 @@ def _long_arguments(size: int) -> Job:
 
 
 def _large_event(size: int) -> Job:
-    data = b"".join(text_stream([" word" * 200_000 * size]))
+    data = b"".join(chat([" word" * 200_000 * size]).events)
     return partial(_read, [data[start : start + 4096] for start in range(0, len(data), 4096)])
 
 

@@ -1,4 +1,4 @@
-"""The proxy beside LiteLLM's, and under load."""
+"""The proxy beside LiteLLM's, in each API, and under load."""
 
 import asyncio
 import sys
@@ -13,7 +13,8 @@ from bench.errors import BenchError
 from bench.processes import Server, free_port, scratch_home, serving
 from bench.rounds import Comparison, Fact, Metric, compare
 from bench.servers import OURS, proxied
-from bench.source import WORDS
+from bench.source import WORDS, answer
+from bench.streams import CHAT, MESSAGES, RESPONSES
 
 
 @contextmanager
@@ -34,11 +35,20 @@ def _check(streams: list[Stream], chunks: int) -> None:
         raise BenchError(f"{lost} of {len(streams)} streams came through wrong")
 
 
-def _cpu_per_chunk(proxy: Server, _: int, streams: int = 32, chunks: int = 200) -> list[float]:
+def _check_unchanged(streams: list[Stream], route: str, chunks: int) -> None:
+    sent = b"".join(answer(route, chunks).events)
+    if changed := sum(b"".join(data for _, data in stream.reads) != sent for stream in streams):
+        raise BenchError(f"{changed} of {len(streams)} streams came through changed")
+
+
+def _cpu_per_chunk(proxy: Server, _: int, route: str = CHAT, streams: int = 32, chunks: int = 200) -> list[float]:
     before = proxy.cpu_seconds()
-    _, done = stream_together(proxy, [paced(chunks, 100)] * streams)
+    _, done = stream_together(proxy, [paced(chunks, 100)] * streams, route)
     spent = proxy.cpu_seconds() - before
-    _check(done, chunks)
+    if route == CHAT:
+        _check(done, chunks)
+    else:
+        _check_unchanged(done, route, chunks)
     return [spent / (streams * chunks) * 1e6]
 
 
@@ -47,6 +57,17 @@ def cpu(rounds: int, litellm: str) -> list[Comparison]:
         metric = Metric("Proxy CPU per chunk, 32 streams at 100 a second", "µs", {peers.LITELLM: 12})
         trials = {OURS: partial(_cpu_per_chunk, ours), peers.LITELLM: partial(_cpu_per_chunk, theirs)}
         return compare([metric], trials, range(1, rounds + 1))
+
+
+def other_apis(rounds: int) -> list[Comparison]:
+    """Relaying Responses and Messages, beside relaying chat. Each may cost half as much again."""
+    peer, results = "its own relay of chat", []
+    with source() as upstream, proxied(upstream, "--speaks=chat,responses,messages") as proxy:
+        for name, route in ("Responses", RESPONSES), ("Messages", MESSAGES):
+            metric = Metric(f"Proxy CPU per {name} event, 32 streams at 100 a second", "µs", {peer: 0.67})
+            trials = {OURS: partial(_cpu_per_chunk, proxy, route=route), peer: partial(_cpu_per_chunk, proxy)}
+            results += compare([metric], trials, range(1, rounds + 1))
+    return results
 
 
 def load(streams: int = 1000, chunks: int = 50) -> Fact:

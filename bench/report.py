@@ -12,7 +12,7 @@ import psutil
 from bench.rounds import Comparison, Fact
 from bench.servers import OURS, Settings
 
-PACKAGES = ("tokenwire", "xllamacpp", "openai")
+PACKAGES = ("tokenwire", "xllamacpp", "openai", "anthropic")
 
 
 def render(results: Sequence[Comparison | Fact], settings: Settings, rounds: int, peers: Sequence[str]) -> str:

@@ -56,8 +56,8 @@ def running(name: str, settings: Settings, *flags: str, **variables: str) -> Ite
 
 
 @contextmanager
-def proxied(server: Server) -> Iterator[Server]:
+def proxied(server: Server, *flags: str) -> Iterator[Server]:
     port = free_port()
-    command = [sys.executable, "-m", "tokenwire", "proxy", server.url, f"--port={port}"]
+    command = [sys.executable, "-m", "tokenwire", "proxy", server.url, f"--port={port}", *flags]
     with scratch_home() as environment, serving(OURS, server.model, command, port, environment) as proxy:
         yield proxy
