@@ -1,14 +1,14 @@
 // A capture's accumulated answer: as a reader would see it, and as JSON.
 
+import { choicesOf } from "./choices.js";
 import { clip, count, h } from "./dom.js";
-import { partsOf } from "./events.js";
 import { Message } from "./message.js";
 
 // The rest is in the saved JSON.
 const [SHOWN_CHOICES, SHOWN_CALLS, SHOWN_LENGTH] = [16, 32, 50_000];
 
 export function showAnswer(container, { answer, error }) {
-  const { choices } = answer;
+  const choices = choicesOf(answer);
   const json = h("pre", { tabIndex: 0 });
   const ontoggle = () => (json.textContent ||= clip(answerJson({ answer, error })));
   const parts = [
@@ -25,8 +25,7 @@ export const answerJson = ({ answer, error }) => JSON.stringify({ ...answer, ...
 
 const more = (number, noun) => number > 0 && h("p.hint", {}, `The JSON has ${count(number, noun)}.`);
 
-function choiceView(choice, choices) {
-  const { reasoning, text, calls } = partsOf(choice.message ?? { content: choice.text });
+function choiceView({ index, reasoning, text, calls, others, finish }, choices) {
   const length = Math.floor(SHOWN_LENGTH / Math.min(choices, SHOWN_CHOICES));
   const shortened = (call) => ({ ...call, arguments: clip(call.arguments, Math.floor(length / 10)) });
   const message = new Message();
@@ -36,7 +35,8 @@ function choiceView(choice, choices) {
     calls: calls.slice(0, SHOWN_CALLS).map(shortened),
   });
   message.draw();
-  const finish = h("footer", {}, choice.finish_reason ? `Finish: ${choice.finish_reason}` : "No finish");
-  const title = choices > 1 && h("h3", {}, `Choice ${choice.index}`);
-  return h("article.turn", {}, title, message.element, more(calls.length - SHOWN_CALLS, "more call"), finish);
+  const footer = h("footer", {}, finish ? `Finish: ${finish}` : "No finish");
+  const rest = others.length > 0 && h("p.hint", {}, `The JSON also has: ${clip([...new Set(others)].join(", "), 300)}`);
+  const title = choices > 1 && h("h3", {}, `Choice ${index}`);
+  return h("article.turn", {}, title, message.element, more(calls.length - SHOWN_CALLS, "more call"), rest, footer);
 }

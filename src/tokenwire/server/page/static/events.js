@@ -57,7 +57,7 @@ export class Splitter {
   }
 }
 
-const string = (value) => (typeof value === "string" ? value : "");
+export const string = (value) => (typeof value === "string" ? value : "");
 
 /** The parts of a delta, or of a whole message, that a reader sees. */
 export function partsOf(delta) {
@@ -77,6 +77,7 @@ export function partsOf(delta) {
 
 function gist(chunk) {
   if (chunk?.error) return ["error", string(chunk.error.message ?? chunk.error)];
+  if (string(chunk?.type) && !chunk.choices) return typedGist(chunk);
   const choice = chunk?.choices?.[0];
   const { reasoning, text, calls } = partsOf(choice?.delta);
   if (text || string(choice?.text)) return ["text", text || choice.text];
@@ -85,4 +86,14 @@ function gist(chunk) {
   if (string(choice?.finish_reason)) return ["finish", choice.finish_reason];
   if (string(choice?.delta?.role)) return ["role", choice.delta.role];
   return [chunk?.usage ? "usage" : "data", ""];
+}
+
+/** A Responses or Messages event, which its type describes. */
+function typedGist({ type, delta, message }) {
+  if (type === "error") return ["error", string(message)];
+  if (/^response\.(completed|incomplete)$/.test(type)) return ["finish", type];
+  const text = string(delta) || string(delta?.text ?? delta?.thinking ?? delta?.partial_json);
+  if (!text) return ["data", type];
+  const name = string(delta.type) || type;
+  return [/reasoning|thinking/.test(name) ? "reasoning" : /call|json/.test(name) ? "tool" : "text", text];
 }
