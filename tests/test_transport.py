@@ -6,10 +6,12 @@ import subprocess
 import sys
 from contextlib import aclosing
 
+import anthropic
 import httpx2
 import openai
 import pytest
 
+from tests.proxy.relayed import exact, request
 from tests.support.api import ask
 from tests.support.upstream import DIE, DONE, HANG, PATIENCE, Reply, chunk, event, json_reply, scripted
 from tokenwire.transport import AsyncRepairTransport, RepairTransport, async_http_client, http_client
@@ -77,6 +79,32 @@ def test_a_legacy_stream_is_repaired(sdk, upstream):
     upstream.answer(Reply([event({"choices": [{"text": "Hello"}]}), DONE]))
     sdk.read(chunks := [], lambda client: client.completions.create(model="m", prompt="Hi", stream=True))
     assert (chunks[0].object, chunks[-1].choices[0].finish_reason) == ("text_completion", "stop")
+
+
+def test_the_async_client_serves_anthropics_sdk(upstream):
+    async def text():
+        options = {"base_url": upstream.url.removesuffix("/v1"), "api_key": "unused", "max_retries": 0}
+        async with (
+            anthropic.AsyncAnthropic(http_client=async_http_client(), **options) as client,
+            client.messages.stream(**request("messages")) as stream,
+        ):
+            return await stream.get_final_text()
+
+    events = exact("messages").events
+    upstream.answer(Reply([each.partition(b"\n")[2] for each in events]), Reply(events[:3]))
+    assert asyncio.run(text()) == "Four socks."
+    with pytest.raises(anthropic.APIError):
+        asyncio.run(text())
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [("/threads/t1/messages", {"role": "user", "content": "Hi"}), ("/responses", {"background": True})],
+)
+def test_a_threads_message_and_a_background_response_are_untouched(upstream, route, body):
+    upstream.answer(json_reply(answer := {"id": "a", "status": "queued"}))
+    with http_client() as client:
+        assert client.post(upstream.url + route, json=body).json() == answer
 
 
 def test_a_whole_answer_is_mended(sdk, upstream):

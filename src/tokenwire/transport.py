@@ -1,11 +1,13 @@
-"""Repaired answers inside the official SDK, with no proxy."""
+"""Repaired answers inside the official SDKs, with no proxy."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from typing import Any
 
+from tokenwire.core.json import Json
 from tokenwire.upstream import completion
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
+from tokenwire.wire.frame import ApiName
 from tokenwire.wire.repair import Repairer
 
 try:
@@ -17,6 +19,7 @@ except ModuleNotFoundError as error:
         name="httpx2",
     ) from error
 
+_APIS: dict[str, ApiName] = {"completions": "chat", "responses": "responses", "messages": "messages"}
 # The SDK applies these only to a client that it makes itself.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 _SDK_DEFAULTS: dict[str, Any] = {
@@ -27,59 +30,66 @@ _SDK_DEFAULTS: dict[str, Any] = {
 
 
 class RepairTransport(httpx2.BaseTransport):
-    """Repairs the chat and legacy completions that pass through `inner`."""
+    """Repairs the completions, responses and messages that pass through `inner`. `parse_markup` is as for `repair`."""
 
-    def __init__(self, inner: httpx2.BaseTransport | None = None) -> None:
+    def __init__(self, inner: httpx2.BaseTransport | None = None, *, parse_markup: bool = False) -> None:
+        self._parse_markup = parse_markup
         self._inner = inner or httpx2.HTTPTransport(limits=_LIMITS)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not _is_completion(request):
+        if not (api := _api_of(request)):
             return self._inner.handle_request(request)
         asked = completion.read_request(request.read())
         response = self._inner.handle_request(request)
-        if response.status_code != 200:
+        if response.status_code != 200 or not _generates(api, asked):
             return response
+        repair = completion.Repair(api, parse_markup=self._parse_markup)
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
-            return _streamed(response, _Stream(response, completion.live_repairer(asked)))
+            return _streamed(response, _Stream(response, repair.streamed(asked)))
         with closing(response):
-            return _whole(response, *completion.repaired(response.read(), asked))
+            return _whole(response, *repair.whole(response.read(), asked))
 
     def close(self) -> None:
         self._inner.close()
 
 
 class AsyncRepairTransport(httpx2.AsyncBaseTransport):
-    """Repairs the chat and legacy completions that pass through `inner`."""
+    """Repairs the completions, responses and messages that pass through `inner`. `parse_markup` is as for `repair`."""
 
-    def __init__(self, inner: httpx2.AsyncBaseTransport | None = None) -> None:
+    def __init__(self, inner: httpx2.AsyncBaseTransport | None = None, *, parse_markup: bool = False) -> None:
+        self._parse_markup = parse_markup
         self._inner = inner or httpx2.AsyncHTTPTransport(limits=_LIMITS)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not _is_completion(request):
+        if not (api := _api_of(request)):
             return await self._inner.handle_async_request(request)
         asked = completion.read_request(await request.aread())
         response = await self._inner.handle_async_request(request)
-        if response.status_code != 200:
+        if response.status_code != 200 or not _generates(api, asked):
             return response
+        repair = completion.Repair(api, parse_markup=self._parse_markup)
         if completion.wants_stream(asked, response.headers.get("content-type", "")):
-            return _streamed(response, _AsyncStream(response, completion.live_repairer(asked)))
+            return _streamed(response, _AsyncStream(response, repair.streamed(asked)))
         async with aclosing(response):
-            return _whole(response, *completion.repaired(await response.aread(), asked))
+            return _whole(response, *repair.whole(await response.aread(), asked))
 
     async def aclose(self) -> None:
         await self._inner.aclose()
 
 
-def http_client(**options: Any) -> httpx2.Client:
-    """For `openai.OpenAI(http_client=...)`. `options` are those of `httpx2.Client`, with the SDK's defaults."""
+def http_client(*, parse_markup: bool = False, **options: Any) -> httpx2.Client:
+    """The `http_client` of `openai.OpenAI` or `anthropic.Anthropic`.
+
+    `options` are those of `httpx2.Client`, with the SDKs' defaults.
+    """
     _require_hook(httpx2.Client)
-    return _Client(**_SDK_DEFAULTS | options)
+    return _Client(parse_markup, **_SDK_DEFAULTS | options)
 
 
-def async_http_client(**options: Any) -> httpx2.AsyncClient:
-    """For `openai.AsyncOpenAI(http_client=...)`. `options` are those of `httpx2.AsyncClient`, likewise."""
+def async_http_client(*, parse_markup: bool = False, **options: Any) -> httpx2.AsyncClient:
+    """The same for `openai.AsyncOpenAI` or `anthropic.AsyncAnthropic`, with the options of `httpx2.AsyncClient`."""
     _require_hook(httpx2.AsyncClient)
-    return _AsyncClient(**_SDK_DEFAULTS | options)
+    return _AsyncClient(parse_markup, **_SDK_DEFAULTS | options)
 
 
 def _require_hook(client: type) -> None:
@@ -93,13 +103,21 @@ def _require_hook(client: type) -> None:
 
 # Passing `transport=` would switch off the environment's proxies, so these wrap the transport that the client picks.
 class _Client(httpx2.Client):
+    def __init__(self, parse_markup: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._parse_markup = parse_markup
+
     def _transport_for_url(self, url: httpx2.URL) -> httpx2.BaseTransport:
-        return RepairTransport(super()._transport_for_url(url))
+        return RepairTransport(super()._transport_for_url(url), parse_markup=self._parse_markup)
 
 
 class _AsyncClient(httpx2.AsyncClient):
+    def __init__(self, parse_markup: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._parse_markup = parse_markup
+
     def _transport_for_url(self, url: httpx2.URL) -> httpx2.AsyncBaseTransport:
-        return AsyncRepairTransport(super()._transport_for_url(url))
+        return AsyncRepairTransport(super()._transport_for_url(url), parse_markup=self._parse_markup)
 
 
 class _Stream(httpx2.SyncByteStream):
@@ -141,8 +159,13 @@ class _AsyncStream(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-def _is_completion(request: httpx2.Request) -> bool:
-    return request.method == "POST" and request.url.path.rstrip("/").endswith("/completions")
+def _api_of(request: httpx2.Request) -> ApiName | None:
+    return _APIS.get(request.url.path.rstrip("/").rpartition("/")[2]) if request.method == "POST" else None
+
+
+def _generates(api: ApiName, asked: Json | None) -> bool:
+    """Whether the answer is one to repair. OpenAI's threads also have a route that ends in /messages."""
+    return "messages" in (asked or {}) if api == "messages" else not completion.in_background(api, asked)
 
 
 def _cause(error: httpx2.RequestError) -> str:

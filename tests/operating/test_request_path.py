@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.proxy.relayed import exact
 from tests.support.api import CHAT, USAGE, ask, refusal
 from tests.support.process import eventually, running
 from tests.support.upstream import DIE, DONE, PATIENCE, Reply, chunk, exact_stream, json_reply, scripted
@@ -59,25 +60,11 @@ def stored_ids(store):
 @pytest.mark.parametrize("route", ["/responses", "/messages", "/messages/count_tokens"])
 def test_a_native_api_is_relayed_under_the_upstreams_name(gateway, upstream, other, route, model):
     upstream.answer(json_reply({"error": "down"}, 500))
-    other.answer(Reply([b"event: anything\ndata: {}\n\n"]))
-    body = {**ROUTES.get(route, MESSAGE), "model": model, "vendor": 1}
-    assert gateway.http.post(route, json=body).content == b"event: anything\ndata: {}\n\n"
+    other.answer(Reply(events := exact(route.split("/")[1]).events))
+    body = {**ROUTES.get(route, MESSAGE), "model": model, "vendor": 1, "stream": True}
+    assert gateway.http.post(route, json=body).content == b"".join(events)
     assert (other.last.target, other.last.json) == (f"/v1{route}", body | {"model": "vendor/full"})
     assert other.last.headers["x-api-key" if "messages" in route else "authorization"].endswith("sk-of-the-full-one")
-
-
-def test_a_native_stream_is_not_held_back_while_another_model_is_left(configured, upstream):
-    seen = threading.Event()
-    upstream.answer(Reply([b"data: 1\n\n", seen, b"data: 2\n\n"]))
-    models = "".join(f'[models.{name}]\nurl = "{upstream.url}"\nnative = "responses"\n' for name in "ab")
-    with (
-        configured(models + '[aliases]\nm = ["a", "b"]') as server,
-        server.http.stream("POST", "/responses", json={"model": "m"}) as response,
-    ):
-        lines = filter(None, response.iter_lines())
-        assert next(lines) == "data: 1"
-        seen.set()
-        assert list(lines) == ["data: 2"]
 
 
 def test_a_response_is_looked_for_in_the_store_and_then_at_a_native_upstream(gateway, upstream, other):

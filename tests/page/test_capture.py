@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 import tokenwire
@@ -27,6 +28,26 @@ def test_a_paste_shows_what_the_library_gives(capture_page):
     expect(page.locator("#comparison tbody th")).to_have_text(["2", ""])
     button(page, "Event 2").click()
     expect(page.locator("#comparison tr:focus")).to_contain_text("llo")
+
+
+@pytest.mark.parametrize(
+    ("name", "finish"), [("responses/indexes-missing", "completed"), ("messages/end-turn-after-tool-use", "tool_use")]
+)
+def test_a_response_or_a_message_is_recognised_and_shown(capture_page, name, finish):
+    page, capture = capture_page, (CASES / f"{name}.sse").read_bytes()
+    paste(page, capture.decode())
+    expect(page.locator("#answer .content")).to_have_text("Heating it now.")
+    expect(page.locator("#answer .call-head b")).to_have_text("set_kettle")
+    assert json.loads(page.locator("#answer .arguments").text_content()) == {"degrees": 80}
+    expect(page.locator("#answer footer")).to_have_text(f"Finish: {finish}")
+    assert set(rules(page).all_text_contents()) == {finding.rule for finding in tokenwire.check(capture)} != set()
+    expect(page.locator("#capture-state")).to_contain_text(f"{capture.count(b'data:')} events")
+    assert saved(page, "Save repaired") == b"".join(tokenwire.repair(capture))
+    assert json.loads(saved(page, "Save JSON")) == tokenwire.accumulate(capture)
+
+    paste(page, capture[: capture.rindex(b"event:", 0, capture.index(b"set_kettle"))].decode())
+    expect(page.locator("#answer .problem")).to_contain_text("The stream failed")
+    expect(page.locator("#answer .content")).to_have_text("Heating it now.")
 
 
 def test_the_request_informs_the_checker(capture_page):

@@ -239,23 +239,6 @@ def test_keys_are_redacted(upstream, caller):
         assert "sk-the" not in proxy.log
 
 
-@pytest.mark.parametrize("native", [["messages"], ["responses"], ["messages", "responses"]])
-def test_a_native_api_is_relayed_untouched(upstream, responses, messages, native):
-    flags = [word for api in native for word in ("--native", api)]
-    keys = {"/responses": (f"Bearer {KEY}", None), "/messages": (None, KEY)}
-    with running("proxy", upstream.url, *flags, env=os.environ | {"TOKENWIRE_UPSTREAM_KEY": KEY}) as proxy:
-        for caller in (responses, messages):
-            upstream.answer(Reply(exact_stream("Hi")))
-            headers = {"x-api-key": "theirs", "anthropic-beta": "x"}
-            response, got = proxy.http.post(caller.route, json=caller.body(), headers=headers), upstream.last
-            if caller.route[1:] in native:
-                assert (got.target, got.body) == (f"/v1{caller.route}", response.request.content)
-                assert (got.headers["authorization"], got.headers["x-api-key"]) == keys[caller.route]
-                assert (response.content, got.headers["anthropic-beta"]) == (b"".join(exact_stream("Hi")), "x")
-            else:
-                assert (got.target, response.status_code) == ("/v1/chat/completions", 200)
-
-
 def test_responses_are_kept_unless_that_is_off(proxy, upstream):
     upstream.answer(Reply(exact_stream("Hi")))
     first = proxy.client.responses.create(model="m", input="One")

@@ -12,7 +12,8 @@ from tests.wire.streams import DONE, HEAD, ROLE, USAGE, call, chunk, outcome, re
 from tokenwire.core import offload
 from tokenwire.core.events import Usage
 from tokenwire.core.record import CURRENT, Record
-from tokenwire.upstream import completion
+from tokenwire.upstream.completion import Repair
+from tokenwire.upstream.envelopes import enveloped
 from tokenwire.wire.chat.answer import repair_answer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.fold import Fold
@@ -157,18 +158,18 @@ def record():
 
 def test_a_sound_answer_passes_and_its_usage_is_recorded(record):
     body = json.dumps(answer_with_logprobs(2)).encode()
-    assert completion.repaired(body, None) == (200, body)
+    assert Repair().whole(body, None) == (200, body)
     assert (record.usage, record.warnings) == (Usage(3, 2, 2), [])
 
 
 @pytest.mark.parametrize("lists", [200_000, MAX_VALUES])
 def test_an_answer_too_large_to_repair_passes_with_a_warning(record, lists):
     body = b'{"choices":[{"message":{"content":"a"}}],"x":[%b[]]}' % LISTS[: 3 * lists]
-    assert completion.repaired(body, None) == (200, body)
+    assert Repair().whole(body, None) == (200, body)
     assert "unrepaired" in record.warnings[0]
 
 
 def test_a_huge_error_is_cut_to_its_start():
-    error = json.loads(completion.enveloped(b'{"detail":"No.","x":[%b[]]}' % LISTS, 400))["error"]
+    error = json.loads(enveloped("chat", b'{"detail":"No.","x":[%b[]]}' % LISTS, 400)[1])["error"]
     assert (error["type"], "No." in error["message"]) == ("invalid_request_error", True)
     assert len(error["message"]) < 5000

@@ -38,9 +38,7 @@ _SERVER = [
     click.option(
         "--reasoning-field",
         type=click.Choice(["reasoning_content", "reasoning"]),
-        default="reasoning_content",
-        show_default=True,
-        help="Where chat completions carry thinking.",
+        help="Where chat completions carry thinking.  [default: reasoning_content, or where an upstream put it]",
     ),
     click.option(
         "--keep-responses",

@@ -40,7 +40,8 @@ class Server(Struct, frozen=True, kw_only=True):
     drain: Annotated[float, SECONDS] = 30
     log_prompts: bool = False
     usage_on_finish: bool = False
-    reasoning_field: Literal["reasoning_content", "reasoning"] = "reasoning_content"
+    reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
+    """With None, a relayed chat keeps the upstream's field."""
     keep_responses: Annotated[int, Meta(ge=0, le=36500)] = 30
 
 

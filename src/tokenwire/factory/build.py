@@ -22,6 +22,7 @@ from tokenwire.server.service import Lifespan, Service
 from tokenwire.server.targets import ANY_MODEL, LocalTarget, Target, UpstreamTarget
 from tokenwire.upstream.address import parse_address
 from tokenwire.upstream.client import Upstream
+from tokenwire.upstream.completion import Repair
 
 if TYPE_CHECKING:
     from tokenwire.local.backend import LocalBackend
@@ -76,12 +77,11 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
             return LocalTarget(name, local[name], local[name].status, model.defaults)
         renamed = model.model or (None if name == ANY_MODEL else name)
         speaks = model.apis(upstreams[name].address.api)
-        return UpstreamTarget(
-            name, upstreams[name], renamed, speaks, model.defaults, server.usage_on_finish, model.parse_markup
-        )
+        repair = Repair("chat", server.usage_on_finish, model.parse_markup, server.reasoning_field)
+        return UpstreamTarget(name, upstreams[name], renamed, speaks, model.defaults, repair)
 
     catalog = Catalog(map(target, models, models.values()), config.aliases)
-    options = Options(server.usage_on_finish, server.reasoning_field, server.keep_responses)
+    options = Options(server.usage_on_finish, server.reasoning_field or Options.reasoning_field, server.keep_responses)
     return Built(Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts), local, upstreams)
 
 

@@ -16,13 +16,15 @@ from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_IMAGE_BODY_BYTES,
 from tokenwire.server.http.router import Call, NoRoute, Opening, route_of
 from tokenwire.upstream import relay
 from tokenwire.upstream.client import Outgoing, Upstream
+from tokenwire.upstream.completion import Repair
 from tokenwire.upstream.translation.backend import UpstreamBackend
 from tokenwire.upstream.translation.cache import TranslationCache
+from tokenwire.wire.frame import ApiName
 
 ANY_MODEL = "*"
 """The name of an upstream that takes every request that no other model does."""
 
-Api = Literal["chat", "responses", "messages", "other"]
+Api = ApiName | Literal["other"]
 
 _LEFT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 
@@ -36,6 +38,8 @@ class Operation(NamedTuple):
     upstream_path: str | None = None
     """Where an upstream has it, whichever path the caller took. Without it, only a path under /v1 is relayed."""
     takes_images: bool = False
+    generates: bool = False
+    """Its answer is a completion, a response or a message, which a relay repairs."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,7 @@ class UpstreamTarget:
     speaks: Sequence[str]
     """The APIs that the upstream has. Any other is translated to the first."""
     defaults: Defaults
-    usage_on_finish: bool
-    parse_markup: bool = False
+    repair: Repair
     cache: TranslationCache = field(default_factory=TranslationCache)
 
     def relays(self, api: Api) -> bool:
@@ -86,7 +89,7 @@ class UpstreamTarget:
         model = self.model or str(call.body.model or "")
         headers = call.http.scope["headers"]
         backend = UpstreamBackend(
-            self.upstream, self.cache, model, headers, api=self.speaks[0], parse_markup=self.parse_markup
+            self.upstream, self.cache, model, headers, api=self.speaks[0], parse_markup=self.repair.parse_markup
         )
         return _served(call, operation, backend, self.defaults, self.max_body(operation))
 
@@ -95,8 +98,8 @@ class UpstreamTarget:
         changes = self.defaults.missing_from(body.fields or {}, call.route.path)
         if self.model and body.model != self.model and (body.model or operation.serve):
             changes["model"] = self.model
-        if operation.api == "chat":
-            return relay.complete(self.upstream, outgoing, body, changes, usage_on_finish=self.usage_on_finish)
+        if operation.generates and operation.api != "other":
+            return relay.complete(self.upstream, outgoing, body, changes, self.repair._replace(api=operation.api))
         return relay.pass_through(self.upstream, outgoing, body, changes)
 
     def _outgoing(self, call: Call, operation: Operation) -> Outgoing:

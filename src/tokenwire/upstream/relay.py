@@ -1,28 +1,28 @@
-"""Relaying a request in an API that the upstream has itself. Completions are repaired, and the rest is copied."""
+"""Relaying a request in an API that the upstream has itself. Generated answers are repaired, and the rest is copied."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from tokenwire import sse
 from tokenwire.core.budget import Reservation
-from tokenwire.core.errors import SHUTTING_DOWN, ApiError
+from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import offload
-from tokenwire.core.record import current, warn
-from tokenwire.core.response import JSON_TYPE, Headers, Piece, Response, Stream, Whole
+from tokenwire.core.record import warn
+from tokenwire.core.response import JSON_TYPE, Headers, Response, Stream, Whole
 from tokenwire.upstream import completion
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
+from tokenwire.upstream.completion import Repair
+from tokenwire.upstream.envelopes import enveloped
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
-from tokenwire.upstream.translation.failures import error_text, read_error, with_overflow_code
+from tokenwire.upstream.relayed_stream import RepairedStream, copied
+from tokenwire.upstream.translation.failures import error_text, read_error
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT, Negotiation
 from tokenwire.upstream.translation.overflow import read_overflow
-from tokenwire.wire.chat.reading import read_usage
-from tokenwire.wire.repair import Repairer
 
 # A relayed request is changed only for a refusal that names the cause, and never on a guess.
 _FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))
@@ -39,48 +39,52 @@ class RelayedBody(Protocol):
 
 @asynccontextmanager
 async def complete(
-    upstream: Upstream, outgoing: Outgoing, body: RelayedBody, changes: Json, *, usage_on_finish: bool
+    upstream: Upstream, outgoing: Outgoing, body: RelayedBody, changes: Json, repair: Repair
 ) -> AsyncIterator[Response]:
-    """Relay a completion with these changes to its body, and repair its answer.
+    """Relay a completion, a response or a message with these changes to its body, and repair its answer.
 
-    It is sent again without our own request for usage if that may be what was refused, and with another form of a
-    history or of "no limit" that the upstream cannot take.
+    A completion is sent again without our own request for usage if that may be what was refused, and with another
+    form of a history or of "no limit" that the upstream cannot take.
     """
-    for_usage = _usage_option(body.fields) if usage_on_finish else {}
+    is_chat = repair.api == "chat"
+    for_usage = _usage_option(body.fields) if is_chat and repair.usage_on_finish else {}
     fitted: Json = {}
     while True:
         outgoing = replace(outgoing, body=await body.edited(changes | for_usage | fitted))
         async with _asking(upstream, outgoing) as reply:
             if reply.status < 300 or reply.status == 304:
-                async with _answer(reply, body, upstream.address, usage_on_finish) as response:
+                async with _answer(reply, body, upstream.address, repair) as response:
                     yield response
                 return
             refusal = await reply.read_refusal()
         size = body.memory.size // 4 + len(refusal)
-        if accepted := await offload(
-            partial(_asked_changes, (body.fields or {}) | fitted, refusal, reply.status), size
-        ):
+        ask = partial(_asked_changes, (body.fields or {}) | fitted, refusal, reply.status)
+        if is_chat and (accepted := await offload(ask, size)):
             fitted |= accepted
         elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
             for_usage = {}
         else:
             break
-    error = await offload(lambda: completion.enveloped(upstream.address.redact(refusal), reply.status), len(refusal))
-    yield Whole(with_overflow_code(error, reply.status), _json_headers(reply), reply.status)
+    redact = upstream.address.redact
+    status, error = await offload(lambda: enveloped(repair.api, redact(refusal), reply.status), len(refusal))
+    yield Whole(error, _json_headers(reply), status)
 
 
 @asynccontextmanager
-async def _answer(reply: Reply, body: RelayedBody, address: Address, usage_on_finish: bool) -> AsyncIterator[Response]:
+async def _answer(reply: Reply, body: RelayedBody, address: Address, repair: Repair) -> AsyncIterator[Response]:
     if reply.status != 200:
-        yield _copy(reply)
+        yield copied(reply)
+    elif completion.in_background(repair.api, body.fields):
+        yield copied(reply, resumable=reply.content_type == "text/event-stream")
     elif completion.wants_stream(body.fields, reply.content_type):
-        start = partial(completion.live_repairer, body.fields, usage_on_finish=usage_on_finish)
-        async with aclosing(_repaired(reply, await offload(start, body.memory.size // 4), address)) as pieces:
-            yield Stream(pieces, lambda: sse.KEEP_ALIVE, without(reply.headers, ABOUT_THE_BODY), relayed=True)
+        repairer = await offload(partial(repair.streamed, body.fields, address.redact), body.memory.size // 4)
+        stream = RepairedStream(reply, repairer)
+        async with aclosing(stream.pieces()) as pieces:
+            yield Stream(pieces, stream.ping, without(reply.headers, ABOUT_THE_BODY), relayed=True)
     else:
         given = await reply.read_all(body.memory.grow)
-        repair = partial(completion.repaired, given, body.fields, address.redact)
-        status, answer = await offload(repair, body.memory.size // 4 + len(given))
+        work = partial(repair.whole, given, body.fields, address.redact)
+        status, answer = await offload(work, body.memory.size // 4 + len(given))
         yield Whole(answer, _json_headers(reply), status)
 
 
@@ -99,7 +103,7 @@ async def pass_through(
             headers = without(reply.headers, frozenset({b"content-length"}))
             yield Whole(await offload(lambda: address.redact(error), len(error)), headers, reply.status)
         else:
-            yield _copy(reply)
+            yield copied(reply)
 
 
 def _json_headers(reply: Reply) -> Headers:
@@ -135,53 +139,3 @@ async def _asking(upstream: Upstream, outgoing: Outgoing) -> AsyncIterator[Reply
     except ApiError as error:
         warn(error.message)
         raise
-
-
-async def _repaired(reply: Reply, repairer: Repairer, address: Address) -> AsyncGenerator[Piece]:
-    """One piece for each read."""
-    record = current()
-    try:
-        while not repairer.ended:
-            failure, size = None, repairer.backlog
-            try:
-                data = await reply.read()
-                step = partial(repairer.feed, data) if data else repairer.end
-                size += len(data)
-            except ApiError as error:
-                if error.code == SHUTTING_DOWN:
-                    step, failure = partial(repairer.fail, error.message, SHUTTING_DOWN), error
-                else:
-                    warn(error.message)
-                    step = partial(repairer.end, error.message)
-            # Any read may be the one that completes a huge event.
-            events = await offload(step, size)
-            if repairer.gave_tokens:
-                record.token()
-            if not repairer.ended or events.endswith(sse.DONE):
-                yield Piece(events, repairer.gave_tokens or repairer.ended)
-            else:
-                record.fail(failure := failure or _upstream_failed())
-                yield Piece(address.redact(events), failure=failure)
-        await reply.linger()
-    finally:
-        record.usage = read_usage(repairer.usage)
-        completion.log_findings(repairer.findings)
-
-
-def _copy(reply: Reply) -> Stream:
-    async def pieces() -> AsyncIterator[Piece]:
-        # Half a JSON body is of no use to a client, so failover may wait for the rest.
-        has_output = reply.content_type != "application/json"
-        try:
-            while data := await reply.read():
-                yield Piece(data, has_output)
-        except ApiError as error:
-            current().fail(_upstream_failed())
-            warn(error.message)
-            yield Piece(b"", failure=error)
-
-    return Stream(pieces(), None, reply.headers, reply.status, relayed=True)
-
-
-def _upstream_failed() -> ApiError:
-    return ApiError("The upstream's answer failed.", status=502, code="upstream_failed")

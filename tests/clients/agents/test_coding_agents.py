@@ -1,10 +1,12 @@
 """Codex CLI and Claude Code, through the proxy. A script plays the model: the starter is too small for them."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from tests.clients import silent
+from tests.proxy.relayed import exact
 from tests.support.process import running
 from tests.support.upstream import DONE, Reply, chunk, scripted
 
@@ -38,12 +40,17 @@ def upstream():
         yield started
 
 
-@pytest.fixture
-def proxy(upstream, monkeypatch):
+@pytest.fixture(params=["translated", "relayed"])
+def proxy(request, upstream, monkeypatch):
+    """The proxy that translates, or a second one that relays the agent's own API to it."""
     monkeypatch.delenv("TOKENWIRE_UPSTREAM_KEY", raising=False)
-    with running("proxy", upstream.url) as started:
+    with ExitStack() as stack:
+        started = stack.enter_context(running("proxy", upstream.url))
+        if request.param == "relayed":
+            started = stack.enter_context(running("proxy", started.url, "--speaks=responses,messages"))
         yield started
         assert "Traceback" not in started.log
+        assert "rules=" not in started.log
 
 
 @pytest.fixture
@@ -105,6 +112,14 @@ def codex(node_bin, require, isolated, home):
 def test_codex_outlasts_a_silence_longer_than_its_idle_timeout(codex, upstream):
     upstream.answer(Reply([chunk("", role="assistant"), 6, *map(chunk, ANSWER), chunk(finish="stop"), USAGE, DONE]))
     with running("proxy", upstream.url, program=silent.PROGRAM) as proxy:
+        said, end = codex(proxy.url, "stream_idle_timeout_ms = 3000\n")
+    assert (said, end["type"]) == (["".join(ANSWER)], "turn.completed")
+
+
+def test_codex_outlasts_such_a_silence_in_a_relayed_stream(codex, upstream):
+    stream = exact("responses", *ANSWER)
+    upstream.answer(Reply([*stream.opening, 6, *stream.deltas, *stream.ending]))
+    with running("proxy", upstream.url, "--speaks=responses", program=silent.PROGRAM) as proxy:
         said, end = codex(proxy.url, "stream_idle_timeout_ms = 3000\n")
     assert (said, end["type"]) == (["".join(ANSWER)], "turn.completed")
 

@@ -25,16 +25,16 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
         return Route("POST", path, partial(_to_named_model, catalog, operation), limit)
 
     of_conversations = {
-        "/v1/chat/completions": Operation("chat", partial(generate.serve, chat.parse, options)),
-        "/v1/responses": Operation("responses", partial(responses.create, options)),
+        "/v1/chat/completions": Operation("chat", partial(generate.serve, chat.parse, options), generates=True),
+        "/v1/responses": Operation("responses", partial(responses.create, options), generates=True),
         "/v1/responses/input_tokens": Operation("responses", partial(whole(responses.count_tokens), options)),
-        "/v1/messages": Operation("messages", partial(generate.serve, messages.parse, options)),
+        "/v1/messages": Operation("messages", partial(generate.serve, messages.parse, options), generates=True),
         "/v1/messages/count_tokens": Operation("messages", whole(generate.count_message_tokens)),
         "/apply-template": Operation("other", partial(whole(tokenizing.apply_template), options), "/apply-template"),
     }
     operations = {
         **{path: operation._replace(takes_images=True) for path, operation in of_conversations.items()},
-        "/v1/completions": Operation("chat", partial(generate.serve, completions.parse, options)),
+        "/v1/completions": Operation("chat", partial(generate.serve, completions.parse, options), generates=True),
         "/v1/embeddings": Operation("other", whole(embeddings.embed)),
         **dict.fromkeys(rerank.PATHS, Operation("other", whole(rerank.rerank), "/v1/rerank")),
         "/tokenize": Operation("other", whole(tokenizing.tokenize), "/tokenize"),
