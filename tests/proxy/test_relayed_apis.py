@@ -11,6 +11,7 @@ from tests.clients import silent
 from tests.proxy.relayed import APIS, SDK_ERRORS, client_for, exact, named, request, summary, values, with_the_helper
 from tests.support.process import running
 from tests.support.upstream import DIE, HANG, Reply, canned, exact_stream, json_reply
+from tokenwire.dialects.marks import ENCRYPTED_CONTENT, SIGNATURE
 
 KEY = "sk-the-proxys-own"
 SPEAKS = "--speaks", "chat,responses,messages"
@@ -194,3 +195,23 @@ def test_only_the_listed_apis_are_relayed_and_each_gets_the_key_in_its_own_heade
     assert (relayed.target, translated.target) == (f"/v1/{api}", "/v1/chat/completions")
     keys = {"responses": (f"Bearer {KEY}", None), "messages": (None, KEY)}[api]
     assert [relayed.headers[name] for name in ("authorization", "x-api-key", "anthropic-beta")] == [*keys, "x"]
+
+
+def test_reasoning_that_we_signed_is_left_out_once_the_upstream_refuses_it(relay, upstream, api):
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm", "signature": SIGNATURE[0]}]}
+    if api == "responses":
+        thought = {"type": "reasoning", "summary": [], "encrypted_content": ENCRYPTED_CONTENT[0]}
+    history, turn = "input" if api == "responses" else "messages", {"role": "user", "content": "Hi"}
+    upstream.answer(json_reply({"error": "Invalid signature"}, 400), Reply(exact(api).events))
+    assert post(relay, api, **{history: [turn, thought, turn]}).status_code == 200
+    assert [each.json[history] for each in upstream.requests] == [[turn, thought, turn], [turn, turn]]
+
+
+def test_an_upstream_with_one_api_lists_its_models_and_refuses_a_raw_prompt(upstream, api):
+    upstream.answer(json_reply({"data": [{"id": "m"}]}))
+    with running("proxy", upstream.url, "--speaks", api) as proxy:
+        assert [model.id for model in proxy.client.models.list()] == ["m"]
+        sent = [upstream.last.headers[name] for name in ("authorization", "x-api-key", "anthropic-version")]
+        assert sent == {"responses": ["Bearer unused", None, None], "messages": [None, "unused", "2023-06-01"]}[api]
+        response = proxy.http.post("/completions", json={"model": "m", "prompt": "Hi"})
+        assert (response.status_code, len(upstream.requests)) == (400, 1)

@@ -23,9 +23,11 @@ from tokenwire.upstream.relayed_stream import RepairedStream, copied
 from tokenwire.upstream.translation.failures import error_text, read_error
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT, Negotiation
 from tokenwire.upstream.translation.overflow import read_overflow
+from tokenwire.upstream.translation.own_marks import WITHOUT_OWN_MARKS
+from tokenwire.wire.frame import ApiName
 
 # A relayed request is changed only for a refusal that names the cause, and never on a guess.
-_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))
+_CHAT_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))
 
 
 class RelayedBody(Protocol):
@@ -43,11 +45,10 @@ async def complete(
 ) -> AsyncIterator[Response]:
     """Relay a completion, a response or a message with these changes to its body, and repair its answer.
 
-    A completion is sent again without our own request for usage if that may be what was refused, and with another
-    form of a history or of "no limit" that the upstream cannot take.
+    It is sent again without our own request for usage if that may be what was refused, and with another form of a
+    history or of "no limit" that the upstream cannot take.
     """
-    is_chat = repair.api == "chat"
-    for_usage = _usage_option(body.fields) if is_chat and repair.usage_on_finish else {}
+    for_usage = _usage_option(body.fields) if repair.api == "chat" and repair.usage_on_finish else {}
     fitted: Json = {}
     while True:
         outgoing = replace(outgoing, body=await body.edited(changes | for_usage | fitted))
@@ -58,8 +59,8 @@ async def complete(
                 return
             refusal = await reply.read_refusal()
         size = body.memory.size // 4 + len(refusal)
-        ask = partial(_asked_changes, (body.fields or {}) | fitted, refusal, reply.status)
-        if is_chat and (accepted := await offload(ask, size)):
+        ask = partial(_asked_changes, repair.api, (body.fields or {}) | fitted, refusal, reply.status)
+        if accepted := await offload(ask, size):
             fitted |= accepted
         elif for_usage and reply.status in (400, 422):  # Not every server names the field that it refuses.
             for_usage = {}
@@ -110,12 +111,12 @@ def _json_headers(reply: Reply) -> Headers:
     return [*without(reply.headers, ABOUT_THE_BODY), JSON_TYPE]
 
 
-def _asked_changes(request: Json, refusal: bytes, status: int) -> Json:
-    """The changes to a chat request that a refusal asks for, if it asks for any."""
+def _asked_changes(api: ApiName, request: Json, refusal: bytes, status: int) -> Json:
+    """The changes to a request that a refusal asks for, if it asks for any."""
     error = read_error(refusal, status)
-    if not isinstance(request.get("messages"), list) or read_overflow(error, status):
+    if not isinstance(request.get("input" if api == "responses" else "messages"), list) or read_overflow(error, status):
         return {}
-    negotiation = Negotiation(request, _FALLBACKS)
+    negotiation = Negotiation(request, _CHAT_FALLBACKS if api == "chat" else (WITHOUT_OWN_MARKS,))
     if not negotiation.fall_back(status, error_text(error)):
         return {}
     warn_once("The relay %s, after a refusal by the upstream.", negotiation.applied[-1].name)
