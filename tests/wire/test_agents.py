@@ -136,6 +136,19 @@ def test_a_call_cut_at_the_token_limit_finishes_with_length():
     assert finish(data, asking("f", max_tokens=3)) == "tool_calls"
 
 
+@pytest.mark.parametrize(
+    ("delta", "given", "true"),
+    [
+        ({"reasoning": "Hm"}, "stop", "length"),
+        ({"content": "I"}, "tool_calls", "length"),
+        ({"content": "I"}, "stop", "stop"),
+    ],
+)
+def test_an_answer_that_breaks_off_at_the_token_limit_finishes_with_length(delta, given, true):
+    data = stream(chunk(ROLE | delta), chunk(finish=given), {**HEAD, "choices": [], "usage": USAGE}, DONE)
+    assert finish(data, asking("f", max_tokens=2)) == true
+
+
 def test_a_whole_answer_meets_the_same_rules():
     whole = tokenwire.accumulate([calling("F")])
     body, findings, _ = repair_answer(json.dumps(whole).encode(), asking("f", history=["c0"]))
@@ -149,7 +162,7 @@ def test_a_whole_answer_meets_the_same_rules():
     [
         {"message": "ping"},
         {"type": "ping", "message": "The model is loading."},
-        {"type": "response.keep_alive", "error": None},
+        {"type": "keep_alive", "error": None},
         {"event": "heartbeat", "ts": 1},
         {"object": "keep-alive", "choices": []},
         {"status": "processing", "message": "Please wait."},

@@ -12,6 +12,8 @@ from tests.support.strategies import cut_up
 from tests.wire.streams import DONE, ROLE, assert_exact, assert_failed, call, chunk, fired, legacy, stream, text
 from tokenwire.wire.chat import chunks, runs
 from tokenwire.wire.chat.answer import repair_answer
+from tokenwire.wire.chat.folding import Folding
+from tokenwire.wire.frame import Options
 from tokenwire.wire.repair import Repairer
 
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"a": {"type": "integer"}}}}}
@@ -152,6 +154,13 @@ def test_the_accumulator_reports_what_was_parsed():
     updates = [update for each in sent for update in accumulator.add(each)] + accumulator.end()
     assert [each.text for each in updates if isinstance(each, tokenwire.ContentFinished)] == ["Hi.\n\n<"]
     assert [each.name for each in updates if isinstance(each, tokenwire.ToolCallFinished)] == ["f"]
+
+
+def test_markup_that_never_ends_is_held_only_up_to_the_limit():
+    folding = Folding(Options(REQUEST, parse_markup=True), max_held_bytes=2**20)
+    folding.reader.framer.feed(stream(text("<function=f>\n<parameter=a>\n"), *[text("x" * 10_000)] * 100))
+    with pytest.raises(tokenwire.StreamError, match="more than 1 MiB"):
+        folding.result()
 
 
 BITS = [CALL, XML, OTHER, "<think>", "</think>", "<tool_call>", "\n", "\n", " ", "Hi.", "so", "`", "```", "<", "[", "é"]

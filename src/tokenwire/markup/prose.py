@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 
 _TOKENS = re.compile(r"`+|~+|\n|[^`~\n]+")
+_MARKS = re.compile("[`~\n]")
 _SENTENCE_ENDS = ".!?:…。！？："
 _QUOTES = "“‘«„「『（"
 _CODE_INDENT = 4
@@ -32,6 +33,9 @@ class Prose:
         self._code, self._code_length, self._code_began_here = "", 0, False
 
     def add(self, text: str) -> None:
+        if self._first and not self._run and text[-1:].strip() and not _MARKS.search(text):
+            self._last, self._gap = text[-1], 0  # Most pieces only continue a line.
+            return
         for token in _TOKENS.findall(text):
             if token[0] != self._run:
                 self._end_run()

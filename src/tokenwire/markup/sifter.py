@@ -332,5 +332,6 @@ class Sifter(Generic[Source]):
         if self._markers or self._noise:
             self._prose.add(text)
             # What follows a section's marker in the text is part of the same quotation.
-            self._section_quoted |= bool(_SECTIONS.search(recent := self._tail + text))
+            recent = self._tail + text
+            self._section_quoted |= "<" in recent and bool(_SECTIONS.search(recent))
             self._tail = recent[-_LONGEST:]

@@ -131,7 +131,7 @@ FINISH_AFTER_CALL = _warning("finish-stop-after-call", "`tool_calls` after a cal
     "Makes it `tool_calls`.", "agent loops that test the finish reason")
 FINISH_WITHOUT_CALL = _warning("finish-without-call", "`stop` where there is no call", "Makes it `stop`.",
     "agent loops that test the finish reason")
-FINISH_HIDES_LENGTH = _warning("finish-hides-length", "`length` where the token limit cut a call's arguments short",
+FINISH_HIDES_LENGTH = _warning("finish-hides-length", "`length` where the token limit cut a call or a thought short",
     "Makes it `length`.", AGENTS)
 
 # Tool calls

@@ -49,7 +49,7 @@ class Agreement:
         if reason in CUT_SHORT:
             return reason
         at_limit = tokens is not None and tokens == asked.max_tokens
-        if calls and at_limit and calls[-1].blocks_the_next and not calls[-1].arguments.empty:
+        if at_limit and self._breaks_off(reason, calls):
             rule, reason = rules.FINISH_HIDES_LENGTH, "length"
         elif calls and (reason == "function_call" or (reason == "stop" and not asked.offer.named)):
             rule, reason = rules.FINISH_AFTER_CALL, "tool_calls"
@@ -57,7 +57,7 @@ class Agreement:
             rule, reason = rules.FINISH_WITHOUT_CALL, "stop"
         if rule and given:  # A finish that repair made up is no fault of the server's.
             findings.edit(rule, given.quote, at=given.event)
-        if not (calls or self._function_call):
+        if not (calls or self._function_call or reason == "length"):
             event = given.event if given else None
             if asked.offer.call_required:
                 findings.note(rules.TOOL_CHOICE_IGNORED, "a finish with no call", at=event)
@@ -65,6 +65,12 @@ class Agreement:
             if not self.answered and (self._thought or asked.offer.known):
                 findings.note(rules.ANSWER_EMPTY, "only reasoning" if self._thought else "nothing", at=event)
         return reason
+
+    def _breaks_off(self, reason: str, calls: list[CallState]) -> bool:
+        """Whether the answer ends within a call's arguments, before a call that its finish claims, or in thought."""
+        if calls:
+            return calls[-1].blocks_the_next and not calls[-1].arguments.empty
+        return not self._function_call and (reason != "stop" or (self._thought and not self.answered))
 
 
 def _fit(call: CallState, required: list[str]) -> bool:
