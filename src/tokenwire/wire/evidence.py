@@ -71,7 +71,10 @@ class Evidence:
             self._count(value)
         elif is_failure(value) or inner_failure(value, []):
             self.error(value)
+            if not self._named and isinstance(value.get("type"), str) and "error" not in value:
+                self._count(value)  # Chat takes any `message` for a failure, but the others have events of their own.
         else:
+            self._unknown = self._unknown or excerpt(value)
             self._count(value)
 
     def error(self, value: Any) -> None:
@@ -84,6 +87,5 @@ class Evidence:
                 self._likely = APIS["messages"]
 
     def _count(self, value: Json) -> None:
-        self._unknown = self._unknown or excerpt(value)
         self._values, self._bytes = self._values + 1, self._bytes + memory_for(value)
         self.decided = self._values >= MOST_VALUES or self._bytes > _MOST_BYTES

@@ -184,6 +184,12 @@ def test_text_leaves_at_once_and_the_end_waits_for_the_body():
     assert (repairer.counts.prompt_tokens, repairer.counts.completion_tokens) == (3, 2)
 
 
+def test_a_live_stream_that_only_pings_after_its_stop_reason_is_over():
+    repairer = Repairer(api="messages", live=True)
+    sent = repairer.feed(stream(START, *HI, ending(), *[PING] * 5))
+    assert repairer.holding and assert_exact(sent + repairer.end())[-1] == STOP
+
+
 def test_the_accumulator_gives_the_updates_that_chat_does():
     def updates(events):
         accumulator = tokenwire.Accumulator()
@@ -212,6 +218,12 @@ def test_the_accumulator_raises_on_a_failure(events):
             accumulator.add(event)
         accumulator.result()
     assert failure.value.partial["content"] == SAYS_HI
+
+
+def test_an_unknown_first_event_with_a_message_is_no_failure():
+    assert (
+        tokenwire.accumulate(stream({"type": "notice", "message": "Routed."}, START, *HI, *END))["content"] == SAYS_HI
+    )
 
 
 def test_a_whole_answer_becomes_a_stream():

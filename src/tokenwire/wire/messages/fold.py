@@ -1,5 +1,7 @@
 """An exact stream's events, folded into the message that the non-streaming call gives."""
 
+import json
+
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks.reporter import Reporter
 from tokenwire.wire.blocks.sinks import BlockFold, TextConsumer
@@ -28,7 +30,7 @@ class _FoldedBlock:
             merge_given(self.fields, {key: value for key, value in delta.items() if key not in ("type", known)})
 
     def value(self) -> Json:
-        block, text = copied(self.fields), "".join(self.pieces)
+        block, text = dict(self.fields), "".join(self.pieces)
         family = family_of(block)
         if family in ("text", "thinking"):
             block[family] = (block[family] if isinstance(block.get(family), str) else "") + text
@@ -36,8 +38,7 @@ class _FoldedBlock:
             block["input"] = parse_input(text) or {}  # The non-streaming call gives a cut call no input.
         if family == "thinking":
             block["signature"] = block.get("signature") or ""
-        result: Json = block
-        return result
+        return block
 
 
 class MessageFold(BlockFold):
@@ -102,4 +103,6 @@ class MessageFold(BlockFold):
         blocks = (block.value() for block in self._blocks)
         # The API refuses an empty text block that is sent back to it.
         content = [block for block in blocks if block["type"] != "text" or block["text"] or block.get("citations")]
-        return {**copied(self._message), "content": content}
+        # The copy also replaces half a character in a field that no rule reads.
+        message: Json = json.loads(dumps({**self._message, "content": content}))
+        return message

@@ -18,6 +18,7 @@ from tokenwire.wire.messages.grammar import GRAMMAR, State
 from tokenwire.wire.rules import STREAM_FAILED, Rule
 from tokenwire.wire.values import excerpt
 
+_MOST_LATE_PINGS = 3
 _OF_THE_END = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -38,6 +39,7 @@ class MessagesReader(BlockReader):
         """The one `message_delta` to send, with all that the server's said."""
         self._ending_raw: bytes | None = None
         self._reason_position: int | None = None
+        self._late_pings = 0
 
     @property
     def usage(self) -> Json:
@@ -74,6 +76,8 @@ class MessagesReader(BlockReader):
                 self._stop(event)
             case _ if step is rules.PING_EARLY:
                 self.comment(sse.KEEP_ALIVE.rstrip())
+            case "ping" if self._state is State.STOPPING and self.options.live:
+                self._ping_after_reason(event)
             case _:
                 self.send(event, self.raw)
 
@@ -101,6 +105,13 @@ class MessagesReader(BlockReader):
         # A late stop adds nothing to the answer, so the stop reason before it still stands.
         if not (self._state is State.STOPPING and kind == "content_block_stop"):
             self._state = State.IN_BLOCK if blocks.open else State.BETWEEN_BLOCKS
+
+    def _ping_after_reason(self, event: Json) -> None:
+        """Some gateways ping for ever in place of `message_stop`, and the client would wait as long."""
+        self.send(event, self.raw)
+        self._late_pings += 1
+        if self._late_pings == _MOST_LATE_PINGS:
+            self.finish(Ending.CLOSED)
 
     def _make_start(self) -> None:
         muted, self.findings.muted, edits = self.findings.muted, True, self.findings.edits
@@ -205,7 +216,7 @@ class MessagesReader(BlockReader):
 
     def finish(self, ending: Ending) -> str | None:
         if self._state is State.STOPPING:
-            self.findings.note(rules.STOP_MISSING, "the stream just ends")
+            self.findings.note(rules.STOP_MISSING, "none after the stop reason")
             self._stop({"type": "message_stop"})
         elif self._state is State.UNSTARTED:
             return "The stream ended before any answer."
