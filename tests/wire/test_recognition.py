@@ -124,6 +124,7 @@ def test_the_accumulator_names_another_kind_too():
 WRAPPED = [
     b"", b": ping", b":", b": OPENROUTER PROCESSING", b': ping {"at": 1}', b"event: ping", b"data: : ping", b"PING",
     b'data: {"type": "ping"}', b"keep-alive", b"[heartbeat]", b"ping - 2026-01-01 10:00:00", b"retry: 3000", b"{}",
+    b'{"message": "ping"}', b'{"event": "heartbeat", "ts": 1}', b'{"ping": true}', b'": ping"',
 ]  # fmt: skip
 
 

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from tokenwire.wire.failures import is_sign_of_life
+
 NAMES = ("ping", "pong", "keepalive", "keep-alive", "keep_alive", "heartbeat")
 _NAME = "|".join(NAMES)
 # A relay that puts `data: ` before every line wraps comments and `event:` lines too, and two relays do it twice.
@@ -24,6 +26,6 @@ def is_keep_alive(value: Any) -> bool:
     if isinstance(value, dict):
         kind = value.get("type")
         if kind is None:
-            return all(key.lower() in NAMES or (key in ("event", "object") and value[key] in NAMES) for key in value)
+            return not value or is_sign_of_life(value)
         return kind in NAMES and not value.get("error")
     return is_keep_alive_text(value) if isinstance(value, str) else value is None or value == []
