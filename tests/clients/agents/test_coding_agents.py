@@ -7,6 +7,7 @@ import pytest
 
 from tests.clients import silent
 from tests.proxy.relayed import exact
+from tests.support import strict
 from tests.support.process import running
 from tests.support.upstream import DONE, Reply, chunk, scripted
 
@@ -152,3 +153,26 @@ def test_claude_code_finishes_a_turn_with_a_tool_call(node_bin, isolated, home, 
     assert_the_note_went_round(upstream, *call)
     # It answers a refusal by asking again with fewer features, which the upstream would never see.
     assert log.read_text().count("[API REQUEST]") == 2
+
+
+def test_codex_takes_a_signed_thought_back_to_a_messages_upstream(codex, upstream, note):
+    call = strict.tool_use("toolu_1", "exec_command", json.dumps({"cmd": f"cat {note.name}", "login": False}))
+    upstream.answer(Reply(strict.message_events(strict.THINKING, call, reason="tool_use")), strict.strict("messages"))
+    with running("proxy", upstream.url, "--speaks=messages") as proxy:
+        said, end = codex(proxy.url)
+    first, second = (request.json for request in upstream.requests)
+    strict.check_messages(first)
+    assert second["messages"][1]["content"] == [strict.THINKING, call]
+    assert (NOTE in said[-1], end["type"]) == (True, "turn.completed")
+
+
+def test_claude_code_takes_encrypted_reasoning_back_to_a_responses_upstream(node_bin, isolated, upstream, note):
+    call = strict.function_call("call_1", "Read", json.dumps({"file_path": str(note)}))
+    upstream.answer(Reply(strict.response_events(strict.REASONING, call)), strict.strict("responses"))
+    with running("proxy", upstream.url, "--speaks=responses") as proxy:
+        command = node_bin / "claude", "--print", QUESTION, "--model", MODEL, "--output-format", "json"
+        end = json.loads(isolated(*command, ANTHROPIC_BASE_URL=proxy.root, ANTHROPIC_API_KEY="dummy"))
+    first, second = (request.json for request in upstream.requests)
+    strict.check_responses(first)
+    assert strict.REASONING in second["input"]
+    assert (end["is_error"], NOTE in end["result"]) == (False, True)

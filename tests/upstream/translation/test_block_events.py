@@ -5,6 +5,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.json import encode
 
 from tests.support import strict
 from tokenwire.core import events
@@ -67,6 +68,7 @@ def test_a_damaged_stream_still_gives_orderly_events(api, data):
         pieces[at] = name + strict.event(damaged(json.loads(value), data))
     *parts, last = translated(api, pieces)
     assert isinstance(last, events.Usage | events.Failed)
+    assert encode(parts)  # It would raise on half a character.
     is_open = False
     for event in parts:
         assert is_open == isinstance(event, events.PartDelta | events.PartEnded)

@@ -31,7 +31,7 @@ from tokenwire.upstream.translation.failures import api_error, error_text, lower
 from tokenwire.upstream.translation.fallbacks import Negotiation
 from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
 from tokenwire.upstream.translation.writing import Recipient, conversation_of
-from tokenwire.wire.values import dumps
+from tokenwire.wire.values import dumps, whole_characters
 
 # How long a 200 with no chunk yet may still become an error status. After that, the caller needs its pings.
 FIRST_CHUNK_SECONDS = 5.0
@@ -63,7 +63,7 @@ class UpstreamBackend:
         api: str = "chat",
         parse_markup: bool = False,
     ) -> None:
-        self.name = model
+        self.name = whole_characters(model)
         self._api = UPSTREAM_APIS[api]
         self._parse_markup = parse_markup
         self._upstream = upstream

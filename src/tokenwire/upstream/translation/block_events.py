@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.json import decode
+
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
@@ -41,7 +43,7 @@ class BlockEvents(UpstreamEvents):
 
     @property
     def backlog(self) -> int:
-        return self._reader.backlog + self._extra_bytes
+        return self._reader.backlog + (self._extra_bytes if self.holding else 0)
 
     def event(self, event: Json, raw: bytes | None) -> None:
         checkpoint()
@@ -112,10 +114,11 @@ class BlockEvents(UpstreamEvents):
     def _sign(self, index: int, block: Json, position: int, *, shown: bool = True) -> None:
         """Keep reasoning for the next turn. If `shown`, the caller gets it too."""
         self._spend_on_extra(block)
-        self._signed[index] = signed = SignedReasoning(self._issuer, block, position)
+        data = dumps(block)  # This also replaces half characters, which no encoder takes.
+        self._signed[index] = signed = SignedReasoning(self._issuer, decode(data), position)
         if shown:
             self.began = True
-            self._budget.spend(limits.TEXT_BYTES, len(dumps(block)))
+            self._budget.spend(limits.TEXT_BYTES, len(data))
             self._budget.spend(limits.PARTS)
             self._release_text()
             self._parts.sign(signed)

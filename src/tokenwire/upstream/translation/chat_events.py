@@ -53,7 +53,7 @@ class ChatEvents(UpstreamEvents):
         self._stops = exchange.request.stop
         self._wants_logprobs = exchange.request.top_logprobs is not None
         # Some servers that refuse `stream_options` report usage anyway.
-        self._asked = replace(Asked.read(exchange.body), usage=True)
+        self._asked = replace(Asked.read(exchange.body, parse_markup=exchange.parse_markup), usage=True)
         self._reader = Reader(self, self._asked, live=True)
         self._choices: dict[int, _OpenChoice] = {}
         self._usage = events.Usage(0, 0)
