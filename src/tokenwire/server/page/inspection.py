@@ -15,6 +15,7 @@ from tokenwire.core.response import Whole
 from tokenwire.server.http.body import MAX_VALUES
 from tokenwire.server.http.router import Call
 from tokenwire.wire import api, rules
+from tokenwire.wire.apis import ALL_RULES
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.values import dumps
 
@@ -69,7 +70,7 @@ def _report(body: bytes) -> bytes:
         failure = None if any(finding.rule in _CUT_SHORT for finding in findings) else failure
         findings = [finding for finding in findings if finding.rule not in _CUT_SHORT | _END_UNSEEN]
     findings.sort(key=lambda finding: finding.severity != "error")
-    listed = [{**vars(finding), "repair": rules.RULES[finding.rule].repair} for finding in findings]
+    listed = [{**vars(finding), "repair": ALL_RULES[finding.rule].repair} for finding in findings]
     return dumps({"findings": listed, "answer": answer, "error": failure, "repaired": repaired})
 
 
