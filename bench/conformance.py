@@ -18,6 +18,7 @@ from bench.processes import Server
 from bench.servers import OURS, PEER, Settings, proxied, pull, running
 
 Report = dict[str, Any]
+TITLES = {"chat": "Chat", "responses": "Responses", "messages": "Messages"}
 
 
 class Contender(NamedTuple):
@@ -26,14 +27,17 @@ class Contender(NamedTuple):
 
 
 class Result(NamedTuple):
+    """One API of one server."""
+
     name: str
     version: str
+    api: str
     direct: Report
     proxied: Report
 
 
-def check(server: Server) -> Report:
-    command = [sys.executable, "-m", "tokenwire", "check", server.url, "--model", server.model, "--format=json"]
+def check(server: Server, *flags: str) -> Report:
+    command = [sys.executable, "-m", "tokenwire", "check", server.url, "--model", server.model, "--format=json", *flags]
     keyless = {name: value for name, value in os.environ.items() if name != "TOKENWIRE_UPSTREAM_KEY"}
     result = subprocess.run(command, capture_output=True, text=True, env=keyless)
     if not result.stdout:
@@ -42,17 +46,49 @@ def check(server: Server) -> Report:
     return report
 
 
+def by_api(report: Report) -> dict[str, Report]:
+    """The findings and probes of each API that was probed."""
+    return {
+        api: {
+            "findings": [found for found in report["findings"] if api in map(_api_of, found["probes"])],
+            "probes": [probe for probe in report["probes"] if _api_of(probe["name"]) == api],
+        }
+        for api in TITLES
+        if any(probe["name"] == ("shape" if api == "chat" else f"{api}-shape") for probe in report["probes"])
+    }
+
+
+def _api_of(probe: str) -> str:
+    prefix = probe.partition("-")[0]
+    return prefix if prefix in TITLES else "chat"
+
+
+def measure(name: str, release: str, server: Server) -> list[Result]:
+    """Check a server, then a proxy that is told of the APIs which that found."""
+    direct = by_api(check(server))
+    with proxied(server, f"--speaks={','.join(direct)}") as proxy:
+        repaired = by_api(check(proxy))
+    if missing := direct.keys() - repaired.keys():
+        raise BenchError(f"the proxy did not answer {name}'s {', '.join(sorted(missing))}")
+    return [Result(name, release, api, report, repaired[api]) for api, report in direct.items()]
+
+
 def render(results: list[Result]) -> str:
-    totals = [["Server", "Version", "Errors", "Warnings", "Errors, proxied", "Warnings, proxied", "Probes skipped"]]
-    for name, release, direct, repaired in results:
+    totals = [["Server", "Version", "API", "Errors", "Warnings", "Errors, proxied", "Warnings, proxied", "Probes skipped"]]
+    for name, release, api, direct, repaired in results:
         counts = [_count(report, severity) for report in (direct, repaired) for severity in ("error", "warning")]
-        skipped = ", ".join(probe["name"] for probe in direct["probes"] if probe["status"] == "skipped")
-        totals.append([name, release, *counts, skipped])
+        skipped = [probe["name"].removeprefix(f"{api}-") for probe in direct["probes"] if probe["status"] == "skipped"]
+        totals.append([name, release, TITLES[api], *counts, ", ".join(skipped)])
+    tables = [totals, *(_rules(title, [each for each in results if each.api == api]) for api, title in TITLES.items())]
+    return "\n\n".join(_table(rows) for rows in tables if len(rows) > 1)
+
+
+def _rules(title: str, results: list[Result]) -> list[list[str]]:
     findings = [found for result in results for found in result.direct["findings"] + result.proxied["findings"]]
-    rules = [["Rule", "Severity", *(result.name for result in results)]]
+    rows = [[f"{title} rule", "Severity", *(result.name for result in results)]]
     for severity, rule in sorted({(found["severity"], found["rule"]) for found in findings}):
-        rules.append([f"`{rule}`", severity, *(_fate(rule, result) for result in results)])
-    return f"{_table(totals)}\n\n{_table(rules)}"
+        rows.append([f"`{rule}`", severity, *(_fate(rule, result) for result in results)])
+    return rows
 
 
 def _count(report: Report, severity: str) -> str:
@@ -96,10 +132,10 @@ def main(model: str, ollama: str, only: tuple[str, ...], verbose: bool) -> None:
         settings = Settings(pull(model), threads=1, context=2048, slots=2)
         for name, release in versions.items():
             click.echo(f"Checking {name}", err=True)
-            with servers[name].start(settings) as server, proxied(server) as proxy:
-                results.append(Result(name, release, check(server), check(proxy)))
+            with servers[name].start(settings) as server:
+                results += (measured := measure(name, release, server))
             if verbose:
-                click.echo(json.dumps(results[-1]._asdict(), indent=2), err=True)
+                click.echo(json.dumps([result._asdict() for result in measured], indent=2), err=True)
     except BenchError as error:
         raise click.ClickException(str(error)) from None
     click.echo(render(results))

@@ -33,6 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(raw) if raw.endswith(b"}") else {}
         self.server.seen.append((self.headers, request))
+        if not (self.server.always or self.path.endswith("/completions")):
+            return self.answer(*self.server.other_routes)
         if refusal := self.server.always or self.refusal(request):
             return self.answer(*refusal)
         tokens, finish = self.generate(request)
@@ -147,10 +149,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def pretender(*quirks, always=None):
+def pretender(*quirks, always=None, other_routes=(404, b"Not found")):
     """`always` is a status, a body and any header names and values, with which to answer every request."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.quirks, server.always, server.seen = quirks, always, []
+        server.other_routes = other_routes
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

@@ -129,7 +129,8 @@ def test_repeats_fold_across_probes_and_the_proxy_repairs_what_the_report_says()
 def test_our_own_server_raises_nothing(server):
     report = checked(server.url)
     assert (report["model"], found(report)) == (STARTER, {})
-    assert skipped(report).keys() <= {"characters", "buffering"}
+    assert {name.rpartition("-")[2] for name in skipped(report)} <= {"characters", "buffering"}
+    assert {"responses-tools", "messages-stop"} < {probe["name"] for probe in report["probes"]}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def test_a_run_that_is_shut_out_halfway_reports_what_it_found():
         junit = tokenwire("check", upstream.url, "--format", "junit").stdout
     report = json.loads(result.stdout)
     assert (result.returncode, found(report)) == (2, {"role-repeated": "shape"})
-    assert list(skipped(report)) == [row.name for row in PROBES[4:]]
+    assert list(skipped(report)) == [row.name for row in PROBES[4:]] + ["responses", "messages"]
     assert all("Slow down" in each for each in (report["stopped"], result.stderr, junit))
 
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tokenwire.cli.captures import open_capture, read_request, request_option
+from tokenwire.cli.captures import api_option, markup_option, open_capture, read_request, request_option
 from tokenwire.core.errors import SetupError
 
 if TYPE_CHECKING:
     from tokenwire.probe.report import Outcome
+    from tokenwire.wire.frame import ApiName
 
 # A bare name is a file, so that a mistyped `capture.sse` is never looked up as a host and sent the key.
 URL_START = re.compile(r"\w+://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)", re.IGNORECASE)
@@ -37,6 +38,8 @@ class CouldNotRun(click.ClickException):
 @click.command()
 @click.argument("target", metavar="FILE|-|URL")
 @request_option
+@api_option
+@markup_option
 @click.option("--model", help="The model to probe.  [default: the first in /models]")
 @key_option
 @click.option(
@@ -54,6 +57,8 @@ class CouldNotRun(click.ClickException):
 def check(
     target: str,
     request_file: Path | None,
+    api: ApiName | None,
+    parse_markup: bool,
     model: str | None,
     api_key: str | None,
     format_name: str,
@@ -62,36 +67,41 @@ def check(
 ) -> None:
     """Lint a captured stream, or probe a live endpoint.
 
-    URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Exits with 0 when there are no
-    errors, 1 when there are, and 2 when it could not run.
+    URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Every API that it has is probed,
+    unless --api names one. Exits with 0 when there are no errors, 1 when there are, and 2 when it could not run.
     """
     from tokenwire.probe import report
     from tokenwire.probe.formats import FORMATS
 
     secrets = secrets_of(api_key)
-    stopped = None
+    stopped, absent = None, []
     try:
         _require_known(ignore)
         if URL_START.match(target):
             if request_file:
                 raise SetupError("--request goes with a capture. A URL is probed with requests of check's own.")
+            if parse_markup:
+                raise SetupError("--parse-markup goes with a capture. To probe with it, check a proxy that has it.")
+            from tokenwire.probe.apis import APIS
             from tokenwire.probe.run import probe
             from tokenwire.upstream.address import parse_address
 
             address = parse_address(target, api_key)
             secrets += address.secrets
             target = str(address)
-            model, outcomes, stopped = probe(address, model, timeout)
+            run = probe(address, model, timeout, [api] if api else list(APIS), api or address.api)
+            model, outcomes, stopped = run.model, run.outcomes, run.stopped
+            absent = [name for name, refusal in run.refusals.items() if refusal.absent]
         elif model:
             raise SetupError(f"--model goes with a URL, and {target} is a file name: it has no scheme and no port.")
         else:
-            outcomes = [_lint(target, request_file)]
+            outcomes = [_lint(target, request_file, api, parse_markup)]
     except SetupError as error:
         raise CouldNotRun(report.printable(str(error), secrets)) from None
     except KeyboardInterrupt:
         raise CouldNotRun("Interrupted.") from None
     result = report.build(target, model, outcomes, ignore, secrets)
-    result = replace(result, stopped=stopped and report.printable(stopped, secrets))
+    result = replace(result, absent=absent, stopped=stopped and report.printable(stopped, secrets))
     click.echo(FORMATS[format_name](result))
     if result.stopped:
         raise CouldNotRun(result.stopped)
@@ -107,13 +117,13 @@ def _require_known(names: tuple[str, ...]) -> None:
             raise SetupError(f"--ignore: there is no rule {name!r}. The nearest is {nearest!r}.")
 
 
-def _lint(name: str, request_file: Path | None) -> Outcome:
+def _lint(name: str, request_file: Path | None, api_name: ApiName | None, parse_markup: bool) -> Outcome:
     from tokenwire.probe.report import Outcome
     from tokenwire.wire import api, rules
 
     request = read_request(request_file)
     with open_capture(name) as capture:
-        findings = api.check(capture, request)
+        findings = api.check(capture, request, api=api_name, parse_markup=parse_markup)
     for finding in findings:
         if finding.rule == rules.UNREADABLE.name:
             raise SetupError(f"{'The input' if name == '-' else name} is not {finding.expected}: {finding.actual}")

@@ -3,7 +3,8 @@
 from os.path import commonprefix
 
 from tokenwire.probe import rules
-from tokenwire.probe.subject import ProbeAnswer, ProbeRefused, Skip, Subject, dig
+from tokenwire.probe.apis import dig
+from tokenwire.probe.subject import ProbeAnswer, ProbeRefused, Skip, Subject
 
 REPLACEMENT = "\ufffd"
 # Rare enough that most vocabularies spell each with several tokens.

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,7 +14,15 @@ from tokenwire.wire.failures import error_object
 from tokenwire.wire.values import TooLarge, copied, excerpt
 
 _HEADERS = [(b"user-agent", b"tokenwire"), (b"accept", b"*/*")]
+_ANTHROPIC_VERSION = (b"anthropic-version", b"2023-06-01")
 MAX_REPLY_BYTES = 8 * 2**20
+_LAST_EVENT = re.compile(rb'"type": ?"(response\.(completed|incomplete|failed)|message_stop)"')
+# Some gateways send an error after the last event, and others leave the connection open.
+_LINGER_S = 1.0
+
+
+class TurnedAway(SetupError):
+    """A redirect, or a 401."""
 
 
 class Read(NamedTuple):
@@ -61,19 +70,26 @@ class Endpoint:
         self._upstream = upstream
         self._timeout_s = timeout_s
 
-    async def send(self, route: str, body: bytes | None = None) -> RecordedReply:
-        """Send a POST, or a GET when there is no body."""
+    async def send(
+        self, route: str, body: bytes | None = None, *, messages: bool = False, key_header: bool = False
+    ) -> RecordedReply:
+        """Send a POST, or a GET when there is no body.
+
+        `messages` adds Anthropic's version header, and `key_header` sends the key as `x-api-key`.
+        """
         url, started = f"{self.address}{route}", time.monotonic()
+        headers = [*_HEADERS, _ANTHROPIC_VERSION] if messages else _HEADERS
         if body is None:
-            outgoing = Outgoing("GET", route, headers=_HEADERS)
+            outgoing = Outgoing("GET", route, headers=headers, anthropic=key_header)
         else:
-            outgoing = Outgoing("POST", route, headers=[*_HEADERS, (b"content-type", b"application/json")], body=body)
+            headers = [*headers, (b"content-type", b"application/json")]
+            outgoing = Outgoing("POST", route, headers=headers, body=body, anthropic=key_header)
         too_slow = SetupError(f"{url} did not finish within {self._timeout_s:g} s. Raise --timeout.")
         try:
             async with asyncio.timeout(self._timeout_s), self._upstream.request(outgoing) as response:
                 if 300 <= response.status < 400:
                     target = excerpt(dict(response.headers).get(b"location", b"nowhere"), 2000)
-                    raise SetupError(f"{url} redirects to {target}. Redirects are not followed: give the final URL.")
+                    raise TurnedAway(f"{url} redirects to {target}. Redirects are not followed: give the final URL.")
                 reply = await _record(response, started)
         except TimeoutError:
             raise too_slow from None
@@ -86,21 +102,29 @@ class Endpoint:
         if reply.status in (401, 402, 429):
             keyless = reply.status == 401 and not self.address.authorization
             hint = " Give --api-key, or set TOKENWIRE_UPSTREAM_KEY." if keyless else ""
-            raise SetupError(f"{url} answered {reply.describe().rstrip('.')}.{hint}")
+            failure = TurnedAway if reply.status == 401 else SetupError
+            raise failure(f"{url} answered {reply.describe().rstrip('.')}.{hint}")
         return reply
 
 
 async def _record(response: Reply, started: float) -> RecordedReply:
     reply = RecordedReply(response.status, response.content_type, response.chunked)
-    body = bytearray()
+    body, event_start = bytearray(), 0
     try:
-        async for data, ends_chunk in response.http_chunks():
-            body += data
-            reply.reads.append(Read(len(body), time.monotonic() - started, ends_chunk))
-            if len(body) > MAX_REPLY_BYTES:
-                raise SetupError(f"The server sent over {MAX_REPLY_BYTES >> 20} MiB for a request of a few tokens.")
-            if body.endswith(DONE):  # Clients stop here too, and some servers leave the connection open.
-                break
+        async with asyncio.timeout(None) as linger:
+            async for data, ends_chunk in response.http_chunks():
+                body += data
+                reply.reads.append(Read(len(body), time.monotonic() - started, ends_chunk))
+                if len(body) > MAX_REPLY_BYTES:
+                    raise SetupError(f"The server sent over {MAX_REPLY_BYTES >> 20} MiB for a request of a few tokens.")
+                if body.endswith(DONE):  # Clients stop here too, and some servers leave the connection open.
+                    break
+                if body.endswith((b"\n\n", b"\r\n\r\n")):
+                    if linger.when() is None and _LAST_EVENT.search(body, event_start):
+                        linger.reschedule(asyncio.get_running_loop().time() + _LINGER_S)
+                    event_start = len(body)
+    except TimeoutError:
+        pass
     except ApiError:
         reply.dropped = True
     reply.body = bytes(body)

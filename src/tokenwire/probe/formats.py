@@ -15,8 +15,9 @@ _COLOURS = {"error": "red", "failed": "red", "warning": "yellow", "warned": "yel
 def as_text(report: Report) -> str:
     blocks = [report.target + (f", model {report.model}" if report.model else "")]
     if report.verdicts:
-        rows = (f"{_label(status)} {name:<11} {reason or ''}".rstrip() for name, status, reason in report.verdicts)
-        blocks.append("\n".join(rows))
+        width = max(11, *(len(verdict.name) for verdict in report.verdicts))
+        rows = [f"{_label(status)} {name:<{width}} {reason or ''}".rstrip() for name, status, reason in report.verdicts]
+        blocks.append("\n".join(rows + [f"{_label('absent')} {name}" for name in report.absent]))
     for entry in report.entries:
         heading = f"{_label(entry.finding.severity)} {click.style(entry.finding.rule, bold=True)}  {_place(entry)}"
         blocks.append("\n  ".join([heading.rstrip(), *_details(entry)]))

@@ -1,6 +1,6 @@
 """What a check found, folded across probes and made safe to print."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -39,6 +39,8 @@ class Report:
     verdicts: list[Verdict]
     stopped: str | None = None
     """Why a run of probes ended early."""
+    absent: Sequence[str] = ()
+    """The APIs that the endpoint does not have."""
 
     def count(self, severity: Severity) -> int:
         return sum(entry.finding.severity == severity for entry in self.entries)

@@ -1,6 +1,7 @@
 """Faults that one stream does not show: they take a connection, a clock or a second request."""
 
-from tokenwire.wire.rules import ALL, RULES, SCHEMA, Rule
+from tokenwire.wire import apis
+from tokenwire.wire.rules import ALL, SCHEMA, Rule
 
 # fmt: off
 _TABLE = (
@@ -9,7 +10,7 @@ _TABLE = (
     CONNECTION_DROPPED := Rule("connection-dropped", "error", "an HTTP body that ends properly", (ALL,), None),
     REQUEST_FAILED := Rule("request-failed", "warning", "an answer to a valid request, or a 4xx that refuses it",
         ("SDKs that retry a 5xx",), None),
-    NOT_AN_ANSWER := Rule("not-an-answer", "error", "a JSON answer with choices, when no stream was asked for",
+    NOT_AN_ANSWER := Rule("not-an-answer", "error", "a whole answer in JSON, when no stream was asked for",
         (ALL,), None),
     USAGE_WRONG := Rule("usage-wrong", "warning", "a total that covers the prompt and completion tokens",
         ("code that reads usage",), None),
@@ -27,7 +28,8 @@ _TABLE = (
         ("readers of the answer",), None),
     ERROR_STATUS := Rule("error-status", "warning", "a 4xx for an invalid request",
         ("SDKs that retry a 5xx or trust a 200",), None),
-    ERROR_ENVELOPE := Rule("error-envelope", "error", 'a refusal as `{"error": {message, type, param, code}}`',
+    ERROR_ENVELOPE := Rule("error-envelope", "error",
+        'a refusal as `{"error": {message, type, param, code}}`, or in Messages `{type, "error": {type, message}}`',
         (SCHEMA, "code that reads an error's fields"), "Sends it in that shape, with the same status."),
     EVENT_CUT := Rule("event-cut", "warning", "whole events in every HTTP chunk",
         ("hand-written parsers",), "Writes whole events."),
@@ -37,4 +39,4 @@ _TABLE = (
 # fmt: on
 
 PROBE_RULES = {rule.name: rule for rule in _TABLE}
-ALL_RULES = RULES | PROBE_RULES
+ALL_RULES = apis.ALL_RULES | PROBE_RULES

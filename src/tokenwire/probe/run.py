@@ -1,34 +1,37 @@
 """The table of probes, and one run through it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokenwire.core.errors import SetupError
 from tokenwire.probe import answers, transport
-from tokenwire.probe.endpoint import Endpoint, RecordedReply
+from tokenwire.probe.apis import APIS, CHAT, MESSAGES, RESPONSES, ProbedApi
+from tokenwire.probe.discovery import Refusal, first_model, warm_up
+from tokenwire.probe.endpoint import Endpoint
 from tokenwire.probe.report import Outcome
-from tokenwire.probe.subject import Skip, Subject, dig
+from tokenwire.probe.subject import Skip, Subject
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Upstream
-from tokenwire.wire.values import excerpt
 
 
 class Probe(NamedTuple):
     name: str
     run: Callable[[Subject], Awaitable[None]]
+    apis: tuple[ProbedApi, ...] = (CHAT, RESPONSES, MESSAGES)
     needs_chat: bool = True
 
 
 PROBES = (
     Probe("shape", answers.shape),
-    Probe("usage", answers.usage),
+    Probe("usage", answers.usage, (CHAT, RESPONSES)),
     Probe("non-stream", answers.stream_against_whole),
-    Probe("legacy", answers.legacy, needs_chat=False),
+    Probe("legacy", answers.legacy, (CHAT,), needs_chat=False),
     Probe("tools", answers.forced_tool),
-    Probe("n", answers.several_choices),
-    Probe("logprobs", answers.logprobs),
-    Probe("stop", answers.stop_string),
+    Probe("n", answers.several_choices, (CHAT,)),
+    Probe("logprobs", answers.logprobs, (CHAT,)),
+    Probe("stop", answers.stop_string, (CHAT, MESSAGES)),
     Probe("characters", answers.split_characters),
     Probe("errors", transport.error_envelopes),
     Probe("writes", transport.whole_writes),
@@ -36,77 +39,60 @@ PROBES = (
 )
 
 
-class Run(NamedTuple):
+@dataclass
+class Run:
     model: str
-    outcomes: list[Outcome]
-    stopped: str | None
+    outcomes: list[Outcome] = field(default_factory=list)
+    probed: list[str] = field(default_factory=list)
+    """The APIs that answered."""
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    stopped: str | None = None
     """Why the last probes could not run, if they could not."""
 
 
-def probe(address: Address, model: str | None, timeout_s: float) -> Run:
-    return asyncio.run(_probe(address, model, timeout_s))
+def probe(address: Address, model: str | None, timeout_s: float, apis: Sequence[str], needed: str | None) -> Run:
+    """Probe those of `apis` that the endpoint has. It must have one of them, and the `needed` one."""
+    return asyncio.run(_probe(address, model, timeout_s, apis, needed))
 
 
-async def _probe(address: Address, model: str | None, timeout_s: float) -> Run:
+async def _probe(address: Address, model: str | None, timeout_s: float, apis: Sequence[str], needed: str | None) -> Run:
     # Some servers drop a reused connection after a stream.
     async with Upstream(address, timeout_s, reuse_connections=False) as upstream:
         endpoint = Endpoint(upstream, timeout_s)
-        subject = Subject(endpoint, model or await first_model(endpoint))
-        no_chat = await _warm_up(subject)
-        outcomes, stopped = [], None
-        for row in PROBES:
-            skipped = "not reached" if stopped else no_chat if row.needs_chat else None
+        run = Run(model or await first_model(endpoint))
+        for name in sorted(apis, key=lambda name: name != needed):
+            subject = Subject(endpoint, run.model, APIS[name])
             try:
-                outcomes.append(Outcome(row.name, [], skipped) if skipped else await _outcome(row, subject))
+                refusal = Refusal("not reached", absent=False) if run.stopped else await warm_up(subject)
             except SetupError as error:
-                stopped = str(error)
-                outcomes.append(Outcome(row.name, subject.found, "the run stopped here"))
-        return Run(subject.model, outcomes, stopped)
+                if not run.probed:
+                    raise
+                run.stopped, refusal = str(error), Refusal("the run stopped here", absent=False)
+            if refusal is None:
+                await _probe_api(subject, run)
+            elif name == needed:
+                raise SetupError(refusal.reason)
+            else:
+                run.refusals[name] = refusal
+    if not run.probed:
+        raise SetupError(min(run.refusals.values(), key=lambda refusal: refusal.absent).reason)
+    run.outcomes += [Outcome(name, [], each.reason) for name, each in run.refusals.items() if not each.absent]
+    return run
 
 
-async def _outcome(row: Probe, subject: Subject) -> Outcome:
-    subject.found = []
-    try:
-        await row.run(subject)
-    except Skip as reason:
-        return Outcome(row.name, subject.found, str(reason))
-    return Outcome(row.name, subject.found)
-
-
-async def first_model(endpoint: Endpoint) -> str:
-    """The first model that the server lists. One that is known not to chat is the last choice."""
-    reply = await endpoint.send("/models")
-    listed = dig(reply.json(), "data")
-    chatting = [each for each in listed if dig(each, "chat") is not False] if isinstance(listed, list) else []
-    model = dig(chatting or listed, 0, "id")
-    if reply.status == 200 and isinstance(model, str) and model:
-        return model
-    problem = "lists no model" if reply.status == 200 else f"answered {reply.describe().rstrip('.')}"
-    raise SetupError(f"{endpoint.address}/models {problem}. Check the URL, or give --model.")
-
-
-async def _warm_up(subject: Subject) -> str | None:
-    """Load the model and learn which spelling of a request it takes. Returns the reason, if it has no chat."""
-    reply = await subject.send(subject.chat(stream=True))
-    while _adapt(subject, reply):
-        reply = await subject.send(subject.chat(stream=True))
-    if reply.status == 200:
-        # A web page, or an error sent as a 200.
-        if not reply.dropped and b'"choices"' not in reply.body:
-            raise SetupError(f"{subject.endpoint.address} does not answer with completions: {excerpt(reply.body)!r}")
-        return None
-    if reply.status in (400, 404, 405, 501) and (await subject.send(subject.legacy())).status == 200:
-        return f"chat is refused with {reply.describe()}"
-    raise SetupError(f"{subject.endpoint.address} would not run {excerpt(subject.model)!r}: {reply.describe()}")
-
-
-def _adapt(subject: Subject, reply: RecordedReply) -> bool:
-    if reply.status not in (400, 422):
-        return False
-    if subject.limit_field == "max_tokens" and (b"max_tokens" in reply.body or b"max_completion_tokens" in reply.body):
-        subject.limit_field = "max_completion_tokens"
-    elif subject.greedy and b"temperature" in reply.body:
-        subject.greedy = False
-    else:
-        return False
-    return True
+async def _probe_api(subject: Subject, run: Run) -> None:
+    run.probed.append(subject.api.name)
+    for row in PROBES:
+        if subject.api not in row.apis:
+            continue
+        name = row.name if subject.api is CHAT else f"{subject.api.name}-{row.name}"
+        subject.found = []
+        skipped = "not reached" if run.stopped else subject.no_chat if row.needs_chat else None
+        try:
+            if not skipped:
+                await row.run(subject)
+        except Skip as reason:
+            skipped = str(reason)
+        except SetupError as error:
+            run.stopped, skipped = str(error), "the run stopped here"
+        run.outcomes.append(Outcome(name, subject.found, skipped))

@@ -5,15 +5,19 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.probe import rules
+from tokenwire.probe.apis import CHAT, MESSAGES, ProbedApi, dig
 from tokenwire.probe.endpoint import Endpoint, RecordedReply, parsed
 from tokenwire.wire.api import accumulate, check
-from tokenwire.wire.chat.answer import repair_answer
+from tokenwire.wire.apis import APIS
+from tokenwire.wire.blocks import answer as blocks
+from tokenwire.wire.chat.answer import RepairedAnswer, repair_answer
+from tokenwire.wire.frame import Options
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.findings import Finding, Findings
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import TooLarge, dumps
 
-CHAT, LEGACY = "/chat/completions", "/completions"
+LEGACY = "/completions"
 # Any model runs into the token limit on this one, so two answers to it can be compared.
 STORY = "Tell a long story about a lighthouse keeper."
 
@@ -26,21 +30,11 @@ class ProbeRefused(Skip):
     """The server turned a request down, as it may."""
 
 
-def dig(value: Any, *path: str | int) -> Any:
-    """The value at a path, or None wherever foreign JSON has another shape."""
-    for step in path:
-        if isinstance(step, int):
-            value = value[step] if isinstance(value, list) and step < len(value) else None
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
-
-
 @dataclass(frozen=True)
 class ProbeAnswer:
     reply: RecordedReply
     whole: Json
-    """In the non-streamed shape, however it came."""
+    """In chat's non-streamed shape, however it came."""
 
     def choice(self, *path: str | int) -> Any:
         return dig(self.whole, "choices", 0, *path)
@@ -62,8 +56,13 @@ class ProbeAnswer:
 class Subject:
     endpoint: Endpoint
     model: str
+    api: ProbedApi = CHAT
     limit_field: str = "max_tokens"
     greedy: bool = True
+    key_header: bool = True
+    """Whether Messages gets the key as `x-api-key`."""
+    no_chat: str | None = None
+    """Why a server has legacy completions alone."""
     found: list[Finding] = field(default_factory=list)
 
     def note(self, rule: Rule, actual: object, event: int | None = None) -> None:
@@ -83,7 +82,13 @@ class Subject:
         return {"model": self.model, **({"temperature": 0} if self.greedy else {}), **fields}
 
     async def send(self, request: Json) -> RecordedReply:
-        return await self.endpoint.send(LEGACY if "prompt" in request else CHAT, dumps(request))
+        """Send a chat or legacy request, in the subject's API."""
+        return await self.post(dumps(self.api.write(request)), LEGACY if "prompt" in request else None)
+
+    async def post(self, body: bytes, route: str | None = None) -> RecordedReply:
+        messages = self.api is MESSAGES
+        key_header = messages and self.key_header
+        return await self.endpoint.send(route or self.api.route, body, messages=messages, key_header=key_header)
 
     async def _accepted(self, request: Json) -> RecordedReply:
         reply = await self.send(request)
@@ -102,23 +107,29 @@ class Subject:
         reply = await self._accepted(request)
         if reply.content_type != "text/event-stream":
             self.note(rules.CONTENT_TYPE, reply.content_type)
-        self.found += check([reply.body], request, live=True)
+        sent = self.api.write(request)
+        self.found += check([reply.body], sent, api=self.api.name, live=True)
         try:
-            return ProbeAnswer(reply, accumulate([reply.body], request))
+            return ProbeAnswer(reply, self.api.read(accumulate([reply.body], sent, api=self.api.name)) or {})
         except StreamError:
             raise Skip("the stream failed") from None
 
     async def unstreamed(self, request: Json) -> ProbeAnswer:
         reply = await self._accepted(request)
-        if not dig(reply.json(), "choices", 0):
+        if not self.api.read(reply.json()):
             self.note(rules.NOT_AN_ANSWER, reply.body or "an empty body")
             raise Skip("no answer came")
         try:
-            repaired, findings, _ = repair_answer(reply.body, request)
+            repaired, findings, _ = self._repaired(reply.body, self.api.write(request))
         except TooLarge as limit:
             raise Skip(f"the answer has {limit}") from None
         except StreamError as failure:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None
         self.found += findings
-        return ProbeAnswer(reply, parsed(repaired))
+        return ProbeAnswer(reply, self.api.read(parsed(repaired)) or {})
+
+    def _repaired(self, body: bytes, request: Json) -> RepairedAnswer:
+        if self.api is CHAT:
+            return repair_answer(body, request)
+        return blocks.repair_answer(APIS[self.api.name], body, Options(request, live=True))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenwire.probe import rules
+from tokenwire.probe.apis import MESSAGES, ProbedApi, dig
 from tokenwire.probe.endpoint import RecordedReply, parsed
-from tokenwire.probe.subject import CHAT, Skip, Subject, dig
+from tokenwire.probe.subject import Skip, Subject
 from tokenwire.sse import SSEDecoder
-from tokenwire.wire.chat.reading import read_texts
 from tokenwire.wire.values import dumps
 
 LONG_ANSWER_TOKENS = 48
@@ -17,21 +17,24 @@ LUMP_SHARE = 0.05
 
 
 async def error_envelopes(subject: Subject) -> None:
-    for name, body in (("a number for messages", dumps(subject.chat(messages=7))), ("broken JSON", b'{"model": ')):
-        reply = await subject.endpoint.send(CHAT, body)
+    wrong_type = dumps(subject.api.write(subject.chat(messages=7)))
+    for name, body in (("a number for the conversation", wrong_type), ("broken JSON", b'{"model": ')):
+        reply = await subject.post(body)
         if not 400 <= reply.status < 500:
             subject.note(rules.ERROR_STATUS, f"HTTP {reply.status} for {name}")
-        if reply.status >= 400 and (fault := _envelope_fault(dig(reply.json(), "error"))):
+        if reply.status >= 400 and (fault := _envelope_fault(reply.json(), subject.api)):
             subject.note(rules.ERROR_ENVELOPE, f"{fault} in {reply.body.decode(errors='replace') or 'an empty body'}")
 
 
-def _envelope_fault(error: Any) -> str | None:
-    if not isinstance(error, dict):
+def _envelope_fault(body: Any, api: ProbedApi) -> str | None:
+    if not isinstance(error := dig(body, "error"), dict):
         return "no `error` object"
-    for key in ("message", "type", "param", "code"):
+    if api is MESSAGES and body.get("type") != "error":
+        return 'no `"type": "error"`'
+    for key, nullable in api.error_fields.items():
         if key not in error:
             return f"no `{key}`"
-        if not isinstance(error[key], str) and (error[key] is not None or key in ("message", "type")):
+        if not (isinstance(error[key], str) or (nullable and error[key] is None)):
             return f"a `{key}` that is no string"
     return None
 
@@ -70,7 +73,7 @@ class Arrival(NamedTuple):
 
 async def buffering(subject: Subject) -> None:
     for _ in range(2):  # One stall may be the network's, or a queue's.
-        arrival = _arrival((await subject.streamed(subject.chat(tokens=LONG_ANSWER_TOKENS))).reply)
+        arrival = _arrival((await subject.streamed(subject.chat(tokens=LONG_ANSWER_TOKENS))).reply, subject.api)
         if not arrival.is_lump():
             return
         one_token_s = (await subject.streamed(subject.chat(tokens=1))).reply.reads[-1].seconds
@@ -83,18 +86,17 @@ async def buffering(subject: Subject) -> None:
     )
 
 
-def _arrival(reply: RecordedReply) -> Arrival:
-    pieces = list(_timed_text(reply))
+def _arrival(reply: RecordedReply, api: ProbedApi) -> Arrival:
+    pieces = list(_timed_text(reply, api))
     if sum(len(text) for _, text in pieces) < MIN_CHARACTERS:
         raise Skip("the model wrote too little to time")
     return Arrival(pieces[0][0], pieces[-1][0])
 
 
-def _timed_text(reply: RecordedReply) -> Iterator[tuple[float, str]]:
+def _timed_text(reply: RecordedReply, api: ProbedApi) -> Iterator[tuple[float, str]]:
     decoder, start = SSEDecoder(), 0
     for read in reply.reads:
         for event in decoder.feed(reply.body[start : read.end]):
-            delta = dig(parsed(event.data), "choices", 0, "delta")
-            for _, text in read_texts(delta if isinstance(delta, dict) else {}):
+            if text := api.delta_text(parsed(event.data)):
                 yield read.seconds, text
         start = read.end
