@@ -44,6 +44,10 @@ class ReaderBudget:
             self._fields[owner, name] = size
 
     @property
+    def room(self) -> int:
+        return self._limit - self.kept - self.waiting - self.deferred
+
+    @property
     def exceeded(self) -> bool:
         return self.kept + self.waiting + self.deferred > self._limit
 

@@ -112,6 +112,9 @@ def test_any_json_in_any_field_gives_an_exact_stream_or_an_error(events):
     assert bool(error) == (assert_exact(exact)[-1]["type"] == "response.failed")
     assert repaired(exact) == exact
     assert not [finding for finding in findings(exact).values() if finding.repaired]
+    lines = data.splitlines(keepends=True)  # No read holds a whole event, so every delta meets the rules.
+    assert b"".join(tokenwire.repair(lines, api="responses")) == exact
+    assert tokenwire.check(lines, api="responses") == list(findings(data).values())
     json.dumps(whole, ensure_ascii=False, allow_nan=False)
     accumulator = tokenwire.Accumulator(api="responses")
     try:

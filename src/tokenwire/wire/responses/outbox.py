@@ -23,6 +23,7 @@ class Outbox:
         self.findings = reader.findings
         self.budget = reader.budget
         self.made_id = reader.made_id
+        self.received = 0
         self.sent = 0
         self.holding = False
         """Events wait for the body to end."""
@@ -30,24 +31,19 @@ class Outbox:
         """The event that left last got another number than it came with."""
         self._reader = reader
         self._numbered = False
-        self._expected: int | None = None
-        self._first = True
+        self._offset: int | None = None
+        """How far the server's numbers are ahead of its events, once it has given one."""
 
     def check_number(self, event: Json, *, resumed: bool = False) -> None:
         """Judge an event's number by the server's own count, which repair's additions must not disturb."""
-        number, first, self._first = event.get(NUMBER), self._first, False
+        number = event.get(NUMBER)
         if type(number) is int:
-            if number != (0 if first else self._expected) and not resumed:
+            if number != self.received + (self._offset or 0) and not resumed:
                 self.findings.note(rules.SEQUENCE, {NUMBER: number})
-            self._expected = number + 1
-        elif NUMBER in event or self._expected is not None:
+            self._offset = number - self.received
+        elif NUMBER in event or self._offset is not None:
             self.findings.note(rules.SEQUENCE, {NUMBER: number} if NUMBER in event else f"no `{NUMBER}`")
-
-    def count_delta(self) -> None:
-        """Count an exact delta that left without being read."""
-        self.sent += 1
-        if self._expected is not None:
-            self._expected += 1
+        self.received += 1
 
     def forward(self, event: Json) -> None:
         """Send the event that is being read."""

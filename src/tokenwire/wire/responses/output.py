@@ -44,7 +44,7 @@ class Output:
     def snapshot(self, status: str) -> list[Json]:
         return [item.whole(status) for item in self.announced]
 
-    def read(self, event: Json, meaning: EventType) -> Callable[[str], object] | None:
+    def read(self, event: Json, meaning: EventType) -> Callable[[str], int] | None:
         """Take an event of an item or a part. For a delta, returns what `Part.delta` does."""
         if meaning.step == grammar.ITEM_ADDED:
             self._added(event)
@@ -221,7 +221,7 @@ class Output:
 
     # Parts
 
-    def _part_event(self, event: Json, meaning: EventType) -> Callable[[str], object] | None:
+    def _part_event(self, event: Json, meaning: EventType) -> Callable[[str], int] | None:
         step, kind, parts = meaning
         given_id, index = event.get("item_id"), event.get("output_index")
         item_type = kind.item if kind else self._owner_type(event, meaning)

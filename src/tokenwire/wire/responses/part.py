@@ -56,7 +56,7 @@ class Part:
         if text := self._streamed.getvalue():
             self._send("delta", {"delta": text})
 
-    def delta(self, event: Json) -> Callable[[str], object] | None:
+    def delta(self, event: Json) -> Callable[[str], int] | None:
         """Send a delta. If like ones need no reading, return the function that keeps their text."""
         out = self._out
         if not isinstance(event.get("delta"), str):
@@ -77,7 +77,7 @@ class Part:
             return None
         self.locate(event)
         out.forward(event)
-        return None if logprobs or self.preset or self._characters.held else self._keep
+        return None if logprobs or self.preset or self._characters.held else self._streamed.write
 
     def annotation(self, event: Json) -> None:
         if type(event.get("annotation_index")) is not int:

@@ -17,6 +17,7 @@ from tokenwire.wire.responses.envelope import Envelope, outcome
 from tokenwire.wire.responses.grammar import EVENTS, GRAMMAR, OTHER_EVENTS, OTHER_NAMES, State
 from tokenwire.wire.responses.outbox import NUMBER, Outbox, Waiting
 from tokenwire.wire.responses.output import NamelessCall, Output
+from tokenwire.wire.responses.runs import follower
 from tokenwire.wire.responses.shapes import name_of, read_usage
 from tokenwire.wire.rules import STREAM_FAILED, Rule
 from tokenwire.wire.values import excerpt, integer
@@ -88,19 +89,15 @@ class ResponsesReader(BlockReader):
                 self._end(event)
             elif step == grammar.CREATED or step in _UNDER_WAY:
                 self._progress(event)
-            elif (keep := self._output.read(event, meaning)) and not self._out.renumbered:
+            elif keep := self._output.read(event, meaning):
                 self._follow(event, keep)
         except NamelessCall:
             self.give_up(rules.CALL_NAMELESS, "The stream has a tool call with no name.")
 
-    def _follow(self, event: Json, keep: Callable[[str], object]) -> None:
-        def count(text: str) -> None:
-            keep(text)
-            self._out.count_delta()
-            if self.budget.exceeded:
-                self.framer.run = None
-
-        self.follow(event, ("delta",), count)
+    def _follow(self, event: Json, keep: Callable[[str], int]) -> None:
+        """Let deltas like the one just sent pass by the rules, if it was exact."""
+        if self.raw and self.framer.named and not self._out.renumbered and (take := self._sink.run(event)):
+            self.framer.run = follower(event, self._out, keep, take)
 
     def _advance(self, event: Json, step: str, *, resumed: bool = False) -> bool:
         """Send the events that the grammar wants before this one. Returns False if it only repeats one."""
