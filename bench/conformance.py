@@ -74,7 +74,9 @@ def measure(name: str, release: str, server: Server) -> list[Result]:
 
 
 def render(results: list[Result]) -> str:
-    totals = [["Server", "Version", "API", "Errors", "Warnings", "Errors, proxied", "Warnings, proxied", "Probes skipped"]]
+    totals = [
+        ["Server", "Version", "API", "Errors", "Warnings", "Errors, proxied", "Warnings, proxied", "Probes skipped"]
+    ]
     for name, release, api, direct, repaired in results:
         counts = [_count(report, severity) for report in (direct, repaired) for severity in ("error", "warning")]
         skipped = [probe["name"].removeprefix(f"{api}-") for probe in direct["probes"] if probe["status"] == "skipped"]

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.slow
 def message_events(whole):
     (block,) = whole["content"]
     text = block["type"] == "text"
-    delta = {"type": "text_delta", "text": block["text"]} if text else {"type": "input_json_delta", "partial_json": "{}"}
+    delta = (
+        {"type": "text_delta", "text": block["text"]} if text else {"type": "input_json_delta", "partial_json": "{}"}
+    )
     ending = {key: whole[key] for key in ("stop_reason", "stop_sequence")}
     return [
         {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None, "stop_sequence": None}},
@@ -65,7 +67,9 @@ class OneApi(Handler):
     def responses(self, request):
         assert (request["store"], request["max_output_tokens"] >= 16) == (False, True)
         forced = request.get("tool_choice") == {"type": "function", "name": "get_weather"}
-        item = {**streams.call(), "name": request["tools"][0]["name"]} if forced else streams.message("Once upon a time")
+        item = (
+            {**streams.call(), "name": request["tools"][0]["name"]} if forced else streams.message("Once upon a time")
+        )
         events = streams.answer(item)
         return events[-1]["response"], [each for each in events if not self.has(f"no {each['type']}")]
 

@@ -90,7 +90,9 @@ def _messages_answer(whole: Any) -> Json | None:
         return None
     reason = _string(whole.get("stop_reason"))
     counts = [dig(whole, "usage", "input_tokens"), dig(whole, "usage", "output_tokens"), None]
-    return _as_chat(_typed(content, "text"), _typed(content, "tool_use"), _MESSAGES_FINISHES.get(reason, reason), counts)
+    return _as_chat(
+        _typed(content, "text"), _typed(content, "tool_use"), _MESSAGES_FINISHES.get(reason, reason), counts
+    )
 
 
 def _messages_text(event: Any) -> str:

@@ -11,9 +11,9 @@ from tokenwire.wire.api import accumulate, check
 from tokenwire.wire.apis import APIS
 from tokenwire.wire.blocks import answer as blocks
 from tokenwire.wire.chat.answer import RepairedAnswer, repair_answer
-from tokenwire.wire.frame import Options
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.findings import Finding, Findings
+from tokenwire.wire.frame import Options
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import TooLarge, dumps
 

@@ -7,8 +7,8 @@ from tokenwire.config.schema import LocalModel, Server
 from tokenwire.core.backend import Backend
 from tokenwire.core.errors import SetupError
 from tokenwire.factory.extras import require_engine
-from tokenwire.probe.endpoint import Endpoint
 from tokenwire.probe.discovery import first_model
+from tokenwire.probe.endpoint import Endpoint
 from tokenwire.server.service import Lifespan
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Upstream
