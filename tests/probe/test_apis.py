@@ -1,6 +1,7 @@
 """Probing Responses and Messages, alone or beside chat."""
 
 import json
+import os
 import threading
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
@@ -163,7 +164,7 @@ def test_markup_in_a_capture_is_parsed_on_request(tmp_path):
 
 def test_conformance_shows_what_the_proxy_repairs_in_each_api():
     with only("responses", "no response.output_item.done") as url:
-        results = conformance.measure("Toy", "1", Server("Toy", url, "first", None))
+        results = conformance.measure("Toy", "1", Server("Toy", url, "first", os.getpid()))
     assert [result.api for result in results] == ["responses"]
     tables = conformance.render(results)
     assert "| Toy | 1 | Responses | 1 | 0 | 0 | 0 |" in tables

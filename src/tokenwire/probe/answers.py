@@ -5,6 +5,7 @@ from os.path import commonprefix
 from tokenwire.probe import rules
 from tokenwire.probe.apis import dig
 from tokenwire.probe.subject import ProbeAnswer, ProbeRefused, Skip, Subject
+from tokenwire.wire.rules import TOOL_CHOICE_IGNORED
 
 REPLACEMENT = "\ufffd"
 # Rare enough that most vocabularies spell each with several tokens.
@@ -84,7 +85,7 @@ async def forced_tool(subject: Subject) -> None:
     text = answer.text()
     if answer.finish == "length" and text.lstrip().startswith(("{", "[", "<")):
         raise Skip("the model ran out of tokens in what may be a call")
-    subject.note(rules.TOOL_CHOICE_IGNORED, f"no call, and the text {text[:60]!r}")
+    subject.note(TOOL_CHOICE_IGNORED, f"no call, and the text {text[:60]!r}")
 
 
 async def several_choices(subject: Subject) -> None:

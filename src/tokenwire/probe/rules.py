@@ -16,8 +16,6 @@ _TABLE = (
         ("code that reads usage",), None),
     STREAM_DIFFERS := Rule("stream-differs", "warning", "the same text and finish reason, streamed or not",
         ("readers of the answer",), None),
-    TOOL_CHOICE_IGNORED := Rule("tool-choice-ignored", "warning", "a call to the forced tool, or a 400",
-        ("code that forces a call to get structured output",), None),
     LOGPROBS_IGNORED := Rule("logprobs-ignored", "warning", "the logprobs that were asked for, or a 400",
         ("code that reads logprobs",), None),
     STOP_IGNORED := Rule("stop-ignored", "warning", "an answer that finishes with `stop` at the stop string",

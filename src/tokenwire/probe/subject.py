@@ -14,12 +14,14 @@ from tokenwire.wire.chat.answer import RepairedAnswer, repair_answer
 from tokenwire.wire.errors import StreamError
 from tokenwire.wire.findings import Finding, Findings
 from tokenwire.wire.frame import Options
-from tokenwire.wire.rules import Rule
+from tokenwire.wire.rules import ANSWER_EMPTY, TOOL_CHOICE_IGNORED, Rule
 from tokenwire.wire.values import TooLarge, dumps
 
 LEGACY = "/completions"
 # Any model runs into the token limit on this one, so two answers to it can be compared.
 STORY = "Tell a long story about a lighthouse keeper."
+# A few tokens may be too few for an answer or a call, so only a probe can tell whether these are the server's faults.
+_OF_THE_MODEL = (ANSWER_EMPTY.name, TOOL_CHOICE_IGNORED.name)
 
 
 class Skip(Exception):
@@ -71,6 +73,9 @@ class Subject:
         findings.note(rule, actual)
         self.found += findings.list()
 
+    def _keep(self, findings: list[Finding]) -> None:
+        self.found += [finding for finding in findings if finding.rule not in _OF_THE_MODEL]
+
     def chat(self, text: str = STORY, tokens: int = 16, **fields: Any) -> Json:
         messages = [{"role": "user", "content": text}]
         return self._request({"messages": messages, self.limit_field: tokens, **fields})
@@ -108,7 +113,7 @@ class Subject:
         if reply.content_type != "text/event-stream":
             self.note(rules.CONTENT_TYPE, reply.content_type)
         sent = self.api.write(request)
-        self.found += check([reply.body], sent, api=self.api.name, live=True)
+        self._keep(check([reply.body], sent, api=self.api.name, live=True))
         try:
             return ProbeAnswer(reply, self.api.read(accumulate([reply.body], sent, api=self.api.name)) or {})
         except StreamError:
@@ -126,7 +131,7 @@ class Subject:
         except StreamError as failure:
             self.note(rules.NOT_AN_ANSWER, str(failure))
             raise Skip("the answer is a failure") from None
-        self.found += findings
+        self._keep(findings)
         return ProbeAnswer(reply, self.api.read(parsed(repaired)) or {})
 
     def _repaired(self, body: bytes, request: Json) -> RepairedAnswer:

@@ -71,7 +71,7 @@ class FinalOutput:
         paired = set(map(id, self._copy_of.values()))
         for copy in self._copies:
             if id(copy) not in paired:
-                out.findings.note(rules.ITEM_NOT_ADDED, copy)
+                out.findings.note(rules.ITEM_NOT_ADDED, "an item that only the last event has")
                 item = output.implied(copy)
                 self._copy_of[item] = copy
                 self._close(item, None, cut_short)
@@ -79,7 +79,9 @@ class FinalOutput:
             listed = self._copies  # The server's order is the one to send back as input.
         else:
             listed = [self._copy_of.get(item) or item.whole("incomplete") for item in output.announced]
-        out.put(rules.OUTPUT_DIFFERS, self._response, "output", listed)
+        if listed != self._response.get("output"):
+            out.findings.edit(rules.OUTPUT_DIFFERS, f"an `output` with {len(self._copies)} of {len(listed)} items")
+            self._response["output"] = listed
 
     def _close(self, item: Item, broken: Rule | None, cut_short: bool) -> None:
         output, out, copy = self._output, self._out, self._copy_of.get(item)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks.reader import BlockReader
+from tokenwire.wire.findings import quote
 from tokenwire.wire.responses import rules
 from tokenwire.wire.rules import Rule
 
@@ -42,7 +43,7 @@ class Outbox:
                 self.findings.note(rules.SEQUENCE, {NUMBER: number})
             self._offset = number - self.received
         elif NUMBER in event or self._offset is not None:
-            self.findings.note(rules.SEQUENCE, {NUMBER: number} if NUMBER in event else f"no `{NUMBER}`")
+            self.findings.note(rules.SEQUENCE, quote(event, NUMBER))
         self.received += 1
 
     def forward(self, event: Json) -> None:
@@ -63,9 +64,14 @@ class Outbox:
         self.sent += 1
         (self._reader.hold if self.holding else self._reader.send)(event, raw)
 
+    def blame(self, rule: Rule) -> None:
+        """Note the event that is being read as a fault, as the server sent it."""
+        self.findings.note(rule, self._reader.framer.raw or "this event")
+
     def put(self, rule: Rule, holder: Json, key: str, value: Any) -> None:
         """Give a field its right value. Having had another is a fault."""
         given = holder.get(key)
         if given != value or type(given) is not type(value):
-            self.findings.edit(rule, {key: given} if key in holder else f"no `{key}`")
+            # An empty value may be what an earlier repair put there for a missing one.
+            self.findings.edit(rule, f"nothing in `{key}`" if given in ("", []) else quote(holder, key))
             holder[key] = value

@@ -73,10 +73,10 @@ class Output:
                 self._out.put(rules.ITEM_INDEX, event, "output_index", item.index)
         self._out.forward(event)
 
-    def _broken(self, state: State, step: str, event: Json) -> Rule | None:
+    def _broken(self, state: State, step: str) -> Rule | None:
         """Note the rule that a step breaks in this state, if any."""
         if isinstance(rule := GRAMMAR.step(state, step), Rule):
-            self._out.findings.note(rule, event)
+            self._out.blame(rule)
             return rule
         return None
 
@@ -90,7 +90,7 @@ class Output:
         known = self.directory.by_id(type_of(given), given.get("id"), index)
         same_call = known and name_of(given.get("call_id")) in ("", known.given_call_id or given.get("call_id"))
         if known and same_call and known.state is State.ITEM_OPEN and integer(index) in (None, known.given_index):
-            self._broken(known.state, grammar.ITEM_ADDED, event)
+            self._broken(known.state, grammar.ITEM_ADDED)
             self._learn(known, given)
             return
         repair_item(given, self._out)
@@ -173,7 +173,7 @@ class Output:
         item = self.directory.find_copy(given, index)
         if item and item.state is State.ITEM_DONE and item.differs_from(given):
             item = None  # The server gives several items one id, or none.
-        rule = self._broken(item.state if item else State.NO_ITEM, grammar.ITEM_DONE, event)
+        rule = self._broken(item.state if item else State.NO_ITEM, grammar.ITEM_DONE)
         if rule is rules.EVENT_REPEATED:
             return
         item, self.waiting = item or self.implied(given, index), None
@@ -228,14 +228,14 @@ class Output:
         item = self.directory.find(item_type, given_id, index)
         if item is None and item_type in CALLS:  # Nothing else could name the call.
             item = self.directory.find(item_type, None, None)
-        rule = self._broken(item.state if item else State.NO_ITEM, step, event)
+        rule = self._broken(item.state if item else State.NO_ITEM, step)
         if rule is rules.EVENT_REPEATED or (rule is rules.EVENT_LATE and not _goes_on(event, meaning)):
             return None
         if item is None or rule:
             item = self.implied({"type": item_type, "id": given_id}, index)
         if item.call:
             self._learn(item, event)
-            part = None if self._broken(item.call.state, step, event) else item.call
+            part = None if self._broken(item.call.state, step) else item.call
         else:
             assert parts
             if not kind:
@@ -280,7 +280,7 @@ class Output:
         if step == grammar.PART_ADDED and part and index is None and (part.text or part.state is not State.PART_OPEN):
             part = None  # With no indexes, each such event begins the next part.
         state = part.state if part else State.NO_PART
-        rule = self._broken(state, step, event) if blame else GRAMMAR.step(state, step)
+        rule = self._broken(state, step) if blame else GRAMMAR.step(state, step)
         if rule is rules.EVENT_REPEATED or (rule is rules.EVENT_LATE and not _goes_on(event, meaning)):
             return None
         if item.state is State.ITEM_DONE:

@@ -9,6 +9,7 @@ from tokenwire.wire.blocks import rules as shared
 from tokenwire.wire.blocks.reader import BlockReader
 from tokenwire.wire.blocks.sinks import Sink
 from tokenwire.wire.failures import error_object
+from tokenwire.wire.findings import quote
 from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending, Framer
 from tokenwire.wire.responses import grammar, rules
@@ -104,7 +105,7 @@ class ResponsesReader(BlockReader):
         while isinstance(following := GRAMMAR.step(self._state, step), Rule):
             if following is rules.EVENT_REPEATED:
                 return False
-            self.findings.note(rules.RESUMED if resumed else following, {"type": event["type"]})
+            self._out.blame(rules.RESUMED if resumed else following)
             self._start(event, in_progress=step not in (*_UNDER_WAY, grammar.FAILED))
         self._state = following
         return True
@@ -149,7 +150,7 @@ class ResponsesReader(BlockReader):
             isinstance(listed, list)
             and [isinstance(each, dict) and each.get("id") for each in listed] == [i.identity.get("id") for i in items]
         ):
-            self.findings.note(rules.PROGRESS_STALE, {"output": listed} if "output" in given else "no `output`")
+            self.findings.note(rules.PROGRESS_STALE, quote(given, "output"))
             return
         queued = event["type"] == "response.queued" or given.get("status") == "queued"
         response = self._envelope.repair(event, "queued" if queued else "in_progress")
@@ -161,7 +162,7 @@ class ResponsesReader(BlockReader):
     def _end(self, event: Json) -> None:
         out, status = self._out, outcome(event)
         if event["type"] != f"response.{status}":
-            self.findings.edit(rules.STATUS_WRONG, f"{event['type']} for a response that is {status}")
+            self.findings.edit(rules.STATUS_WRONG, f"a last event of another type, for a response that is {status}")
             event["type"] = f"response.{status}"
         response = self._envelope.repair(event, status)
         details = response.get("incomplete_details")
@@ -177,8 +178,7 @@ class ResponsesReader(BlockReader):
         out.forward(event)
         self.holding = True
         for arguments, position in self._output.unparsed if status == "completed" else ():
-            self.findings.position = position
-            self.findings.note(rules.ARGUMENTS_INVALID, arguments)
+            self.findings.note(rules.ARGUMENTS_INVALID, arguments, at=position)
 
     def finish(self, ending: Ending) -> str | None:
         if self._error:
