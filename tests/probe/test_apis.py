@@ -59,13 +59,13 @@ class OneApi(Handler):
         elif not isinstance(request.get("input" if api == "responses" else "messages"), list):
             self.answer(400, envelope("Bad body") | ({} if self.has("bare errors") else {"type": "error"}))
         else:
-            whole, events = getattr(self, api)(request)
+            whole, events = getattr(self, f"as_{api}")(request)
             if request.get("stream"):
                 self.events(events)
             else:
                 self.answer(200, whole)
 
-    def responses(self, request):
+    def as_responses(self, request):
         assert (request["store"], request["max_output_tokens"] >= 16) == (False, True)
         forced = request.get("tool_choice") == {"type": "function", "name": "get_weather"}
         item = (
@@ -74,7 +74,7 @@ class OneApi(Handler):
         events = streams.answer(item)
         return events[-1]["response"], [each for each in events if not self.has(f"no {each['type']}")]
 
-    def messages(self, request):
+    def as_messages(self, request):
         text, stop, _ = "Once upon a time there was".partition(request.get("stop_sequences", ["\0"])[0])
         block, reason = {"type": "text", "text": text}, "stop_sequence" if stop else "end_turn"
         if request.get("tool_choice") == {"type": "tool", "name": "get_weather"}:

@@ -1,5 +1,6 @@
 """Finding out which model to ask, which APIs the endpoint has, and how each wants to be asked."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from tokenwire.core.errors import SetupError
@@ -42,8 +43,8 @@ async def warm_up(subject: Subject) -> Refusal | None:
     """Load the model, and learn which spelling of a request it takes in the subject's API."""
     address = subject.endpoint.address
     try:
-        reply = await _accepted_spelling(subject)
-    except TurnedAway as refusal:  # Gateways answer so for a route that they do not know.
+        reply = await _accepted_key(subject)
+    except TurnedAway as refusal:  # Some servers answer so for a route that they do not know.
         return Refusal(str(refusal), absent=False)
     if reply.status == 200:
         if reply.dropped or any(sign in reply.body for sign in subject.api.signs):
@@ -65,29 +66,24 @@ async def _has_legacy(subject: Subject) -> bool:
         return False
 
 
-async def _accepted_spelling(subject: Subject) -> RecordedReply:
-    while True:
-        try:
-            reply = await subject.send(subject.chat(stream=True))
-        except TurnedAway:
-            if not _send_key_as_bearer(subject):
-                raise
-        else:
-            if not _adapt(subject, reply):
+async def _accepted_key(subject: Subject) -> RecordedReply:
+    """Servers take the key for Messages as `x-api-key` or as a bearer token, so a refusal of one gets the other."""
+    if subject.api is MESSAGES and subject.endpoint.address.authorization:
+        with suppress(TurnedAway):
+            if (reply := await _accepted_spelling(subject)).status not in (400, 403):
                 return reply
+        subject.key_header = not subject.key_header
+    return await _accepted_spelling(subject)
 
 
-def _send_key_as_bearer(subject: Subject) -> bool:
-    """Some servers take the key for Messages only as they do for their other APIs."""
-    if not (subject.api is MESSAGES and subject.key_header and subject.endpoint.address.authorization):
-        return False
-    subject.key_header = False
-    return True
+async def _accepted_spelling(subject: Subject) -> RecordedReply:
+    reply = await subject.send(subject.chat(stream=True))
+    while _adapt(subject, reply):
+        reply = await subject.send(subject.chat(stream=True))
+    return reply
 
 
 def _adapt(subject: Subject, reply: RecordedReply) -> bool:
-    if reply.status == 403:
-        return _send_key_as_bearer(subject)
     if reply.status not in (400, 422):
         return False
     names_limit = b"max_tokens" in reply.body or b"max_completion_tokens" in reply.body

@@ -22,7 +22,7 @@ _LINGER_S = 1.0
 
 
 class TurnedAway(SetupError):
-    """A redirect, or a 401."""
+    """A redirect, a 401 or a closed connection, which may hold for one route alone."""
 
 
 class Read(NamedTuple):
@@ -94,7 +94,8 @@ class Endpoint:
         except TimeoutError:
             raise too_slow from None
         except ApiError as error:
-            raise too_slow if error.status == 504 else SetupError(f"No answer from {url}. {error.message}") from None
+            failure = TurnedAway if error.code == "upstream_error" else SetupError
+            raise too_slow if error.status == 504 else failure(f"No answer from {url}. {error.message}") from None
         for secret in map(str.encode, self.address.secrets):
             # Before any excerpt is cut from the body, which could leave half of an echoed key. Offsets stay.
             reply.body = reply.body.replace(secret, b"*" * len(secret))

@@ -61,7 +61,7 @@ async def _probe(address: Address, model: str | None, timeout_s: float, apis: Se
         endpoint = Endpoint(upstream, timeout_s)
         run = Run(model or await first_model(endpoint))
         for name in sorted(apis, key=lambda name: name != needed):
-            subject = Subject(endpoint, run.model, APIS[name])
+            subject = Subject(endpoint, run.model, APIS[name], key_header=not run.probed)  # First what has worked.
             try:
                 refusal = Refusal("not reached", absent=False) if run.stopped else await warm_up(subject)
             except SetupError as error:

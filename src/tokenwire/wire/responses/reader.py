@@ -45,11 +45,13 @@ class ResponsesReader(BlockReader):
 
     @property
     def usage(self) -> Json:
-        return {"usage": usage} if (usage := self._envelope.latest.get("usage")) else {}
+        response = self._envelope.latest
+        # Some servers fill the field with zeros until the end.
+        return {"usage": response["usage"]} if response.get("usage") and response["status"] not in _UNDER_WAY else {}
 
     @property
     def counts(self) -> Usage | None:
-        return read_usage(self._envelope.latest)
+        return read_usage(self.usage)
 
     def ping(self) -> bool:
         """Send the response so far, as a keep-alive for clients that count only events. Returns whether it could."""
