@@ -42,8 +42,9 @@ def test_a_response_or_a_message_is_recognised_and_shown(capture_page, name, fin
     expect(page.locator("#answer footer")).to_have_text(f"Finish: {finish}")
     assert set(rules(page).all_text_contents()) == {finding.rule for finding in tokenwire.check(capture)} != set()
     expect(page.locator("#capture-state")).to_contain_text(f"{capture.count(b'data:')} events")
-    assert saved(page, "Save repaired") == b"".join(tokenwire.repair(capture))
-    assert json.loads(saved(page, "Save JSON")) == tokenwire.accumulate(capture)
+    # Not the library's bytes: a missing `created_at` becomes the time at which each process started.
+    assert tokenwire.check(repaired := saved(page, "Save repaired")) == []
+    assert json.loads(saved(page, "Save JSON")) == tokenwire.accumulate(repaired)
 
     paste(page, capture[: capture.rindex(b"event:", 0, capture.index(b"set_kettle"))].decode())
     expect(page.locator("#answer .problem")).to_contain_text("The stream failed")

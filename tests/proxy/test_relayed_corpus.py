@@ -86,6 +86,13 @@ def test_reasoning_comes_in_the_field_that_was_asked_for(relay, upstream):
         assert ('"reasoning":' in text, "reasoning_content" in text) == (True, False)
 
 
+def test_markup_is_parsed_for_a_translated_request_too(upstream):
+    upstream.answer(canned((CASES / "agents" / "think-tags-in-content.sse").read_bytes()))
+    with running("proxy", upstream.url, "--parse-markup") as proxy:
+        message = proxy.http.post("/messages", json=request("messages", thinking={"type": "adaptive"})).json()
+    assert [block["type"] for block in message["content"]] == ["thinking", "text"]
+
+
 @needs_shared
 @pytest.mark.parametrize(("api", "name"), [(api, name) for api in APIS for name in recordings(f"/v1/{api}")])
 def test_a_recording(relay, upstream, api, name):
