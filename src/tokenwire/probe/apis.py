@@ -52,7 +52,9 @@ def _kept(request: Json) -> Json:
 
 def _responses_request(request: Json) -> Json:
     limit = max(request["max_tokens"], _FEWEST_OUTPUT_TOKENS)
-    written = _kept(request) | {"input": request["messages"], "max_output_tokens": limit, "store": False}
+    turns = request["messages"]
+    items = [{"type": "message", **turn} for turn in turns] if isinstance(turns, list) else turns
+    written = _kept(request) | {"input": items, "max_output_tokens": limit, "store": False}
     if choice := request.get("tool_choice"):
         written["tools"] = [{"type": "function", **tool["function"]} for tool in request["tools"]]
         written["tool_choice"] = choice if choice == "required" else {"type": "function", **choice["function"]}

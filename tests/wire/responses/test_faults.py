@@ -197,6 +197,12 @@ def test_invalid_arguments_are_blamed_where_they_end_unless_the_limit_cut_them()
         assert (repaired(data), findings(data)) == (data, {})
 
 
+def test_a_call_that_the_token_limit_cut_makes_the_response_incomplete():
+    for limit, status in ((USAGE["output_tokens"], "incomplete"), (100, "completed")):
+        exact = b"".join(tokenwire.repair([stream(CUT_CALL)], {"max_output_tokens": limit}))
+        assert assert_exact(exact)[-1]["type"] == f"response.{status}"
+
+
 def test_unknown_events_items_parts_and_fields_survive_a_repair():
     events = answer(message("Hi"), {"id": "x_1", "type": "vendor_thing", "size": 3})
     picture = {"type": "output_image", "url": "a"}

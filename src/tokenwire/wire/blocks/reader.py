@@ -134,7 +134,7 @@ class BlockReader(ABC):
 
     def failure(self, event: Json) -> None:
         """Take the server's report of a failure, in any shape."""
-        self.fail(rules.STREAM_FAILED, error_object(_unquoted(event)), event)
+        self.fail(rules.STREAM_FAILED, error_object(unquoted(event)), event)
 
     def fail(self, rule: Rule, error: Json, given: Json | None = None) -> None:
         if self.ended:
@@ -258,7 +258,7 @@ class BlockReader(ABC):
             self._sink.close(None)
 
 
-def _unquoted(event: Json) -> Any:
+def unquoted(event: Json) -> Any:
     """An error event, or the object that a gateway sent as a string of JSON in it."""
     text = event.get("error")
     if isinstance(text, str) and text.startswith("{") and len(text) < _LONGEST_QUOTED_ERROR:

@@ -53,9 +53,9 @@ class FinalOutput:
             if done_empty and any(texts_of(copy)):
                 del self._copy_of[item]
 
-    def has_cut_call(self) -> bool:
-        """Whether a call was never done, and no event has its whole arguments."""
-        waiting = self._output.waiting and self._output.waiting[0]
+    def has_cut_call(self, *, done_too: bool = False) -> bool:
+        """Whether no event has the whole arguments of a call that was never done, or with `done_too` was done last."""
+        waiting = self._output.waiting and not done_too and self._output.waiting[0]
         still_open = (item for item in self._output.items if item.state is State.ITEM_OPEN and item is not waiting)
         return any(item.is_cut(self._copy_of.get(item)) for item in still_open)
 

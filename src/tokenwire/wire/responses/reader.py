@@ -6,7 +6,7 @@ from typing import Any
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks import rules as shared
-from tokenwire.wire.blocks.reader import BlockReader
+from tokenwire.wire.blocks.reader import BlockReader, unquoted
 from tokenwire.wire.blocks.sinks import Sink
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import quote
@@ -32,6 +32,7 @@ class ResponsesReader(BlockReader):
     def __init__(self, sink: Sink, options: Options, framer: Framer | None = None) -> None:
         super().__init__(sink, options, framer)
         self._state = State.NEW
+        self._token_limit = integer((options.request or {}).get("max_output_tokens"))
         self._out = Outbox(self)
         self._envelope = Envelope(options.request, self._out, live=options.live)
         self._output = Output(self._out)
@@ -163,17 +164,19 @@ class ResponsesReader(BlockReader):
 
     def _end(self, event: Json) -> None:
         out, status = self._out, outcome(event)
-        if event["type"] != f"response.{status}":
-            self.findings.edit(rules.STATUS_WRONG, f"a last event of another type, for a response that is {status}")
-            event["type"] = f"response.{status}"
         response = self._envelope.repair(event, status)
-        details = response.get("incomplete_details")
-        if status == "incomplete" and not (isinstance(details, dict) and name_of(details.get("reason"))):
-            out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
         final = FinalOutput(response, self._output, out)
+        if status == "completed" and final.has_cut_call(done_too=True) and self._used_every_token():
+            out.put(rules.STATUS_WRONG, response, "status", status := "incomplete")
         if status == "completed" and final.has_cut_call():
             self.give_up(shared.CUT_SHORT, "The response ended in the middle of a tool call.")
             return
+        if event["type"] != f"response.{status}":
+            self.findings.edit(rules.STATUS_WRONG, f"a last event of another type, for a response that is {status}")
+            event["type"] = f"response.{status}"
+        details = response.get("incomplete_details")
+        if status == "incomplete" and not (isinstance(details, dict) and name_of(details.get("reason"))):
+            out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
         self._before_end = out.sent, self._output.snapshot("incomplete")
         out.holding = True
         final.close(cut_short=status == "incomplete")
@@ -181,6 +184,10 @@ class ResponsesReader(BlockReader):
         self.holding = True
         for arguments, position in self._output.unparsed if status == "completed" else ():
             self.findings.note(rules.ARGUMENTS_INVALID, arguments, at=position)
+
+    def _used_every_token(self) -> bool:
+        counts = self.counts
+        return counts is not None and counts.completion_tokens == self._token_limit
 
     def finish(self, ending: Ending) -> str | None:
         if self._error:
@@ -290,7 +297,7 @@ def _is_failed(event: Json) -> bool:
 def _error_in(event: Json, last: bool) -> Json:
     """OpenAI's error object for an event that reports a failure."""
     if not last:
-        return error_object({key: value for key, value in event.items() if key != NUMBER})
+        return error_object(unquoted({key: value for key, value in event.items() if key != NUMBER}))
     response = event["response"] if isinstance(event.get("response"), dict) else {}
     status = excerpt(name_of(response.get("status")) or "failed")
     stated = response.get("error") or event.get("error") or event.get("message")
