@@ -2,9 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from hashlib import blake2b
 from secrets import token_hex
 from typing import Any
@@ -14,7 +12,6 @@ from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.wire import rules
 from tokenwire.wire.blocks import rules as shared
-from tokenwire.wire.blocks.runs import follower
 from tokenwire.wire.blocks.sinks import Sink
 from tokenwire.wire.budget import MAX_HELD_BYTES, ReaderBudget
 from tokenwire.wire.failures import error_object, is_failure, own_error
@@ -116,16 +113,6 @@ class BlockReader(ABC):
                 self._sink.comment(item)
             else:
                 self._sink.event(*item)
-
-    def follow(self, event: Json, path: tuple[str, ...], keep: Callable[[str], object] | None = None) -> None:
-        """Let deltas like the one just sent pass by `read`, if it was exact. `keep` is given each one's text."""
-        if (raw := self.raw) and not self.held and self.framer.named and (take := self._sink.run(event)):
-            checked = partial(self._keep_within_budget, keep) if keep else None
-            self.framer.run = follower(event, raw, path, checked, take)
-
-    def _keep_within_budget(self, keep: Callable[[str], object], text: str) -> None:
-        keep(text)
-        self.budget.check()
 
     def made_id(self, prefix: str) -> str:
         """An id for something that came without one. In a capture it follows from the event being read."""

@@ -7,6 +7,7 @@ open ends that one, unless that one may still get something that it cannot do wi
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tokenwire.core.json import Json
@@ -39,7 +40,10 @@ class _Block:
 
 
 class Blocks:
-    def __init__(self, reader: BlockReader) -> None:
+    def __init__(
+        self, reader: BlockReader, follow: Callable[[Json, str, Callable[[str], object] | None], None]
+    ) -> None:
+        """`follow` starts a run after an exact delta, given the field of its text and what must keep each text."""
         self.count = 0
         """The blocks that have been closed, which is the index of the open one."""
         self.kinds: set[str] = set()
@@ -47,6 +51,7 @@ class Blocks:
         self.bad_call: _Block | None = None
         """The first call whose input is no object. Its stop, and all after it, are held."""
         self._reader = reader
+        self._follow = follow
         self._findings = reader.findings
         self._queue: deque[_Block] = deque()
         """The open block, and those that wait for it."""
@@ -195,12 +200,16 @@ class Blocks:
             self._keep_input(block, text)
         raw = self._put(block, event)
         if raw and text and not (block.signed or block.characters.held):
-            keep = (lambda more: self._keep_input(block, more)) if block.family == "call" else None
-            self._reader.follow(event, ("delta", name), keep)
+            keep = partial(self._keep_run_input, block) if block.family == "call" else None
+            self._follow(event, name, keep)
 
     def _keep_input(self, block: _Block, text: str) -> None:
         self._reader.budget.keep(text)
         block.input.append(text)
+
+    def _keep_run_input(self, block: _Block, text: str) -> None:
+        self._keep_input(block, text)
+        self._reader.budget.check()  # A run passes by the reader, which checks after each event.
 
     def stop(self, event: Json) -> None:
         index = integer(event.get("index"))

@@ -1,6 +1,6 @@
 """The reader of foreign Messages streams."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tokenwire import sse
 from tokenwire.core.events import Usage
@@ -15,6 +15,7 @@ from tokenwire.wire.messages.blocks import Blocks
 from tokenwire.wire.messages.content import made_by_code
 from tokenwire.wire.messages.envelope import merge_given, object_at
 from tokenwire.wire.messages.grammar import GRAMMAR, State
+from tokenwire.wire.messages.runs import follower
 from tokenwire.wire.rules import STREAM_FAILED, Rule
 from tokenwire.wire.values import excerpt
 
@@ -34,7 +35,7 @@ class MessagesReader(BlockReader):
         self._model = options.request.get("model") if isinstance(options.request, Mapping) else None
         self._made_start = False
         self._usage: Json = {}
-        self._blocks = Blocks(self)
+        self._blocks = Blocks(self, self._follow)
         self._ending: Json | None = None
         """The one `message_delta` to send, with all that the server's said."""
         self._ending_raw: bytes | None = None
@@ -112,6 +113,11 @@ class MessagesReader(BlockReader):
         self._late_pings += 1
         if self._late_pings == _MOST_LATE_PINGS:
             self.finish(Ending.CLOSED)
+
+    def _follow(self, event: Json, field: str, keep: Callable[[str], object] | None) -> None:
+        """Let deltas like the one just sent pass by `read`, if it was exact."""
+        if (raw := self.raw) and self.framer.named and not self.held and (take := self._sink.run(event)):
+            self.framer.run = follower(event, raw, field, keep, take)
 
     def _make_start(self) -> None:
         muted, self.findings.muted, edits = self.findings.muted, True, self.findings.edits
