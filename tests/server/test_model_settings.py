@@ -113,7 +113,7 @@ def test_start_up_of_one_model(tiny_models, tmp_path):
     flags += ["--cache-ram", "16MiB", "--cache-disk", "1GiB"]
     with running("serve", path, *flags, env=os.environ | {"TOKENWIRE_HOME": str(tmp_path)}) as server:
         rows, log = [" ".join(line.split()) for line in server.banner().splitlines()], server.log
-    expected = [f"engine {ENGINE}", "ram cache up to 16 MiB", "disk cache up to 1.0 GiB", "tool format smollm2-small"]
+    expected = [f"engine {ENGINE}", "ram cache up to 16 MiB", "disk cache up to 1.0 GiB", "tool format built-in"]
     assert {*expected, "sampling top_k 1 (from the model)"} <= set(rows)
     assert any(row.endswith("of q8_0 cache)") for row in rows)
     assert "WARNING The template of odd writes tool calls in a format that tokenwire does not know" in log
