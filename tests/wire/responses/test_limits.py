@@ -18,6 +18,14 @@ HOARDS = {
     "parts": (START, lambda n: event("output_text.delta", **{**AT, "content_index": n}, delta="a")),
     "items": (START, lambda n: event("output_item.done", output_index=n + 1, item=call(f'"{KIB}"', n))),
     "a nameless call": (START, lambda n: event("function_call_arguments.delta", delta=KIB)),
+    "repeated done events": (
+        [*answer(call(""))[:3], event("function_call_arguments.delta", delta=KIB * 8)],
+        lambda n: event("function_call_arguments.done"),
+    ),
+    "repeated done items": (
+        answer(message(KIB), cut=lambda text: [text])[:-1],
+        lambda n: event("output_item.done", item=message()),
+    ),
     "events before the start": ([], lambda n: {"type": "response.vendor.note", "text": KIB}),
 }
 
@@ -29,6 +37,16 @@ def test_what_is_held_has_a_limit(name, monkeypatch):
     repairer = Repairer(api="responses")
     repairer.feed(stream([*first, *map(repeated, range(400))]))
     assert "event-too-large" in [finding.rule for finding in repairer.findings]
+
+
+def test_logprobs_are_held_as_compactly_as_they_came(monkeypatch):
+    monkeypatch.setattr(reader, "MAX_HELD_BYTES", 2**18)
+    entry = {"token": "a", "logprob": -1.5, "bytes": [97]}
+    item = message("a" * 100)
+    item["content"][0]["logprobs"] = [{**entry, "top_logprobs": [entry] * 20}] * 100
+    events = answer(item)
+    events[3]["part"]["logprobs"] = []
+    assert repaired(stream(events)) == stream(events)
 
 
 def test_too_many_items_are_refused():

@@ -49,7 +49,7 @@ class FinalOutput:
                 left.remove(item)
         for item, copy in list(self._copy_of.items()):
             # Clients that read only done items would get nothing, so such text goes out as an item of its own.
-            done_empty = item.type == "message" and item.state is State.ITEM_DONE and not any(texts_of(item.fields))
+            done_empty = item.type == "message" and item.state is State.ITEM_DONE and not any(texts_of(item.whole()))
             if done_empty and any(texts_of(copy)):
                 del self._copy_of[item]
 
@@ -78,7 +78,7 @@ class FinalOutput:
         if all(item in self._copy_of for item in output.announced):
             listed = self._copies  # The server's order is the one to send back as input.
         else:
-            listed = [self._copy_of.get(item) or item.whole("incomplete") for item in output.announced]
+            listed = [self._copy_of.get(item) or item.whole() for item in output.announced]
         if listed != self._response.get("output"):
             out.findings.edit(rules.OUTPUT_DIFFERS, f"an `output` with {len(self._copies)} of {len(listed)} items")
             self._response["output"] = listed
@@ -106,7 +106,7 @@ class FinalOutput:
     def _repeat(self, item: Item, copy: Json) -> None:
         """Hold the last event's copy of an item to the done one. Fields that it adds or renews stay."""
         item.hold_to_identity(copy)
-        done = item.fields
+        done = item.whole()
         said = "".join(texts_of(done))
         if said and "".join(texts_of(copy)) != said:
             call = CALLS.get(item.type)

@@ -2,6 +2,8 @@
 
 from collections import deque
 
+from msgspec.json import decode
+
 from tokenwire.core.json import Json
 from tokenwire.wire.responses import rules
 from tokenwire.wire.responses.grammar import (
@@ -28,7 +30,7 @@ class Item:
         self.type = kind
         self.state = State.ITEM_OPEN
         self.fields: Json = {"type": kind}
-        """The item as it was added, or as it was done."""
+        """The item as it was added."""
         self.identity: Json = {}
         """Its id, and a call's name and `call_id`. They never change."""
         self.index: int | None = None
@@ -39,6 +41,7 @@ class Item:
         self.call = Part(CALLS[kind], None, {}, out) if kind in CALLS else None
         self.parts: dict[PartList, list[Part]] = {}
         self._out = out
+        self._done = b""
         self._by_given_index: dict[tuple[PartList, TextKind | None, int | None], Part] = {}
 
     @property
@@ -50,15 +53,18 @@ class Item:
         """Whether it tells of a tool that the server ran."""
         return not (self.call or self.type in PART_LISTS or self.fields.get("call_id"))
 
-    def whole(self, status: str) -> Json:
+    def whole(self, status: str = "incomplete") -> Json:
         """The item so far. One that is still open gets `status`."""
         if self.state is State.ITEM_DONE:
-            return self.fields
+            return decode(self._done, type=dict)
         item = self.fields | self.identity
         if self.call:
             item[CALLS[self.type].field] = self.call.best("")
         item |= {parts.field: [part.whole() for part in each] for parts, each in self.parts.items()}
         return item | ({"status": status} if "status" in item or self.call or self.type == "message" else {})
+
+    def mark_done(self, given: Json) -> None:
+        self._done, self.state = self._out.pack(given), State.ITEM_DONE
 
     def learn_header(self, given: Json) -> None:
         """Take a call's name and `call_id` from an item or an event, if it is the first to have them."""
@@ -126,7 +132,7 @@ class Item:
         """Whether a whole item says something else than this done one, and so is no repeat of it."""
         if self.call and self.given_call_id:
             return name_of(given.get("call_id")) not in ("", self.given_call_id)
-        return "".join(texts_of(given)) not in ("", "".join(texts_of(self.fields)))
+        return "".join(texts_of(given)) not in ("", "".join(texts_of(self.whole())))
 
     def close_parts(self, given: Json, *, blame: bool) -> None:
         """Finish each part by the done item, and fill that with any text that it lacks.

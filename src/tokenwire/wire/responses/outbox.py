@@ -7,8 +7,10 @@ from tokenwire.wire.blocks.reader import BlockReader
 from tokenwire.wire.findings import quote
 from tokenwire.wire.responses import rules
 from tokenwire.wire.rules import Rule
+from tokenwire.wire.values import dumps
 
 NUMBER = "sequence_number"
+_BYTES_OBJECT = 64
 
 
 class Waiting(NamedTuple):
@@ -53,6 +55,12 @@ class Outbox:
     def wait(self, event: Json) -> Waiting:
         self.budget.keep(event)
         return Waiting(event, self._reader.raw, self.findings.position)
+
+    def pack(self, value: Any) -> bytes:
+        """A value to keep until the end, as JSON. Parsed logprobs would take eight times the memory."""
+        packed = dumps(value)
+        self.budget.kept += len(packed) + _BYTES_OBJECT
+        return packed
 
     def send(self, event: Json, raw: bytes | None = None) -> None:
         # The API's early streams had no numbers, so one that starts exactly like those stays as it is.

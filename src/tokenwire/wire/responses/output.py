@@ -99,6 +99,7 @@ class Output:
         for parts, _ in presets:
             self._out.put(rules.ITEM_NOT_EMPTY, given, parts.field, [])
         item.fields = given
+        self._out.budget.keep(given)
         if item.call:
             item.call.preset = given[CALLS[item.type].field]
             self._out.put(rules.ITEM_NOT_EMPTY, given, CALLS[item.type].field, "")
@@ -108,12 +109,12 @@ class Output:
         self._announce(item, event)
         for parts, part in presets:
             if kind := kind_of(part, item.type, parts):
+                self._out.budget.keep(part[kind.field])
                 item.add_part(kind, parts, None).preset = part[kind.field]
 
     def _new(self, given: Json, index: object) -> Item:
         if len(self.items) == MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS:,} output items")
-        self._out.budget.keep(given)
         item = Item(given["type"], self._out)
         number = integer(index)
         item.given_index = len(self.items) if number is None else number
@@ -128,6 +129,7 @@ class Output:
         item = self._new(given, index)
         lists: Json = {parts.field: [] for parts in PART_LISTS.get(item.type, ()) if parts.field in given}
         item.fields = given | lists | _EMPTY_FIELDS.get(item.type, {})
+        self._out.budget.keep(item.fields)
         if not item.call or (item.given_call_id and "name" in item.identity):
             self._announce(item)
         return item
@@ -171,6 +173,8 @@ class Output:
             return
         repair_item(given, out)
         item = self.directory.find_copy(given, index)
+        if item and (item.state is State.ITEM_DONE or self.waiting):
+            out.pack(item.whole())  # Each repeat reads the whole item again, which must not go on for ever.
         if item and item.state is State.ITEM_DONE and item.differs_from(given):
             item = None  # The server gives several items one id, or none.
         rule = self._broken(item.state if item else State.NO_ITEM, grammar.ITEM_DONE)
@@ -199,8 +203,7 @@ class Output:
         item.close_parts(given, blame=blame)
         if item.type in ("message", "function_call") and given.get("status") not in ("completed", "incomplete"):
             self._out.put(rules.ITEM_FIELD, given, "status", status)
-        self._out.budget.keep(given)
-        item.fields, item.state = given, State.ITEM_DONE
+        item.mark_done(given)
 
     def release(self, final: Json | None = None, *, cut_short: bool = False) -> None:
         """Send the done event that waits. `final` is the call as the response's last event has it."""

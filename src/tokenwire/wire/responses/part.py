@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from io import StringIO
 
+from msgspec.json import decode
+
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks.rules import EVENT_FIELD
 from tokenwire.wire.characters import SurrogateBuffer
@@ -20,7 +22,7 @@ class Part:
         self.kind = kind
         self.parts = parts
         self.fields = fields
-        """The part as it was added, or as it was done."""
+        """The part as it was added."""
         self.state = State.PART_OPEN if kind else State.TEXT_DONE
         self.place: Json = {}
         """The id and indexes that its events carry. A call has none while it waits for its name."""
@@ -33,7 +35,8 @@ class Part:
         self._out = out
         self._streamed = StringIO()
         self._final: str | None = None
-        self._lists: dict[str, list[object]] = {"annotations": [], "logprobs": []}
+        self._done = b""
+        self._lists: dict[str, list[bytes]] = {"annotations": [], "logprobs": []}
         self._characters = SurrogateBuffer(out.findings)
 
     @property
@@ -42,9 +45,12 @@ class Part:
 
     def whole(self) -> Json:
         """The part so far."""
-        if not self.kind or self.state is State.PART_DONE:
+        if self._done:
+            return decode(self._done, type=dict)
+        if not self.kind:
             return self.fields
-        return self.fields | {self.kind.field: self.text} | {name: each for name, each in self._lists.items() if each}
+        lists = {name: self._collected(name) for name, each in self._lists.items() if each}
+        return self.fields | {self.kind.field: self.text} | lists
 
     def locate(self, event: Json) -> None:
         for key, value in self.place.items():
@@ -91,6 +97,8 @@ class Part:
         field = self.kind.field
         self._out.put(EVENT_FIELD, event, field, given := text_of(event.get(field)))
         self.locate(event)
+        if self.waiting:  # Each repeat reads all the text again, which must not go on for ever.
+            self._out.budget.kept += self._streamed.tell()
         if not self.place or (self.kind is ARGUMENTS and not parses(self.best(given))):
             self.waiting = self._out.wait(event)
             return
@@ -101,8 +109,7 @@ class Part:
         part = event["part"]
         if self.kind:
             self._out.put(rules.DONE_EMPTY, part, self.kind.field, self.finish_text(part[self.kind.field]))
-        self.fields, self.state = part, State.PART_DONE
-        self._out.budget.keep(part)
+        self._done, self.state = self._out.pack(part), State.PART_DONE
         self.locate(event)
         self._out.forward(event)
 
@@ -111,8 +118,9 @@ class Part:
         if self.kind:
             self.finish_text("")
         if self.state is not State.PART_DONE and self.parts:
-            self.fields = given or self.whole()
-            self._out.send({"type": f"{self.parts.events}.done", **self.place, "part": self.fields})
+            part = given or self.whole()
+            self._done = self._out.pack(part)
+            self._out.send({"type": f"{self.parts.events}.done", **self.place, "part": part})
         self.state = State.PART_DONE
 
     def finish_text(self, given: str) -> str:
@@ -131,7 +139,7 @@ class Part:
             self._out.send(exact, raw if dumps(exact) == dumps(event) else None)
         else:
             text = self._settle(given)
-            self._send("done", {self.kind.field: text}, self._lists["logprobs"])
+            self._send("done", {self.kind.field: text}, self._collected("logprobs"))
         return text
 
     def best(self, given: str) -> str:
@@ -174,8 +182,10 @@ class Part:
         self._out.budget.kept += self._streamed.write(text)
 
     def _collect(self, name: str, values: list[object]) -> None:
-        self._out.budget.kept += 64 * len(values) + len(repr(values))
-        self._lists[name] += values
+        self._lists[name] += map(self._out.pack, values)
+
+    def _collected(self, name: str) -> list[object]:
+        return [decode(each) for each in self._lists[name]]
 
     def _send(self, step: str, fields: Json, logprobs: list[object] | None = None) -> None:
         assert self.kind

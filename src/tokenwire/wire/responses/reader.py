@@ -178,9 +178,10 @@ class ResponsesReader(BlockReader):
         if status == "incomplete" and not (isinstance(details, dict) and name_of(details.get("reason"))):
             out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
         self._before_end = out.sent, self._output.snapshot("incomplete")
-        out.holding = True
+        out.holding, kept = True, self.budget.kept
         final.close(cut_short=status == "incomplete")
         out.forward(event)
+        self.budget.kept = kept  # What waits now only repeats the output, and nothing more will come.
         self.holding = True
         for arguments, position in self._output.unparsed if status == "completed" else ():
             self.findings.note(rules.ARGUMENTS_INVALID, arguments, at=position)
