@@ -126,3 +126,33 @@ def test_markup_in_a_chat_upstreams_text_is_parsed_for_other_clients(upstream, c
     upstream.answer(Reply(exact_stream("<think>Hm</think>", f"<tool_call>{call}</tool_call>")))
     with running("proxy", upstream.url, "--parse-markup") as proxy:
         assert LOOPS[client](proxy).step(True)[:2] == ("", [(NAME, {"city": "Oslo"})])
+
+
+def signing(signature):
+    call = strict.tool_use("call_0", NAME, strict.ARGUMENTS[0])
+    return Reply(strict.message_events(strict.THINKING | {"signature": signature}, call, reason="tool_use"))
+
+
+def test_remembered_reasoning_stays_with_its_key_in_either_header(speaking, upstream):
+    """Claude Code sends a bearer token beside its key, and that token may be the same for everybody."""
+    upstream.answer(signing("Alices"))
+    alice, bob = (LOOPS["chat"](speaking("messages"), "two-keys") for _ in range(2))
+    alice.client = alice.client.with_options(default_headers={"x-api-key": "alice"})
+    bob.client = bob.client.with_options(default_headers={"x-api-key": "bob"})
+    alice.step(False)
+    bob.history = alice.history.copy()
+    for caller in bob, alice:
+        caller.step(False)
+    assert [b"Alices" in request.body for request in upstream.requests] == [False, False, True]
+
+
+def test_conversations_that_got_the_same_call_id_keep_their_own_reasoning(speaking, upstream):
+    upstream.answer(signing("First"), signing("Second"), signing("Later"))
+    first, second = (LOOPS["chat"](speaking("messages"), "one-id") for _ in range(2))
+    second.history = [QUESTION | {"content": "And tomorrow?"}]
+    first.step(False)
+    second.step(False)
+    second.history[0] = QUESTION | {"content": "Reworded"}
+    for loop, signature in (first, "First"), (second, "Second"):
+        loop.step(False)
+        assert answer_sent_back(upstream.last.json)[0]["signature"] == signature

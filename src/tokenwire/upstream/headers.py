@@ -70,6 +70,11 @@ def credentials(headers: Headers) -> list[bytes]:
     return sorted(value.split(b" ", 1)[-1] for name, value in headers if name in _CREDENTIALS)
 
 
+def caller_of(headers: Headers) -> bytes:
+    """Whose request it is. Every credential counts: the one that is checked may be a second header's."""
+    return b"\n".join(sorted({key.strip() for key in credentials(headers)} - {b""}))
+
+
 def for_caller(received: Headers) -> Headers:
     """The headers that are still true once aiohttp has undone any compression."""
     headers = [(name.lower(), value) for name, value in received]

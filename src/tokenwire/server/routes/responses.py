@@ -13,16 +13,14 @@ from tokenwire.dialects.responses.parse import Recalled, parse, references
 from tokenwire.server.http.router import Call
 from tokenwire.server.response_store import ResponseStore
 from tokenwire.server.routes.generate import respond
-from tokenwire.upstream.headers import credentials
+from tokenwire.upstream.headers import caller_of
 
 
 def store_of(call: Call, options: Options) -> ResponseStore | None:
     """The caller's own responses, unless the server keeps none."""
     if options.keep_responses <= 0:
         return None
-    # Every credential counts: an upstream may know its callers by Basic authentication, or by a second header.
-    keys = {key.strip() for key in credentials(call.http.scope["headers"])} - {b""}
-    owner = b"\n".join(sorted(keys)).decode("latin-1")
+    owner = caller_of(call.http.scope["headers"]).decode("latin-1")
     return ResponseStore(home() / "responses.sqlite3", options.keep_responses, owner, call.body.memory.grow)
 
 

@@ -23,9 +23,9 @@ from tokenwire.core.request import Conversation, Request
 from tokenwire.core.response import Headers
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
-from tokenwire.upstream.headers import credentials, for_translation
+from tokenwire.upstream.headers import caller_of, credentials, for_translation
 from tokenwire.upstream.translation.apis import UPSTREAM_APIS
-from tokenwire.upstream.translation.cache import CallerCache, TranslationCache
+from tokenwire.upstream.translation.cache import CallerCache, TranslationCache, last_question
 from tokenwire.upstream.translation.chat_request import chat_body
 from tokenwire.upstream.translation.failures import api_error, error_text, lower_limit, read_error
 from tokenwire.upstream.translation.fallbacks import Negotiation
@@ -70,13 +70,15 @@ class UpstreamBackend:
         self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
         self._headers = for_translation(headers, anthropic=self._api.anthropic)
         self._keys = credentials(self._headers)
-        self._cache = CallerCache(cache, b"\n".join(self._keys), model)
+        self._question = ""
+        self._cache = CallerCache(cache, caller_of(headers), model)
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
         """Ask the upstream, and ask again after each refusal that a fallback or a lower limit may cure."""
         size = _size(request)
         limit = self._own_limit(request)
+        self._question = await offload(lambda: last_question(conversation_of(request).messages), size)
         negotiation = await offload(partial(self._negotiation, request, limit), size)
         for attempt in count():
             outgoing = partial(self._outgoing, self._api.path, negotiation.body)
@@ -226,7 +228,7 @@ class UpstreamBackend:
         for event in last_batch:
             if isinstance(event, ChoiceFinished | Failed):
                 for extra in event.call_extras:
-                    self._cache.keep_extra(extra)
+                    self._cache.keep_extra(extra, self._question)
 
 
 async def _read(reply: Reply) -> bytes | ApiError:

@@ -11,8 +11,9 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from tokenwire.core.events import CallExtra
+from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
-from tokenwire.core.request import Message, SignedReasoning
+from tokenwire.core.request import Message, SignedReasoning, ToolCall
 from tokenwire.wire.values import dumps
 
 MAX_BYTES = 64 * 2**20
@@ -74,6 +75,21 @@ class TranslationCache:
             del self._callers[caller]
 
 
+def _questions(messages: list[Message]) -> list[str]:
+    """For each message, a digest of the user's last one up to there."""
+    digests, digest = [], ""
+    for message in messages:
+        checkpoint()
+        if message.role == "user":
+            digest = sha256(dumps(message.text)).hexdigest()
+        digests.append(digest)
+    return digests
+
+
+def last_question(messages: list[Message]) -> str:
+    return _questions(messages)[-1] if messages else ""
+
+
 class CallerCache:
     """The entries of a `TranslationCache` that are about one caller and one model."""
 
@@ -82,9 +98,17 @@ class CallerCache:
         self._caller = sha256(credentials).digest()
         self._model = sha256(dumps(model)).hexdigest()
 
-    def keep_extra(self, extra: CallExtra) -> None:
+    def keep_extra(self, extra: CallExtra, question: str) -> None:
+        """Some servers count from call_0 in every conversation, so the `last_question` tells those apart."""
         fields = {"call": extra.on_call, "message": extra.on_message, "signed": extra.signed}
-        self._put(fields if any(fields.values()) else None, "call", extra.call_id, extra.name)
+        has_any = any(fields.values())
+        self._put(fields if has_any else None, "call", extra.call_id, extra.name, question)
+        self._put(question if has_any else None, "latest question", extra.call_id, extra.name)
+
+    def _extra(self, call: ToolCall, question: str) -> Json:
+        # A client may have trimmed or reworded the question since.
+        latest = self._get("latest question", call.id, call.name) or ""
+        return self._get("call", call.id, call.name, question) or self._get("call", call.id, call.name, latest) or {}
 
     def with_extras(self, messages: list[Message]) -> list[Message]:
         """The messages, with the vendor fields and the signed reasoning that their calls came with.
@@ -93,12 +117,12 @@ class CallerCache:
         """
         seen: set[tuple[str, str]] = set()
         restored = []
-        for message in reversed(messages):
+        for message, question in zip(reversed(messages), reversed(_questions(messages)), strict=True):
             checkpoint()
             calls, extra, signed = [], message.extra, message.signed
             for call in message.tool_calls:
                 checkpoint()
-                kept = {} if (call.id, call.name) in seen else self._get("call", call.id, call.name) or {}
+                kept = {} if (call.id, call.name) in seen else self._extra(call, question)
                 seen.add((call.id, call.name))
                 calls.append(replace(call, extra=kept.get("call", {}) | call.extra))
                 extra = kept.get("message", {}) | extra
