@@ -90,7 +90,13 @@ class UpstreamTarget:
         model = self.model or str(call.body.model or "")
         headers = call.http.scope["headers"]
         backend = UpstreamBackend(
-            self.upstream, self.cache, model, headers, api=self.speaks[0], parse_markup=self.repair.parse_markup
+            self.upstream,
+            self.cache,
+            model,
+            headers,
+            api=self.speaks[0],
+            parse_markup=self.repair.parse_markup,
+            body_size=call.body.weight,
         )
         return _served(call, operation, backend, self.defaults, self.max_body(operation))
 

@@ -36,6 +36,9 @@ class RelayedBody(Protocol):
     fields: Json | None
     memory: Reservation
 
+    @property
+    def weight(self) -> int: ...
+
     async def edited(self, changes: Json) -> bytes: ...
 
 
@@ -58,7 +61,7 @@ async def complete(
                     yield response
                 return
             refusal = await reply.read_refusal()
-        size = body.memory.size // 4 + len(refusal)
+        size = body.weight + len(refusal)
         ask = partial(_asked_changes, repair.api, (body.fields or {}) | fitted, refusal, reply.status)
         if accepted := await offload(ask, size):
             fitted |= accepted
@@ -78,14 +81,14 @@ async def _answer(reply: Reply, body: RelayedBody, address: Address, repair: Rep
     elif completion.in_background(repair.api, body.fields):
         yield copied(reply, resumable=reply.content_type == "text/event-stream")
     elif completion.wants_stream(body.fields, reply.content_type):
-        repairer = await offload(partial(repair.streamed, body.fields, address.redact), body.memory.size // 4)
+        repairer = await offload(partial(repair.streamed, body.fields, address.redact), body.weight)
         stream = RepairedStream(reply, repairer)
         async with aclosing(stream.pieces()) as pieces:
             yield Stream(pieces, stream.ping, without(reply.headers, ABOUT_THE_BODY), relayed=True)
     else:
         given = await reply.read_all(body.memory.grow)
         work = partial(repair.whole, given, body.fields, address.redact)
-        status, answer = await offload(work, body.memory.size // 4 + len(given))
+        status, answer = await offload(work, body.weight + len(given))
         yield Whole(answer, _json_headers(reply), status)
 
 

@@ -41,9 +41,13 @@ class Body:
         self._unreadable = UnreadableBody("must be a JSON object").reason
         self._form_model: re.Match[bytes] | None = None
 
+    @property
+    def weight(self) -> int:
+        """The size for `offload` of work that grows with the request."""
+        return self.memory.size // 4
+
     async def offload(self, work: Callable[[], T]) -> T:
-        """Run work that grows with the request."""
-        return await offload(work, self.memory.size // 4)
+        return await offload(work, self.weight)
 
     async def parse(self) -> None:
         """Read the JSON object or the form. What is neither is an error only once its fields are required."""

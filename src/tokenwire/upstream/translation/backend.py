@@ -19,7 +19,7 @@ from tokenwire.core.json import Json
 from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint, offload
 from tokenwire.core.record import warn
-from tokenwire.core.request import Conversation, Request
+from tokenwire.core.request import Request
 from tokenwire.core.response import Headers
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
@@ -51,7 +51,10 @@ class _Count(Struct):
 
 
 class UpstreamBackend:
-    """Translates one caller's request to the upstream's `api`, and the answer back. `headers` are the caller's."""
+    """Translates one caller's request to the upstream's `api`, and the answer back.
+
+    `headers` are the caller's, and `body_size` is what its body weighs for `offload`.
+    """
 
     def __init__(
         self,
@@ -62,10 +65,12 @@ class UpstreamBackend:
         *,
         api: str = "chat",
         parse_markup: bool = False,
+        body_size: int = 0,
     ) -> None:
         self.name = whole_characters(model)
         self._api = UPSTREAM_APIS[api]
         self._parse_markup = parse_markup
+        self._body_size = body_size
         self._upstream = upstream
         self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
         self._headers = for_translation(headers, anthropic=self._api.anthropic)
@@ -76,7 +81,7 @@ class UpstreamBackend:
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
         """Ask the upstream, and ask again after each refusal that a fallback or a lower limit may cure."""
-        size = _size(request)
+        size = self._size(request)
         limit = self._own_limit(request)
         self._question = await offload(lambda: last_question(conversation_of(request).messages), size)
         negotiation = await offload(partial(self._negotiation, request, limit), size)
@@ -124,7 +129,7 @@ class UpstreamBackend:
         if isinstance(last, Usage) and last.prompt_tokens:
             return last.prompt_tokens
         warn_once("Translation estimates token counts from the prompt's size, because the upstream reports no usage.")
-        return await offload(lambda: _estimate(chat_body(request, self._recipient())), _size(request))
+        return await offload(lambda: _estimate(chat_body(request, self._recipient())), self._size(request))
 
     async def _counted(self, request: Request, path: str) -> int | None:
         """The count from the upstream's own route. None if it lacks that, or refuses what a fallback may cure."""
@@ -133,12 +138,18 @@ class UpstreamBackend:
             body = self._negotiation(replace(request, max_tokens=None), self._api.default_max_tokens).body
             return self._outgoing(path, {name: body[name] for name in self._api.counted_fields if name in body})
 
-        async with self._upstream.request(await offload(outgoing, _size(request))) as reply:
+        async with self._upstream.request(await offload(outgoing, self._size(request))) as reply:
             if reply.status not in (200, *_CANNOT_COUNT):
                 raise (await self._refusal(reply))[0]
             with suppress(ValueError, RecursionError):
                 return decode(await reply.read_refusal(), type=_Count).input_tokens
         return None
+
+    def _size(self, request: Request) -> int:
+        """Weigh a request for `offload`. A stored conversation is not in the body, so its items count too."""
+        asked = conversation_of(request)
+        items = sum(1 + len(each.parts) + len(each.tool_calls) for each in asked.messages[:_MOST_MESSAGES_SIZED])
+        return max((items + len(asked.tools)) * _BYTES_PER_ITEM, self._body_size)
 
     def _own_limit(self, request: Request) -> int | None:
         """The limit to send for a caller that set none, if the API requires one."""
@@ -243,14 +254,6 @@ async def _read_until(reply: Reply, deadline: float) -> bytes | ApiError | None:
         async with asyncio.timeout_at(deadline):
             return await _read(reply)
     return None
-
-
-def _size(request: Request) -> int:
-    """Weigh a request for `offload`. Translating it takes time by the message, part and call, and not by the byte."""
-    if not isinstance(asked := request.input, Conversation):
-        return 0
-    items = sum(1 + len(each.parts) + len(each.tool_calls) for each in asked.messages[:_MOST_MESSAGES_SIZED])
-    return (items + len(asked.tools)) * _BYTES_PER_ITEM
 
 
 def _estimate(body: Json) -> int:
