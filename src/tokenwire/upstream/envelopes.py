@@ -63,7 +63,7 @@ def _anthropics(error: Json, status: int) -> Json:
     return body | {"error": {key: value for key, value in error.items() if value is not None} | body["error"]}
 
 
-def json_or_none(body: bytes) -> Any:
+def json_or_none(body: bytes | str) -> Any:
     try:
         # Not msgspec, which refuses the half surrogate pairs that real bodies hold.
         return json.loads(body)

@@ -13,7 +13,7 @@ from tokenwire.core.log import warn_once
 from tokenwire.core.offload import offload
 from tokenwire.core.record import warn
 from tokenwire.core.response import JSON_TYPE, Headers, Response, Stream, Whole
-from tokenwire.upstream import completion
+from tokenwire.upstream import background, completion
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import Repair
@@ -79,7 +79,7 @@ async def _answer(reply: Reply, body: RelayedBody, address: Address, repair: Rep
     if reply.status != 200:
         yield copied(reply)
     elif completion.in_background(repair.api, body.fields):
-        yield copied(reply, resumable=reply.content_type == "text/event-stream")
+        yield background.watched(reply, address.redact) if _is_stream(reply) else copied(reply)
     elif completion.wants_stream(body.fields, reply.content_type):
         repairer = await offload(partial(repair.streamed, body.fields, address.redact), body.weight)
         stream = RepairedStream(reply, repairer)
@@ -106,8 +106,14 @@ async def pass_through(
             error = await reply.read_all(body.memory.grow)
             headers = without(reply.headers, frozenset({b"content-length"}))
             yield Whole(await offload(lambda: address.redact(error), len(error)), headers, reply.status)
+        elif outgoing.method == "GET" and outgoing.path.startswith("/responses/") and _is_stream(reply):
+            yield background.watched(reply, address.redact, resumed=True)
         else:
             yield copied(reply)
+
+
+def _is_stream(reply: Reply) -> bool:
+    return reply.status == 200 and reply.content_type == "text/event-stream"
 
 
 def _json_headers(reply: Reply) -> Headers:

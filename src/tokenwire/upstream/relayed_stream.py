@@ -1,7 +1,6 @@
 """An upstream's body as the pieces of a stream: repaired, or copied."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -20,8 +19,6 @@ from tokenwire.wire.repair import Repairer
 HOLD_SECONDS = 1.0
 # The keep-alive of Responses repeats all the output so far, so most pings there are comments.
 _PINGS_PER_SNAPSHOT = 8
-_LAST_EVENT = re.compile(rb'"type": ?"response\.(?:completed|incomplete|failed)"')
-_MARK_BYTES = 32
 
 
 class RepairedStream:
@@ -60,7 +57,7 @@ class RepairedStream:
                 if repairer.gave_tokens:
                     record.token()
                 if repairer.error:
-                    record.fail(failure := failure or _upstream_failed())
+                    record.fail(failure := failure or upstream_failed())
                     yield Piece(events, failure=failure)
                 else:
                     yield Piece(events, repairer.gave_tokens or repairer.ended)
@@ -85,28 +82,28 @@ class RepairedStream:
             self._reading = False
 
 
-def copied(reply: Reply, *, resumable: bool = False) -> Stream:
-    """The body as it comes. A failure cuts the caller's connection, as does a `resumable` one that ends early."""
+def copied(reply: Reply) -> Stream:
+    """The body as it comes."""
 
     async def pieces() -> AsyncIterator[Piece]:
         # Half a JSON body is of no use to a client, so failover may wait for the rest.
         has_output = reply.content_type != "application/json"
-        unfinished, tail = resumable, b""
-        try:
-            while data := await reply.read():
-                if unfinished:
-                    tail = tail[-_MARK_BYTES:] + data
-                    unfinished = not _LAST_EVENT.search(tail)
-                yield Piece(data, has_output)
-            if unfinished:
-                raise ApiError("The upstream's stream ended before its response did.", status=502)
-        except ApiError as error:
-            current().fail(_upstream_failed())
-            warn(error.message)
-            yield Piece(b"", failure=error)
+        while data := await reply.read():
+            yield Piece(data, has_output)
 
-    return Stream(pieces(), None, reply.headers, reply.status, relayed=True)
+    return Stream(cutting_on_failure(pieces()), None, reply.headers, reply.status, relayed=True)
 
 
-def _upstream_failed() -> ApiError:
+async def cutting_on_failure(pieces: AsyncIterator[Piece]) -> AsyncIterator[Piece]:
+    """For a body that is not repaired, and so has no other way to say that it failed."""
+    try:
+        async for piece in pieces:
+            yield piece
+    except ApiError as error:
+        current().fail(upstream_failed())
+        warn(error.message)
+        yield Piece(b"", failure=error)
+
+
+def upstream_failed() -> ApiError:
     return ApiError("The upstream's answer failed.", status=502, code="upstream_failed")
