@@ -99,3 +99,10 @@ def test_its_own_key_wins_and_is_never_shown(upstream):
 )
 def test_a_route_at_the_root_is_beside_v1_and_never_higher(typed, expected):
     assert parse_address(typed).url("/tokenize", at_root=True).path == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "base"), [("", "/v1"), ("/anthropic/", "/anthropic/v1"), ("/a/v1", "/a/v1"), ("/a/messages", "/a")]
+)
+def test_a_base_for_anthropics_clients_gains_its_version(path, base):
+    assert parse_address(f"http://localhost:1{path}", anthropic=True).base.path == base

@@ -156,3 +156,10 @@ def test_conversations_that_got_the_same_call_id_keep_their_own_reasoning(speaki
     for loop, signature in (first, "First"), (second, "Second"):
         loop.step(False)
         assert answer_sent_back(upstream.last.json)[0]["signature"] == signature
+
+
+def test_a_messages_upstream_is_named_by_the_base_that_its_own_clients_take(upstream):
+    upstream.answer(Reply(strict.message_events(strict.text("Hi"))))
+    with running("proxy", upstream.url.replace("/v1", "/anthropic"), "--speaks", "messages") as proxy:
+        assert [loop(proxy).step(False).text for loop in LOOPS.values()] == ["Hi"] * 3
+    assert {request.target for request in upstream.requests} == {"/anthropic/v1/messages"}

@@ -86,7 +86,7 @@ def check(
             from tokenwire.probe.run import probe
             from tokenwire.upstream.address import parse_address
 
-            address = parse_address(target, api_key)
+            address = parse_address(target, api_key, anthropic=api == "messages")
             secrets += address.secrets
             target = str(address)
             run = probe(address, model, timeout, [api] if api else list(APIS), api or address.api)

@@ -54,7 +54,8 @@ def proxy(url: str, keys: tuple[str, ...], timeout: float, **flags: Any) -> None
         raise click.BadParameter("it is not a number.", param_hint="--timeout")
     typed = options.typed(flags)
     server, model = with_flags(Server(), typed), with_flags(UpstreamModel(url=url), typed)
-    address, allowed = parse_address(url, os.environ.get(_KEY_VARIABLE)), access(server, keys)
+    address = parse_address(url, os.environ.get(_KEY_VARIABLE), anthropic=model.has_only_messages)
+    allowed = access(server, keys)
     socket = listener.bind(server.host, server.port)
     listener.refuse_loop(address, socket)
 

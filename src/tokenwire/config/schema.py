@@ -80,6 +80,10 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
         """The APIs that the upstream has, given the one whose route its URL ends in. Translation takes the first."""
         return list(dict.fromkeys([*(self.speaks or [in_url or "chat"]), *self.native]))
 
+    @property
+    def has_only_messages(self) -> bool:
+        return self.apis(None) == ["messages"]
+
 
 class Config(Struct, frozen=True, kw_only=True):
     server: Server = field(default_factory=Server)

@@ -88,6 +88,7 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
 def _upstream(name: str, model: UpstreamModel) -> Upstream:
     key = model.api_key_env and values.key_from_environment(model.api_key_env, dotted("models", name, "api_key_env"))
     try:
-        return Upstream(parse_address(model.url, key), model.timeout, forward_keys=False)
+        address = parse_address(model.url, key, anthropic=model.has_only_messages)
+        return Upstream(address, model.timeout, forward_keys=False)
     except SetupError as error:
         raise SetupError(f"{dotted('models', name, 'url')}: {error}") from None

@@ -14,6 +14,7 @@ from yarl import URL
 from tokenwire.core.errors import ApiError, SetupError
 
 _PASTED_ROUTE = re.compile(r"/(chat/completions|completions|models|(?P<api>responses|messages))$")
+_VERSION = re.compile(r"/v\d\w*$")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".lan")
 # Two levels, because a gateway in front of the upstream may decode the path once before the upstream does.
 _DOT_SEGMENT = re.compile(r"[/\\](\.|%2e){1,2}([/\\;]|%2f|%5c|$)", re.IGNORECASE)
@@ -56,11 +57,17 @@ class Address:
         return text
 
 
-def parse_address(typed: str, key: str | None = None) -> Address:
-    """Read a base URL as a person types it. `key` wins over credentials in the URL. No error quotes either."""
+def parse_address(typed: str, key: str | None = None, *, anthropic: bool = False) -> Address:
+    """Read a base URL as a person types it. `key` wins over credentials in the URL. No error quotes either.
+
+    `anthropic`: the server has only Anthropic's API, whose clients add /v1 to the base that they are given.
+    """
     url = _parse_url(typed.strip())
     path = url.raw_path.rstrip("/")
-    base = url.origin().with_path(_PASTED_ROUTE.sub("", path) if path else "/v1", encoded=True)
+    route = _PASTED_ROUTE.search(path)
+    if not path or (anthropic and not route and not _VERSION.search(path)):
+        path += "/v1"
+    base = url.origin().with_path(_PASTED_ROUTE.sub("", path), encoded=True)
     key = (key or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise SetupError("The upstream's key has a character that an HTTP header cannot carry.")
@@ -69,7 +76,6 @@ def parse_address(typed: str, key: str | None = None) -> Address:
     keys_in_query = [value for name, value in url.query.items() if re.search("key|token|secret", name, re.IGNORECASE)]
     secrets = (key, login, url.password or "", *keys_in_query)
     hidden = tuple(each for each in secrets if len(each) >= _SHORTEST_SECRET)
-    route = _PASTED_ROUTE.search(path)
     return Address(base, url.raw_query_string, authorization, hidden, _proxy_for(base), route["api"] if route else None)
 
 
