@@ -6,10 +6,11 @@ import pytest
 
 import tokenwire
 from tests.proxy.loops import LOOPS, NAME, QUESTION, Step
+from tests.proxy.relayed import client_for
 from tests.support import strict
 from tests.support.process import STARTER, running
 from tests.support.shared import SHARED, needs_shared
-from tests.support.upstream import Reply, canned, exact_stream
+from tests.support.upstream import Reply, canned, exact_stream, json_reply
 
 BLOCK_APIS = ("responses", "messages")
 SIGNED = {"responses": [strict.REASONING], "messages": [strict.THINKING, strict.REDACTED]}
@@ -163,3 +164,11 @@ def test_a_messages_upstream_is_named_by_the_base_that_its_own_clients_take(upst
     with running("proxy", upstream.url.replace("/v1", "/anthropic"), "--speaks", "messages") as proxy:
         assert [loop(proxy).step(False).text for loop in LOOPS.values()] == ["Hi"] * 3
     assert {request.target for request in upstream.requests} == {"/anthropic/v1/messages"}
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_anthropics_client_lists_the_models_of_an_upstream_that_wants_a_bearer_token(speaking, upstream, api):
+    upstream.answer(json_reply({"object": "list", "data": [{"id": "m", "object": "model"}]}))
+    with client_for("messages", speaking(api).url) as client:
+        assert [model.id for model in client.models.list()] == ["m"]
+    assert upstream.last.headers["authorization"] == "Bearer unused"

@@ -17,7 +17,7 @@ from tokenwire.server.http.router import Call, NoRoute, Opening, route_of
 from tokenwire.upstream import relay
 from tokenwire.upstream.client import Outgoing, Upstream
 from tokenwire.upstream.completion import Repair
-from tokenwire.upstream.headers import for_translation
+from tokenwire.upstream.headers import for_translation, with_bearer_token
 from tokenwire.upstream.translation.backend import UpstreamBackend
 from tokenwire.upstream.translation.cache import TranslationCache
 from tokenwire.wire.frame import ApiName
@@ -118,9 +118,12 @@ class UpstreamTarget:
         # Anthropic's clients also list models and upload files, and say who they are with this header.
         headers = scope["headers"]
         anthropic = "messages" in self.speaks and (api == "messages" or "anthropic-version" in call.http.headers)
-        if not anthropic and list(self.speaks) == ["messages"] and path.startswith("/v1/models"):
-            # OpenAI's clients can read Anthropic's list of models, but must ask for it in Anthropic's way.
-            headers, anthropic = for_translation(headers, anthropic=True), True
+        # Each vendor's clients can read the other's list of models, but must ask for it in that one's way.
+        if not anthropic and path.startswith("/v1/models"):
+            if list(self.speaks) == ["messages"]:
+                headers, anthropic = for_translation(headers, anthropic=True), True
+            elif "anthropic-version" in call.http.headers:
+                headers = with_bearer_token(headers)
         return Outgoing(scope["method"], path.removeprefix("/v1"), query, headers, anthropic=anthropic, at_root=at_root)
 
 

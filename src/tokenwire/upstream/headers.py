@@ -65,6 +65,13 @@ def for_translation(headers: Headers, *, anthropic: bool = False) -> Headers:
     return [*kept, (b"content-type", b"application/json"), (b"accept", b"text/event-stream, application/json")]
 
 
+def with_bearer_token(headers: Headers) -> Headers:
+    """The headers, with a key that came only in Anthropic's header also in OpenAI's."""
+    given = dict(headers)
+    key = b"authorization" not in given and given.get(b"x-api-key")
+    return [*headers, (b"authorization", b"Bearer " + key)] if key else headers
+
+
 def credentials(headers: Headers) -> list[bytes]:
     """Each without its scheme."""
     return sorted(value.split(b" ", 1)[-1] for name, value in headers if name in _CREDENTIALS)
