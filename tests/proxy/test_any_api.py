@@ -1,6 +1,7 @@
 """Each client API against each upstream API, with the official SDKs."""
 
 import json
+from itertools import permutations
 
 import pytest
 
@@ -172,3 +173,20 @@ def test_anthropics_client_lists_the_models_of_an_upstream_that_wants_a_bearer_t
     with client_for("messages", speaking(api).url) as client:
         assert [model.id for model in client.models.list()] == ["m"]
     assert upstream.last.headers["authorization"] == "Bearer unused"
+
+
+@pytest.mark.parametrize("client", LOOPS)
+def test_a_tool_loop_survives_failover_between_upstreams_of_different_apis(upstream, tmp_path, client):
+    models = "".join(f'[models.{api}]\nurl = "{upstream.url}"\nspeaks = "{api}"\n' for api in LOOPS)
+    (config := tmp_path / "tokenwire.toml").write_text(f"{models}[aliases]\nm = {list(LOOPS)}")
+
+    def only(api):
+        return lambda asked: strict.strict(api)(asked) if asked.json["model"] == api else strict.refusal("Busy", 429)
+
+    with running("serve", "--config", config) as server:
+        for first, second in permutations(LOOPS, 2):
+            loop = LOOPS[client](server)
+            upstream.answer(only(first))
+            assert len(loop.step(True, thinks=True).calls) == 2
+            upstream.answer(only(second))
+            assert loop.step(True, thinks=True).text == "rain in Oslo and rain in Köln", (first, second)

@@ -23,11 +23,15 @@ from tokenwire.upstream.relayed_stream import RepairedStream, copied
 from tokenwire.upstream.translation.failures import error_text, read_error
 from tokenwire.upstream.translation.fallbacks import HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT, Negotiation
 from tokenwire.upstream.translation.overflow import read_overflow
-from tokenwire.upstream.translation.own_marks import WITHOUT_OWN_MARKS
+from tokenwire.upstream.translation.own_marks import WITHOUT_OWN_MARKS, WITHOUT_THINKING
 from tokenwire.wire.frame import ApiName
 
 # A relayed request is changed only for a refusal that names the cause, and never on a guess.
-_CHAT_FALLBACKS = tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT))
+_FALLBACKS = {
+    "chat": tuple(replace(fallback, guessed_on=()) for fallback in (*HISTORY_FALLBACKS, NULL_FOR_NO_LIMIT)),
+    "responses": (WITHOUT_OWN_MARKS,),
+    "messages": (WITHOUT_OWN_MARKS, WITHOUT_THINKING),
+}
 
 
 class RelayedBody(Protocol):
@@ -125,7 +129,7 @@ def _asked_changes(api: ApiName, request: Json, refusal: bytes, status: int) -> 
     error = read_error(refusal, status)
     if not isinstance(request.get("input" if api == "responses" else "messages"), list) or read_overflow(error, status):
         return {}
-    negotiation = Negotiation(request, _CHAT_FALLBACKS if api == "chat" else (WITHOUT_OWN_MARKS,))
+    negotiation = Negotiation(request, _FALLBACKS[api])
     if not negotiation.fall_back(status, error_text(error)):
         return {}
     warn_once("The relay %s, after a refusal by the upstream.", negotiation.applied[-1].name)
