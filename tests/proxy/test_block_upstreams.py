@@ -300,3 +300,12 @@ def test_tokens_are_counted_by_the_upstreams_route_or_else_by_a_short_answer(ask
     getattr(strict, f"check_{api}")(upstream.last.json, counting=True)
     assert ask(api, route=route).json()["input_tokens"] == 10
     assert ask(api, refusal("Slow down", 429), route=route).status_code == 429
+
+
+def test_a_phase_and_a_reasoning_mode_that_are_lost_are_logged(ask, speaking):
+    said = strict.said("Looking.") | {"phase": "commentary"}
+    choice(ask("responses", Reply(response_events(said))))
+    assert "drops the answer's phase" in speaking("responses").log
+    reasoning = {"mode": "pro", "context": "all_turns"}
+    assert ask("messages", route="/responses", input=[HI, said, HI], reasoning=reasoning).is_success
+    assert all(f"'{name}'" in speaking("messages").log for name in ("phase", "reasoning.mode", "reasoning.context"))

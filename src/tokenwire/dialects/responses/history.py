@@ -67,6 +67,8 @@ def _read(item: Json, role: Role, index: int, place: Location) -> list[Message]:
     if kind == "message":
         builder = MessageBuilder(role, index)
         builder.add(item, place)
+        if item.get("phase"):
+            report_dropped("field", "phase")
         return builder.build("\n", "\n\n")
     if kind == "reasoning":
         return [_reasoning(item)]

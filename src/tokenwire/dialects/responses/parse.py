@@ -61,6 +61,8 @@ class _Reasoning(Struct):
     effort: Effort | None = None
     summary: Detail | None = None
     generate_summary: Detail | None = None
+    mode: Any = None
+    context: Any = None
 
 
 class _Referring(Struct):
@@ -144,11 +146,15 @@ def _read_body(body: Json) -> _Body:
     given.max_output_tokens = token_limit(given.max_output_tokens, "max_output_tokens")
     if given.n != 1:
         raise unsupported("n", "A response has one answer. Leave out 'n'.")
-    # Clients send these two unasked, so a refusal would lock them out.
+    # Clients send these unasked, so a refusal would lock them out.
     if given.text.verbosity not in (None, "medium"):
         report_dropped("setting", "text.verbosity")
     if given.truncation == "auto":
         report_dropped("setting", "truncation")
+    if given.reasoning.mode not in (None, "standard"):
+        report_dropped("setting", "reasoning.mode")
+    if given.reasoning.context not in (None, "auto"):
+        report_dropped("setting", "reasoning.context")
     return given
 
 

@@ -9,7 +9,6 @@ from msgspec.json import decode
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
-from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import SignedReasoning
 from tokenwire.core.stops import StopFilter, TextPiece
@@ -151,7 +150,3 @@ def as_string(value: Any) -> str:
     if not isinstance(value, str):
         return ""
     return value if value.isascii() else whole_characters(value)
-
-
-def report_dropped(what: object) -> None:
-    warn_once("Translation drops the answer's %a.", str(what))

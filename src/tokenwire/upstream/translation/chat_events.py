@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
-from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
 from tokenwire.upstream.translation.parts import PartQueue, QueuedPart
-from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
+from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents, report_lost
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.chat.reader import Reader
 from tokenwire.wire.chat.reading import CallDelta, read_calls, read_deltas, read_texts, read_usage, reasoning_field
@@ -69,7 +68,7 @@ class ChatEvents(UpstreamEvents):
             return
         self._usage = read_usage(chunk) or self._usage
         if chunk.get("citations"):
-            warn_once("Translation drops the answer's %s.", "citations")
+            report_lost("citations")
         try:
             for entry, delta in read_deltas(chunk):
                 self._add_delta(entry, delta)
@@ -109,7 +108,7 @@ class ChatEvents(UpstreamEvents):
             if name in _MESSAGE_EXTRAS and delta[name]:
                 self._merge_extra(choice.extra, {name: delta[name]})
             elif name in _DROPPED and delta[name]:
-                warn_once("Translation drops the answer's %s.", name)
+                report_lost(name)
         choice.reason = entry.get("finish_reason") or choice.reason
         if self._stops:
             choice.stop = next((entry[key] for key in _MATCHED_STOP if entry.get(key) in self._stops), choice.stop)

@@ -3,8 +3,8 @@
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
-from tokenwire.upstream.translation.block_events import BlockEvents, as_string, report_dropped
-from tokenwire.upstream.translation.reading import Exchange
+from tokenwire.upstream.translation.block_events import BlockEvents, as_string
+from tokenwire.upstream.translation.reading import Exchange, report_lost
 from tokenwire.wire.frame import Options
 from tokenwire.wire.messages.reader import MessagesReader
 from tokenwire.wire.values import dumps
@@ -55,7 +55,7 @@ class MessagesEvents(BlockEvents):
             case "tool_use":
                 self._open_call(self._index, block.get("id"), block.get("name"))
             case other:
-                report_dropped(other)
+                report_lost(other)
 
     def _add_delta(self, delta: Json) -> None:
         match delta.get("type"):
@@ -69,7 +69,7 @@ class MessagesEvents(BlockEvents):
                 self._spend_on(signature := as_string(delta.get("signature")), opens_part=False)
                 self._signature.append(signature)
             case other:
-                report_dropped(other)
+                report_lost(other)
 
     def _add_thinking(self, text: str) -> None:
         self._add_text("reasoning", text)

@@ -8,6 +8,7 @@ from secrets import token_hex
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json, count_values
+from tokenwire.core.log import warn_once
 from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Request
 from tokenwire.upstream.translation import limits
@@ -31,6 +32,11 @@ class Exchange:
     """Is given the error object that ends a stream."""
     issuer: str = ""
     parse_markup: bool = False
+
+
+def report_lost(what: object) -> None:
+    """Log that an answer had something which no event can carry."""
+    warn_once("Translation drops the answer's %s.", ascii(what).strip("'"))
 
 
 class UpstreamEvents(ABC):

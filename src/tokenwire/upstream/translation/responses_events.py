@@ -8,8 +8,8 @@ import msgspec
 from tokenwire.core import events
 from tokenwire.core.json import Json
 from tokenwire.dialects.responses import custom
-from tokenwire.upstream.translation.block_events import BlockEvents, as_string, report_dropped
-from tokenwire.upstream.translation.reading import Exchange
+from tokenwire.upstream.translation.block_events import BlockEvents, as_string
+from tokenwire.upstream.translation.reading import Exchange, report_lost
 from tokenwire.upstream.translation.responses_request import REASONING_ITEMS
 from tokenwire.wire.frame import Options
 from tokenwire.wire.responses.reader import ResponsesReader
@@ -55,7 +55,7 @@ class ResponsesEvents(BlockEvents):
             case "output_item.done":
                 self._end_item(event["output_index"], event["item"])
             case "output_text.annotation.added":
-                report_dropped("annotations")
+                report_lost("annotations")
             case "completed" | "incomplete" as status:
                 self._read_ending(event["response"], status)
 
@@ -65,7 +65,7 @@ class ResponsesEvents(BlockEvents):
         try:
             entries = msgspec.to_builtins(msgspec.convert(copied(event.get("logprobs") or []), list[_Token]))
         except msgspec.ValidationError:
-            report_dropped("malformed logprobs")
+            report_lost("malformed logprobs")
             return []
         return list(map(self._logprob, entries))
 
@@ -75,7 +75,7 @@ class ResponsesEvents(BlockEvents):
         elif item.get("type") == "reasoning":
             self._reasoning[index] = _Reasoning(self._position)
         elif item.get("type") != "message":
-            report_dropped(item.get("type"))
+            report_lost(item.get("type"))
 
     def _add_reasoning(self, index: int, part: tuple[str, Any], text: str) -> None:
         reasoning = self._reasoning[index]
@@ -92,6 +92,8 @@ class ResponsesEvents(BlockEvents):
             self._end_call(index, as_string(item.get("arguments")).strip() or "{}")
         elif index in self._reasoning:
             self._keep_reasoning(index, item)
+        elif item.get("phase"):
+            report_lost("phase")
 
     def _keep_reasoning(self, index: int, item: Json) -> None:
         # With neither, all that is left is an id, which names nothing on an upstream that stored nothing.
