@@ -99,9 +99,14 @@ def test_the_async_client_serves_anthropics_sdk(upstream):
 
 @pytest.mark.parametrize(
     ("route", "body"),
-    [("/threads/t1/messages", {"role": "user", "content": "Hi"}), ("/responses", {"background": True})],
+    [
+        ("/threads/t1/messages", {"role": "user", "content": "Hi"}),
+        ("/responses", {"model": "m", "background": True}),
+        ("/surveys/1/responses", {"rating": 5}),
+        ("/mail/messages", {"messages": ["Hi"]}),
+    ],
 )
-def test_a_threads_message_and_a_background_response_are_untouched(upstream, route, body):
+def test_a_background_response_and_other_routes_of_the_same_name_are_untouched(upstream, route, body):
     upstream.answer(json_reply(answer := {"id": "a", "status": "queued"}))
     with http_client() as client:
         assert client.post(upstream.url + route, json=body).json() == answer

@@ -20,6 +20,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 _APIS: dict[str, ApiName] = {"completions": "chat", "responses": "responses", "messages": "messages"}
+_OF_A_RESPONSE = ("model", "input", "prompt")
 # The SDK applies these only to a client that it makes itself.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 _SDK_DEFAULTS: dict[str, Any] = {
@@ -164,8 +165,13 @@ def _api_of(request: httpx2.Request) -> ApiName | None:
 
 
 def _generates(api: ApiName, asked: Json | None) -> bool:
-    """Whether the answer is one to repair. OpenAI's threads also have a route that ends in /messages."""
-    return "messages" in (asked or {}) if api == "messages" else not completion.in_background(api, asked)
+    """Whether the answer is one to repair. OpenAI's threads and other services also have routes with these names."""
+    fields = asked or {}
+    if api == "messages":
+        return "messages" in fields and ("model" in fields or "max_tokens" in fields)
+    return api == "chat" or (
+        any(name in fields for name in _OF_A_RESPONSE) and not completion.in_background(api, asked)
+    )
 
 
 def _cause(error: httpx2.RequestError) -> str:
