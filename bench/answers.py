@@ -1,4 +1,4 @@
-"""Reading a finished chat stream, with no help from the code under test."""
+"""Reading a finished stream, with no help from the code under test."""
 
 import json
 from dataclasses import dataclass
@@ -40,3 +40,9 @@ def parse_stream(stream: bytes) -> Answer:
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     counts = usage["completion_tokens"], usage["prompt_tokens"], cached
     return Answer("".join(pieces), finish_reason, *counts, list(calls.values()))
+
+
+def without_pings(stream: bytes) -> list[dict[str, object]]:
+    """The events of a response or a message, without the pings that a pause adds and the numbers that those shift."""
+    events = (json.loads(line.removeprefix(b"data:")) for line in stream.splitlines() if line.startswith(b"data:"))
+    return [event | {"sequence_number": 0} for event in events if event["type"] not in ("ping", "response.in_progress")]

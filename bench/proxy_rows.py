@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from bench import peers
+from bench.answers import without_pings
 from bench.client import Client, Stream, drive, stream_together
 from bench.errors import BenchError
 from bench.processes import Server, free_port, scratch_home, serving
@@ -36,8 +37,8 @@ def _check(streams: list[Stream], chunks: int) -> None:
 
 
 def _check_unchanged(streams: list[Stream], route: str, chunks: int) -> None:
-    sent = b"".join(answer(route, chunks).events)
-    if changed := sum(b"".join(data for _, data in stream.reads) != sent for stream in streams):
+    sent = without_pings(b"".join(answer(route, chunks).events))
+    if changed := sum(without_pings(b"".join(data for _, data in stream.reads)) != sent for stream in streams):
         raise BenchError(f"{changed} of {len(streams)} streams came through changed")
 
 

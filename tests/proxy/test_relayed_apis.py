@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import tokenwire
+from bench.answers import without_pings
 from tests.clients import silent
 from tests.proxy.relayed import APIS, SDK_ERRORS, client_for, exact, named, request, summary, values, with_the_helper
 from tests.support.process import running
@@ -171,6 +172,7 @@ def test_a_silence_is_filled_with_events_that_leave_the_stream_exact(upstream, a
         assert summary(with_the_helper(api, client)) == summary(whole(api))
         assert "rules=" not in proxy.logged(response.headers["x-request-id"])
     assert tokenwire.check(response.content, api=api) == []
+    assert without_pings(response.content) == without_pings(b"".join(stream.events))
     ping = values(response.content)[len(stream.opening) + 1]
     assert ping["type"] == {"responses": "response.in_progress", "messages": "ping"}[api]
     if api == "responses":
