@@ -6,7 +6,7 @@ from typing import Any
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.dialects.messages.errors import error_body
-from tokenwire.upstream.translation.failures import as_message, with_overflow_code
+from tokenwire.upstream.translation.failures import as_message
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.frame import ApiName
@@ -36,8 +36,8 @@ def enveloped(api: ApiName, body: bytes, status: int) -> tuple[int, bytes]:
 
 def with_overflow_marked(api: ApiName, body: bytes, status: int = 400) -> bytes:
     """Make an enveloped error, or a stream's failure event, recognisable if it is an overflow. All else in it stays."""
-    if api == "chat" or len(body) > _MAX_ERROR_BYTES or not isinstance(value := json_or_none(body), dict):
-        return with_overflow_code(body, status)
+    if len(body) > _MAX_ERROR_BYTES or not isinstance(value := json_or_none(body), dict):
+        return body
     # `response.failed` has its error inside the response, and that is where Codex looks.
     error = (value["response"] if isinstance(value.get("response"), dict) else value).get("error")
     if not isinstance(error, dict) or not (overflow := read_overflow(error, status, str(error.get("message")))):
@@ -46,7 +46,7 @@ def with_overflow_marked(api: ApiName, body: bytes, status: int = 400) -> bytes:
     if marks.items() <= error.items():
         return body
     error.update(marks)
-    if "code" in value:  # The schema's `error` event is flat, and OpenAI's is nested.
+    if api == "responses" and "code" in value:  # The schema's `error` event is flat, and OpenAI's is nested.
         value.update(marks)
     return encode(value)
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenwire.core.errors import ContextOverflow
-from tokenwire.upstream.translation.failures import api_error, with_overflow_code
+from tokenwire.upstream.envelopes import with_overflow_marked
+from tokenwire.upstream.translation.failures import api_error
 from tokenwire.wire.failures import error_object
 
 MAXIMUM = "This model's maximum context length is 100 tokens. However, "
@@ -103,7 +104,7 @@ def test_another_error_stays_what_it_is(said):
     error = api_error(error_object(said), 413, [], str)
     assert (error.status, error.code, error.message) == (413, None, said)
     body = json.dumps({"error": {"message": said}}).encode()
-    assert with_overflow_code(body) is body
+    assert with_overflow_marked("chat", body) is body
 
 
 def test_a_429_is_an_overflow_only_if_it_names_the_limit():
@@ -113,11 +114,11 @@ def test_a_429_is_an_overflow_only_if_it_names_the_limit():
 
 def test_a_relayed_overflow_gets_the_code_and_keeps_the_rest():
     error = {"message": "the request exceeds the available context size", "code": 400, "n_ctx": 100}
-    coded = with_overflow_code(json.dumps({"error": error, "id": "a"}).encode())
+    coded = with_overflow_marked("chat", json.dumps({"error": error, "id": "a"}).encode())
     assert json.loads(coded) == {"error": error | {"code": "context_length_exceeded"}, "id": "a"}
-    assert with_overflow_code(coded) is coded
+    assert with_overflow_marked("chat", coded) is coded
 
 
 @given(st.binary(max_size=20) | st.sampled_from([b"[]", b'{"error":1}', b'{"error":{"message":[]}}', b"[" * 60_000]))
 def test_any_other_body_is_left_alone(body):
-    assert with_overflow_code(body) is body
+    assert with_overflow_marked("chat", body) is body

@@ -10,7 +10,8 @@ from tokenwire.core.offload import checkpoint
 from tokenwire.core.request import Conversation
 from tokenwire.upstream.translation import schemas
 from tokenwire.upstream.translation.fallbacks import (
-    HISTORY_FALLBACKS,
+    LATE_SYSTEM,
+    PAST_MEDIA,
     RequestFallback,
     leaving_out,
     mentions,
@@ -25,7 +26,6 @@ from tokenwire.wire.values import dumps
 _LEAST_OUTPUT_TOKENS = 16
 _MEDIA = {"image": "image", "document": "file", "input_image": "image", "input_file": "file"}
 _BLAMES_A_SCHEMA = mentions(r"schema|output_(?:config|format)|additionalProperties|\bstrict\b|property '\w+' is not")
-_LATE_SYSTEM, _, _PAST_MEDIA = HISTORY_FALLBACKS
 
 
 def _for_one_request(name: str, apply: Callable[[Json], Json], named_by: Callable[[str], object]) -> RequestFallback:
@@ -58,7 +58,7 @@ def _past_media(conversation: Conversation, field: str, text_type: str) -> Reque
         noted = (each if index in kept else _with_notes(each, text_type) for index, each in enumerate(body[field]))
         return body | {field: list(noted)}
 
-    return replace(_PAST_MEDIA, apply=apply, guessed_on=())
+    return replace(PAST_MEDIA, apply=apply, guessed_on=())
 
 
 def _refused_sampling(*names: str) -> list[RequestFallback]:
@@ -229,7 +229,7 @@ def responses_fallbacks(conversation: Conversation) -> tuple[RequestFallback, ..
         RequestFallback(
             "sends empty instructions", _with_instructions, mentions(r"instructions\W+(?:are|is) required")
         ),
-        replace(_LATE_SYSTEM, apply=_with_system_as_user, guessed_on=()),
+        replace(LATE_SYSTEM, apply=_with_system_as_user, guessed_on=()),
         _for_one_request("turns strict off", _without_strict, _BLAMES_A_SCHEMA),
         _past_media(conversation, "input", "input_text"),
     )

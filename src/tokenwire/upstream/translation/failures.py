@@ -13,10 +13,9 @@ from tokenwire.core.json import Json
 from tokenwire.core.response import Headers
 from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.failures import error_object
-from tokenwire.wire.values import TooLarge, copied, dumps, excerpt, integer
+from tokenwire.wire.values import TooLarge, copied, excerpt, integer
 
 _MAX_MESSAGE_LENGTH = 8000
-_MAX_OVERFLOW_BYTES = 64 * 1024
 _UPPER_BOUND = re.compile(r"(?:>|<=|\[1,|at most|equal to|(?:greater than|maximum|exceed)[^.\d]{0,60}) ?(\d{3,6})\b")
 _STATUS_OF_KIND = {"rate_limit": 429, "invalid_request": 400, "invalid_prompt": 400, "overloaded": 503}
 
@@ -69,24 +68,6 @@ def lower_limit(error: ApiError, sent: int) -> int | None:
     else:
         return None
     return max((offer for offer in offers if 0 < offer < sent), default=None)
-
-
-def with_overflow_code(body: bytes, status: int = 400) -> bytes:
-    """Give a relayed error the code `context_length_exceeded` if it is an overflow. All else in it stays.
-
-    `body` is in OpenAI's envelope. Any other comes back as it is, and so does one too large to be an overflow.
-    """
-    if len(body) <= _MAX_OVERFLOW_BYTES:
-        with suppress(ValueError, RecursionError):
-            value = json.loads(body)
-            error = value.get("error") if isinstance(value, dict) else None
-            if (
-                isinstance(error, dict)
-                and (overflow := read_overflow(error, status))
-                and error.get("code") != overflow.code
-            ):
-                return dumps({**value, "error": {**error, "code": overflow.code}})
-    return body
 
 
 def _status_within(error: Json) -> int:

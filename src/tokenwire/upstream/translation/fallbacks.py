@@ -94,37 +94,36 @@ def _without_strict(body: Json) -> Json:
 # Clients of LM Studio and llama.cpp ask for no limit with -1. Only a relayed request can still hold it.
 NULL_FOR_NO_LIMIT = RequestFallback("sends null for a limit of -1", _with_null_limit, mentions(r"max\w*tokens"))
 # These read only `messages`, and take any JSON there.
-HISTORY_FALLBACKS = (
-    RequestFallback(
-        "sends a late system message as a user message",
-        history.late_system_as_user,
-        mentions(r"system\W{1,3}(?:message|prompt|role|turn|instruction)|role\W+system|roles (?:must|are)|jinja"),
-        # A chat template that raises is a 500 from llama-server. An error inside a 200 counts as a 502.
-        statuses=(*BAD_REQUEST, 500, 502),
-        guessed_on=(*BAD_REQUEST, 500),
-    ),
-    RequestFallback(
-        "makes the user's and the assistant's turns alternate",
-        history.alternating_turns,
-        mentions(
-            r"(?:must|should) (?:be )?alternat(?:e|ing)\b|alternate between|(?:successive|consecutive) (?:user|assist)"
-            r"|role\W+user\W+after role|(?:first message[^.]{0,80}must|must start with)[^.]{0,20}user"
-        ),
-        # Joined ahead of a refusal, an earlier turn's image would count as the question's, and get no note.
-        lasting=False,
-        statuses=(*BAD_REQUEST, 500, 502),
-    ),
-    RequestFallback(
-        "sends a note in place of the images and files of earlier turns and tool results",
-        history.notes_for_past_media,
-        mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),
-        # The complaint may be of one broken image, and the next conversation's may be fine.
-        lasting=False,
-        # OpenRouter finds no endpoint for a text-only model, and llama-server fails.
-        statuses=(*BAD_REQUEST, 404, 415, 500, 501, 502),
-        guessed_on=BAD_REQUEST,
-    ),
+LATE_SYSTEM = RequestFallback(
+    "sends a late system message as a user message",
+    history.late_system_as_user,
+    mentions(r"system\W{1,3}(?:message|prompt|role|turn|instruction)|role\W+system|roles (?:must|are)|jinja"),
+    # A chat template that raises is a 500 from llama-server. An error inside a 200 counts as a 502.
+    statuses=(*BAD_REQUEST, 500, 502),
+    guessed_on=(*BAD_REQUEST, 500),
 )
+_ALTERNATING = RequestFallback(
+    "makes the user's and the assistant's turns alternate",
+    history.alternating_turns,
+    mentions(
+        r"(?:must|should) (?:be )?alternat(?:e|ing)\b|alternate between|(?:successive|consecutive) (?:user|assist)"
+        r"|role\W+user\W+after role|(?:first message[^.]{0,80}must|must start with)[^.]{0,20}user"
+    ),
+    # Joined ahead of a refusal, an earlier turn's image would count as the question's, and get no note.
+    lasting=False,
+    statuses=(*BAD_REQUEST, 500, 502),
+)
+PAST_MEDIA = RequestFallback(
+    "sends a note in place of the images and files of earlier turns and tool results",
+    history.notes_for_past_media,
+    mentions(r"image|\bvision|multi-?modal|modalit|mmproj"),
+    # The complaint may be of one broken image, and the next conversation's may be fine.
+    lasting=False,
+    # OpenRouter finds no endpoint for a text-only model, and llama-server fails.
+    statuses=(*BAD_REQUEST, 404, 415, 500, 501, 502),
+    guessed_on=BAD_REQUEST,
+)
+HISTORY_FALLBACKS = (LATE_SYSTEM, _ALTERNATING, PAST_MEDIA)
 FALLBACKS = (
     RequestFallback(
         "leaves out stream_options",
@@ -155,8 +154,7 @@ FALLBACKS = (
     *HISTORY_FALLBACKS,
 )
 FALLBACKS_FOR_A_TEXT_QUESTION = tuple(
-    replace(each, apply=history.notes_for_all_media) if each.apply is history.notes_for_past_media else each
-    for each in FALLBACKS
+    replace(each, apply=history.notes_for_all_media) if each is PAST_MEDIA else each for each in FALLBACKS
 )
 
 
