@@ -95,3 +95,20 @@ def test_only_this_servers_marks_leave_a_relayed_history():
     body = WITHOUT_OWN_MARKS.apply({"messages": turns, "input": items})
     assert [turn["content"] for turn in body["messages"]] == [[strict.THINKING], "Hi"]
     assert body["input"] == items[1:]
+
+
+@pytest.mark.parametrize(
+    ("content", "carried"),
+    [
+        (
+            b'{"text":"Hm","signed":{"issuer":"a","block":{"type":"thinking"},"position":1}}',
+            Carried("Hm", SignedReasoning("a", {"type": "thinking"}, 1)),
+        ),
+        (b'{"text":"Hm","signed":{"issuer":"a","block":"thinking","position":1}}', None),
+        (b"\xff", None),
+    ],
+)
+def test_the_second_version_of_a_mark_is_as_documented(content, carried):
+    assert SIGNATURE.unpack(b64encode(b"tokenwire:2:" + content).decode()) == carried
+    assert ENCRYPTED_CONTENT.unpack("tokenwire2." + b64encode(content).decode()) == carried
+    assert ENCRYPTED_CONTENT.unpack("tokenwire3." + b64encode(content).decode()) is None
