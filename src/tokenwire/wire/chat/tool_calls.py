@@ -5,9 +5,9 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.wire import rules
+from tokenwire.wire.arguments import ArgumentsRepairer, ArgumentsRules
 from tokenwire.wire.budget import ReaderBudget, memory_for
 from tokenwire.wire.characters import SurrogateBuffer
-from tokenwire.wire.chat.arguments import ArgumentsRepairer
 from tokenwire.wire.chat.asked import Asked
 from tokenwire.wire.findings import Findings, quote
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, integer, set_aside
@@ -19,6 +19,9 @@ def _word(value: Any) -> str:
 
 def _has_no_vendor_field(entry: Json) -> bool:
     return entry.keys() <= {"index", "id", "type", "function"} and entry["function"].keys() <= {"name", "arguments"}
+
+
+_ARGUMENTS_RULES = ArgumentsRules(rules.TOOL_ARGUMENTS_CUMULATIVE, rules.TOOL_ARGUMENTS_EMPTY)
 
 
 class CallState:
@@ -146,7 +149,7 @@ class ToolCalls:
         """Add a whole call that came some other way, and return its entries."""
         function = {"name": name, "arguments": ""}
         header = {"index": len(self.calls), "id": self._new_id(name), "type": "function", "function": function}
-        call = CallState(header, "", ArgumentsRepairer(self._findings, self._budget), event)
+        call = CallState(header, "", self._new_arguments(), event)
         self.calls.append(call)
         entry = call.entry(arguments)
         call.arguments.add(entry["function"])
@@ -293,6 +296,9 @@ class ToolCalls:
             return piece[len(so_far) :]
         return "" if so_far in self._offered else piece
 
+    def _new_arguments(self) -> ArgumentsRepairer:
+        return ArgumentsRepairer(self._findings, self._budget, "arguments", _ARGUMENTS_RULES)
+
     def _open(self, entry: Json, given_id: str, name: str, custom: bool) -> tuple[CallState, list[Json]]:
         if len(self.calls) >= MAX_ITEMS:
             raise TooLarge(f"more than {MAX_ITEMS} tool calls")
@@ -306,7 +312,7 @@ class ToolCalls:
         if entry.get("type") != (kind := "custom" if custom else "function"):
             self._findings.edit(rules.TOOL_TYPE, quote(entry, "type"))
             entry["type"] = kind
-        call = CallState(entry, given_id, ArgumentsRepairer(self._findings, self._budget), self._findings.position)
+        call = CallState(entry, given_id, self._new_arguments(), self._findings.position)
         self.calls.append(call)
         self._by_id.setdefault(given_id if reused else entry["id"], call)
         if custom:

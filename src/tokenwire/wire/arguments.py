@@ -1,29 +1,39 @@
 """The arguments of one tool call, whose fragments may repeat what came before."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenwire.core.json import Json
-from tokenwire.wire import rules
 from tokenwire.wire.budget import ReaderBudget
 from tokenwire.wire.findings import Findings
 from tokenwire.wire.partial_json import PartialJson
+from tokenwire.wire.rules import Rule
 
 # Parsing keeps pace with the stream, so that its end has no long job left.
 _MAX_UNPARSED = 16 * 1024
 
 
+class ArgumentsRules(NamedTuple):
+    """An API's rules against fragments that repeat, and against `null` for no arguments."""
+
+    cumulative: Rule
+    empty: Rule
+
+
 class ArgumentsRepairer:
-    """Takes repeats out of a call's fragments, by editing each in the `function` object that is on its way out.
+    """Takes repeats out of a call's fragments, by editing each in the object that holds it on its way out.
 
     A fragment that starts with everything so far may be a snapshot, or real: `{"a":` can be followed by
     `{"a":1}}`. Such fragments are in doubt, and wait until their concatenation can no longer parse.
     """
 
-    def __init__(self, findings: Findings, budget: ReaderBudget) -> None:
+    def __init__(self, findings: Findings, budget: ReaderBudget, field: str, rules: ArgumentsRules) -> None:
+        """`field` is where the API keeps a fragment."""
         self.event: int | None = None
         """The event in which the arguments began."""
         self._findings = findings
         self._budget = budget
+        self._field = field
+        self._rules = rules
         self._fragments: list[str] = []
         self._length = 0
         self._parser = PartialJson()
@@ -39,7 +49,7 @@ class ArgumentsRepairer:
     @property
     def text(self) -> str:
         """The arguments as they would stand if the call ended now."""
-        doubted = [function["arguments"] for function in self._doubted]
+        doubted = [holder[self._field] for holder in self._doubted]
         return doubted[-1] if self._snapshots_win() else "".join(self._fragments + doubted)
 
     @property
@@ -92,29 +102,29 @@ class ArgumentsRepairer:
     def came_whole_as(self, fragment: str) -> bool:
         return self._fragments == [fragment] and self.complete
 
-    def add(self, function: Json) -> None:
-        fragment = function["arguments"]
+    def add(self, holder: Json) -> None:
+        fragment = holder[self._field]
         if not fragment:
             return
         if fragment == "null" and not self._length:
-            self._findings.edit(rules.TOOL_ARGUMENTS_EMPTY, {"arguments": fragment})
-            function["arguments"] = ""
+            self._findings.edit(self._rules.empty, {self._field: fragment})
+            holder[self._field] = ""
             return
-        if self._doubted and not fragment.startswith(self._doubted[-1]["arguments"]):
+        if self._doubted and not fragment.startswith(self._doubted[-1][self._field]):
             self._resolve(snapshots=False)
         if self._placeholder is not None and fragment.lstrip().startswith("{"):
-            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, "`{}`, then the real arguments")
-            self._placeholder["arguments"] = ""
+            self._findings.edit(self._rules.cumulative, "`{}`, then the real arguments")
+            self._placeholder[self._field] = ""
             self._fragments, self._unparsed, self._parser = [], [], PartialJson()
             self._length = self._parsed_length = 0
         if not self._length:
             self.event = self._findings.position
-        self._placeholder = function if fragment == "{}" and not self._length else None
+        self._placeholder = holder if fragment == "{}" and not self._length else None
         if self._doubted or self.repeated_by(fragment):
-            self._doubt(function)
+            self._doubt(holder)
         elif self._length and (self.complete if fragment == "{}" else self.restated_by(fragment)):
-            self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, f"`{fragment}` after the real arguments")
-            function["arguments"] = ""
+            self._findings.edit(self._rules.cumulative, f"`{fragment}` after the real arguments")
+            holder[self._field] = ""
         else:
             self._keep(fragment)
 
@@ -132,26 +142,26 @@ class ArgumentsRepairer:
         if self._doubted:
             self._resolve(self._snapshots_win())
 
-    def _doubt(self, function: Json) -> None:
+    def _doubt(self, holder: Json) -> None:
         if not (self._doubted or self._cumulative):
             self._joined = PartialJson()
             self._joined.feed("".join(self._fragments))
         if not self._doubted:
             self._doubted_from = self._findings.position
-        self._doubted.append(function)
-        self._joined.feed(function["arguments"])
+        self._doubted.append(holder)
+        self._joined.feed(holder[self._field])
         if self._joined.broken:
-            self._resolve(snapshots=self._cumulative or not _parse(function["arguments"]).broken)
+            self._resolve(snapshots=self._cumulative or not _parse(holder[self._field]).broken)
 
     def _snapshots_win(self) -> bool:
-        return bool(self._doubted) and not self._joined.complete and _parse(self._doubted[-1]["arguments"]).complete
+        return bool(self._doubted) and not self._joined.complete and _parse(self._doubted[-1][self._field]).complete
 
     def _resolve(self, snapshots: bool) -> None:
-        for function in self._doubted:
+        for holder in self._doubted:
             if snapshots:
-                self._findings.edit(rules.TOOL_ARGUMENTS_CUMULATIVE, function["arguments"], at=self._doubted_from)
-                function["arguments"] = function["arguments"][self._length :]
-            self._keep(function["arguments"])
+                self._findings.edit(self._rules.cumulative, holder[self._field], at=self._doubted_from)
+                holder[self._field] = holder[self._field][self._length :]
+            self._keep(holder[self._field])
         self._doubted, self._cumulative = [], snapshots
 
     def _keep(self, fragment: str) -> None:
