@@ -165,3 +165,12 @@ def test_only_check_reads_past_done_and_not_for_ever():
     assert b"".join(tokenwire.repair(pieces(read))) == STREAMS["chat"] and tokenwire.accumulate(pieces(read))
     assert not read
     assert tokenwire.check(pieces(read)) == [] and read
+
+
+@pytest.mark.parametrize(
+    ("asked", "field"), [({}, "choices"), ({"max_tokens": 9, "n": 1}, "choices"), ({"max_tokens": 9}, "content")]
+)
+def test_a_lone_error_is_read_as_chat_if_the_request_can_only_be_chat_s(asked, field):
+    with pytest.raises(tokenwire.StreamError) as failure:
+        tokenwire.accumulate(b'data: {"type":"error","error":{"message":"Busy."}}\n\n', {"messages": [], **asked})
+    assert field in failure.value.partial

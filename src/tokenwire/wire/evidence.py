@@ -14,6 +14,7 @@ from tokenwire.wire.values import excerpt
 
 MOST_VALUES = 256
 _MOST_BYTES = 8 * 2**20
+_ONLY_IN_CHAT = ("prompt", "n", "stream_options", "response_format", "logprobs", "seed", "stop")
 
 
 class Evidence:
@@ -27,6 +28,9 @@ class Evidence:
         self._told: Api | None = None
         asks_responses = isinstance(request, Mapping) and "input" in request and "messages" not in request
         self._likely = APIS["responses" if asks_responses else "chat"]
+        self._asks_chat = isinstance(request, Mapping) and (
+            "max_tokens" not in request or not request.keys().isdisjoint(_ONLY_IN_CHAT)
+        )
         self._unknown: str | None = None
         self._values = self._bytes = 0
 
@@ -83,7 +87,7 @@ class Evidence:
         if isinstance(value, dict) and value.get("type") == "error":
             if "sequence_number" in value or value.keys() >= {"code", "message", "param"}:
                 self._likely = APIS["responses"]
-            elif "error" in value and self._likely.name == "chat":
+            elif "error" in value and self._likely.name == "chat" and not self._asks_chat:
                 self._likely = APIS["messages"]
 
     def _count(self, value: Json) -> None:
