@@ -29,6 +29,7 @@ from tokenwire.wire.repair import Repairer
 
 HI, END, CALLED = block(0, TEXT, "H", "i"), [ending(), STOP], [ending("tool_use"), STOP]
 A, B = tool(), tool("toolu_2", "g")
+A1, SIGNED = tool(input={"a": 1}), {**THINKING, "thinking": "Hm", "signature": "s"}
 SAYS_HI = [{"type": "text", "text": "Hi"}]
 
 
@@ -77,6 +78,24 @@ REPAIRED = [
         [START, start(0, THINKING), delta(0, "signature", "s"), delta(0, "thinking", "Hm"), stop(0), *END],
         [{**THINKING, "thinking": "Hm", "signature": "s"}],
     ),
+    ("block-start-repeated", 3, [START, start(0, TEXT), *HI, *END], SAYS_HI),
+    ("block-start-repeated", 3, [START, start(0, A), *block(0, A1), *CALLED], [A1]),
+    ("block-start-repeated", 5, [START, *block(0, A, '{"a":'), *block(0, A, "1}"), *CALLED], [A1]),
+    ("block-start-repeated", 4, [START, *block(0, A), *block(1, tool("", ""), '{"a":1}'), *CALLED], [A1]),
+    ("message-start-repeated", 4, [START, *HI[:2], START, *HI[2:], *END], SAYS_HI),
+    (
+        "block-delta-late", 6,
+        [START, *block(0, THINKING, "Hm"), PING, delta(0, "signature", "s"), *block(1, A), *CALLED], [SIGNED, A],
+    ),
+    ("block-delta-late", 4, [START, *block(0, A), *block(0, A, '{"a":', "1}")[1:-1], *CALLED], [A1]),
+    ("block-index", 7, [START, *HI, start(1, A), delta(0, "input_json", '{"a":1}'), stop(1), *CALLED], [*SAYS_HI, A1]),
+    ("tool-input-cumulative", 4, [START, *block(0, A, '{"a":', '{"a":1', '{"a":1}'), *CALLED], [A1]),
+    ("tool-input-cumulative", 4, [START, *block(0, A, "{}", '{"a":', "1}"), *CALLED], [A1]),
+    ("tool-input-cumulative", 5, [START, *block(0, A, '{"a":', "1}", '{"a": 1}'), *CALLED], [A1]),
+    ("tool-input-blank", 3, [START, *block(0, A, "null"), *CALLED], [A]),
+    ("stop-reason-foreign", 6, [START, *HI, ending("END_TURN"), STOP], SAYS_HI),
+    ("event-empty", 6, [START, *HI, b'data: {"choices": [], "cost": "0"}\n\n', *END], SAYS_HI),
+    ("after-end", 8, [START, *HI, *END, *block(1, A), *CALLED], [*SAYS_HI, A]),
     ("tool-input-blank", 3, [START, *block(0, A, " ", "{}"), *CALLED], [A]),
     ("stop-reason-missing", 6, [START, *HI, STOP], SAYS_HI),
     ("stop-reason-foreign", 4, [START, *block(0, A), ending("tool_calls"), STOP], [A]),
@@ -100,6 +119,10 @@ FAILED = [
     ("cut-short", [START, *HI, b"data: [DONE]\n\n"]),
     ("cut-short", [START, ending(), *HI]),
     ("cut-short", [START, *HI, ending(None)]),
+    ("cut-short", [START, start(0, A), STOP]),
+    ("stream-failed", [START, *block(0, A), *CALLED, ERROR]),
+    ("stream-failed", [START, *HI, ending("network_error"), STOP]),
+    ("stream-failed", [START, *HI, {**ending(), "delta": {"stop_reason": "end_turn", "error": "Busy."}}, STOP]),
     ("second-answer", [START, *HI[:2], START, *HI, *END]),
     ("stream-failed", [START, *HI, ending("error"), STOP]),
     ("stream-failed", [START, start(0, A), *CALLED, b"data: [DONE]\n\n", ERROR]),
@@ -135,7 +158,7 @@ def test_a_failure_ends_in_an_error_and_closes_no_call(rule, events):
 
 
 def test_every_rule_has_an_example():
-    assert MESSAGES_RULES.keys() - {each[0] for each in REPAIRED + FAILED} == {"tool-use-id"}
+    assert MESSAGES_RULES.keys() - {each[0] for each in REPAIRED + FAILED} == {"tool-use-id", "stop-reason-hides-limit"}
 
 
 def test_each_call_gets_an_id_of_its_own():
@@ -148,6 +171,14 @@ BY_CODE = called(tool(caller={"type": "code_execution_20250825", "tool_id": "srv
 NEW = {"type": "hologram", "depth": 3}
 EXACT = {
     "cut call": ([START, *block(0, A, '{"a":'), PING, ending("max_tokens"), b": hm\n", STOP], [A]),
+    "input that looks cumulative": (
+        [START, *block(0, A, '{"a":', '{"a":')[:-1], PING, delta(0, "input_json", "1}}"), stop(0), *CALLED],
+        [called(A, a={"a": 1})],
+    ),
+    "no input, and no signature": (
+        [START, *block(0, THINKING), PING, *block(1, A, "{}")[:-1], b": hm\n", stop(1), *block(2, B), PING, *CALLED],
+        [THINKING, A, B],
+    ),
     "call by code": ([START, *block(0, BY_CODE), *CALLED], [BY_CODE]),
     "call by code in the start": ([started(content=[BY_CODE], stop_reason="tool_use"), STOP], [BY_CODE]),
     "block that is left out": (
@@ -170,6 +201,33 @@ def test_an_odd_but_exact_stream_passes(name):
 
 def test_a_reason_that_says_the_answer_was_cut_is_never_overwritten():
     assert tokenwire.accumulate(stream(START, *HI, ending("max_tokens"), *END))["stop_reason"] == "max_tokens"
+
+
+def test_a_call_that_the_token_limit_cut_ends_with_max_tokens():
+    data = stream(START, *block(0, A, '{"a":'), *CALLED)
+    assert tokenwire.accumulate(data, {"max_tokens": 2})["stop_reason"] == "max_tokens"
+    assert [(each.rule, each.event) for each in tokenwire.check(data, {"max_tokens": 2})] == [
+        ("stop-reason-hides-limit", 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        [STOP, ending("max_tokens", 9)],
+        [ending("max_tokens", 0), STOP, ending(None, 9)],
+        [ending("max_tokens", 9), ending(None, 0), STOP],
+        [ending("max_tokens", 9), STOP, START, ending("refusal", 1)],
+    ],
+)
+def test_the_stop_reason_and_the_counts_are_kept_wherever_they_come(end):
+    message = through_the_sdk(repaired(stream(START, *HI, *end)))
+    assert (message["stop_reason"], message["usage"]["output_tokens"]) == ("max_tokens", 9)
+
+
+def test_a_signature_that_comes_after_later_text_goes_back_to_its_thought():
+    data = stream(START, *block(0, THINKING, "Hm"), *block(1, TEXT, "Hi"), delta(0, "signature", "s"), *END)
+    assert tokenwire.accumulate(data)["content"] == [SIGNED, *SAYS_HI]
 
 
 def test_text_leaves_at_once_and_the_end_waits_for_the_body():
@@ -232,3 +290,4 @@ def test_a_whole_answer_becomes_a_stream():
     data = json.dumps(answer, indent=2).encode()
     assert_exact(repaired(data))
     assert (tokenwire.accumulate(repaired(data)), fired(data)) == (answer, {"not-a-stream"})
+    assert tokenwire.accumulate(f"data: {json.dumps(answer)}\n\n".encode()) == answer

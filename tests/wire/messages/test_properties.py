@@ -139,6 +139,7 @@ GROWING = {
     "late stops": lambda n: [*GROWING["open calls"](n), *map(stop, reversed(range(n)))],
     "waiting text": lambda n: [start(0, tool()), *block(1, TEXT, *"a" * n)],
     "stop reasons": lambda n: [ending(), delta(0, "text", "a"), PING] * n,
+    "late input": lambda n: [*block(0, tool(), '{"a":"'), *[PING, delta(0, "input_json", "a")] * n],
     "held blocks": lambda n: [*block(0, tool(), "{"), *[ending(), *block(0, TEXT, "a")] * n],
 }
 
@@ -160,7 +161,7 @@ def test_work_grows_in_step_with_the_stream(name):
 @pytest.mark.parametrize(
     "events",
     [
-        [start(0, tool()), *[delta(0, "input_json", "[" * 100)] * 300],
+        [start(0, tool()), delta(0, "input_json", "["), *[delta(0, "input_json", "0," * 50)] * 300],
         [start(0, tool()), *block(1, TEXT, *["a" * 1000] * 300)],
         [ending(), *[PING] * 3000],
         [event for index in range(300) for event in block(index, TEXT)],

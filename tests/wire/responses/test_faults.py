@@ -13,6 +13,7 @@ from tests.wire.responses.streams import (
     call,
     event,
     findings,
+    item_events,
     message,
     outcome,
     parsed,
@@ -94,7 +95,46 @@ def empty_done_events(events):
     change(items(events, "function_call"), arguments="")
 
 
+def counting_content_index(events):
+    for number, each in enumerate(of(events, ("output_text.delta", "output_text.done", "content_part.done"))):
+        each["content_index"] = number
+
+
+def call_done_early(events):
+    first = of(events, "arguments.delta")[0]
+    events.insert(events.index(first), event("output_item.done", output_index=2, item=call("")))
+
+
+def text_done_early(events):
+    (done,) = of(events, "output_text.done")
+    events.insert(events.index(done) - 1, events.pop(events.index(done)))
+
+
+def calls_named_only_at_the_end(events):
+    events[:] = [each for each in events if each.get("item", {}).get("type") != "function_call"]
+    drop(events, "arguments.done")
+
+
+def usage_in_a_second_last_event(events):
+    events.append(json.loads(json.dumps(events[-1])))
+    events[-2]["response"]["usage"] = None
+
+
 REPAIRABLE = {
+    "content index counts events": ("item-index", counting_content_index),
+    "call done before its arguments": ("event-after-done", call_done_early),
+    "text done before its last delta": ("event-after-done", text_done_early),
+    "calls named only at the end": ("item-not-added", calls_named_only_at_the_end),
+    "call replayed": ("event-repeated", lambda events: events.__setitem__(slice(-1, -1), item_events(ITEMS[3], 3))),
+    "items listed twice": (
+        "response-output",
+        lambda events: events[-1]["response"]["output"].extend([call(), message("Hi", name="msg_2")]),
+    ),
+    "empty delta as a keep-alive": (
+        "event-empty",
+        lambda events: events.insert(2, event("output_text.delta", item_id="alive", output_index=0, delta="")),
+    ),
+    "usage in a second last event": ("after-end", usage_in_a_second_last_event),
     "one index for all": (
         "item-index",
         lambda events: change([e for e in events if "output_index" in e], output_index=0),
@@ -167,6 +207,46 @@ def test_a_failure_ends_as_one_with_the_call_open(name):
     assert (partial["status"], said(partial)) == ("failed", [("message", "Hi"), ("call", "call_1", "f", '{"a":')])
     with pytest.raises(openai.APIError, match=error["message"]):
         through_the_sdk(exact)
+
+
+@pytest.mark.parametrize("pieces", [['{"a":', '{"a":1', '{"a":1}'], ["{}", '{"a":', "1}"], ['{"a":', "1}", '{"a":1}']])
+@pytest.mark.parametrize("done", ['{"a":1}', "joined", None])
+def test_arguments_that_repeat_themselves_go_out_once(pieces, done):
+    events = answer(call("".join(pieces) if done != '{"a":1}' else done), cut=lambda _: pieces)
+    if not done:
+        drop(events, ".done")
+        events[-1]["response"]["output"] = []
+    exact = repaired(stream(events))
+    assert "".join(each["delta"] for each in of(assert_exact(exact), ".delta")) == '{"a":1}'
+    assert said(through_the_sdk(exact)) == [("call", "call_1", "f", '{"a":1}')]
+    assert "call-arguments-cumulative" in findings(stream(events))
+
+
+@pytest.mark.parametrize("pieces", [["{}"], ['{"a":', '{"a":', "1}}"]])
+def test_arguments_that_only_look_repeated_pass(pieces):
+    data = stream(answer(call("".join(pieces)), cut=lambda _: pieces))
+    assert (repaired(data), findings(data)) == (data, {})
+
+
+def test_a_retry_after_a_whole_item_is_a_failure():
+    first = answer(message("Hi"))[:-1]
+    data = stream([*first, event("created", response={**response(), "id": "resp_2"}), *answer(message("Ho"))[1:]])
+    partial, error = outcome([data])
+    assert (said(partial), findings(data)["second-answer"].event) == ([("message", "Hi")], len(first) + 1) and error
+
+
+def test_a_second_last_event_that_says_the_answer_was_cut_counts():
+    data = stream([*answer(message("Hi")), answer(message("Hi"), status="incomplete")[-1]])
+    assert through_the_sdk(repaired(data))["status"] == outcome([data])[0]["status"] == "incomplete"
+
+
+def test_reasoning_that_is_streamed_in_the_wrong_place_is_kept_once():
+    events = answer(reasoning("so"))
+    change(of(events, "summary_text.delta"), type="response.reasoning_text.delta")
+    assert said(outcome([stream(events)])[0]) == [("reasoning", "so")]
+    events = answer(message("Hi"))
+    events.insert(4, event("reasoning_summary_text.delta", item_id="msg_1", output_index=0, delta="so"))
+    assert said(through_the_sdk(repaired(stream(events)))) == [("message", "Hi"), ("reasoning", "so")]
 
 
 def test_an_exact_failure_passes_byte_for_byte():

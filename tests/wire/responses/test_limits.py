@@ -15,7 +15,7 @@ HOARDS = {
     "text": (IN_TEXT, lambda n: event("output_text.delta", **AT, delta=KIB)),
     "logprobs": (IN_TEXT, lambda n: event("output_text.delta", **AT, delta="", logprobs=[KIB])),
     "annotations": (IN_TEXT, lambda n: event("output_text.annotation.added", **AT, annotation={"url": KIB})),
-    "parts": (START, lambda n: event("output_text.delta", **{**AT, "content_index": n}, delta="a")),
+    "parts": (START, lambda n: event("content_part.added", **{**AT, "content_index": n})),
     "items": (START, lambda n: event("output_item.done", output_index=n + 1, item=call(f'"{KIB}"', n))),
     "a nameless call": (START, lambda n: event("function_call_arguments.delta", delta=KIB)),
     "repeated done events": (

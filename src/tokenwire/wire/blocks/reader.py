@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import blake2b
 from secrets import token_hex
 from typing import Any
@@ -14,7 +16,7 @@ from tokenwire.wire import rules
 from tokenwire.wire.blocks import rules as shared
 from tokenwire.wire.blocks.sinks import Sink
 from tokenwire.wire.budget import MAX_HELD_BYTES, ReaderBudget
-from tokenwire.wire.failures import error_object, is_failure, own_error
+from tokenwire.wire.failures import error_object, is_failure, is_sign_of_life, own_error
 from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending, Framer
 from tokenwire.wire.framing.keep_alives import is_keep_alive
@@ -28,6 +30,18 @@ _TYPE = re.compile(r"[!-~]{1,200}")
 _MOST_WAITING_COMMENTS = 256
 _LONGEST_WAITING_COMMENT = 4096
 _LONGEST_QUOTED_ERROR = 2**16
+_OF_AN_ANSWER = (
+    *("response", "output", "item", "part", "message", "content", "content_block", "choices", "data"),
+    *("delta", "text", "arguments", "stop_reason", "status"),
+)
+
+
+@dataclass(eq=False)
+class Held:
+    """An event that is kept back, and its bytes while they still say the same."""
+
+    event: Json
+    raw: bytes | None
 
 
 class BlockReader(ABC):
@@ -45,8 +59,8 @@ class BlockReader(ABC):
         self.framer.receiver, self.framer.named_events = self, True
         self.findings = self.framer.findings
         self.budget = ReaderBudget(MAX_HELD_BYTES)
-        self.held: list[tuple[Json, bytes | None] | bytes] = []
-        """Events and comments that wait for the body to end."""
+        self.held: list[Held | bytes] = []
+        """Events and comments that wait for the body to end, or for an event that may change them."""
         self._sink = sink
         self._name: bytes | None = None
         self.current: Json = {}
@@ -71,6 +85,10 @@ class BlockReader(ABC):
     @abstractmethod
     def send_failure(self, error: Json, given: Json | None) -> None:
         """Send the API's events for a failure. `given` is the server's own event, and `raw` its bytes."""
+
+    @abstractmethod
+    def amend(self, event: Json) -> None:
+        """Take from an event that follows the last one what the answer would be wrong without, such as its usage."""
 
     @property
     @abstractmethod
@@ -101,10 +119,20 @@ class BlockReader(ABC):
         else:
             self._sink.event(event, raw)
 
-    def hold(self, event: Json, raw: bytes | None = None) -> None:
-        """Keep an event back until the body has ended well. A failure drops it."""
+    def hold(self, event: Json, raw: bytes | None = None) -> Held:
+        """Keep an event back until `release`, or until the body has ended well. A failure drops it."""
         self.budget.keep(event)
-        self.held.append((event, raw))
+        self.held.append(held := Held(event, raw))
+        return held
+
+    def withdraw(self, event: Json) -> list[Held | bytes]:
+        """Take an event out of what is held, and with it what followed it, which is returned."""
+        for place in reversed(range(len(self.held))):
+            if isinstance(held := self.held[place], Held) and held.event is event:
+                after = self.held[place + 1 :]
+                del self.held[place:]
+                return after
+        return []
 
     def release(self) -> None:
         held, self.held = self.held, []
@@ -112,7 +140,7 @@ class BlockReader(ABC):
             if isinstance(item, bytes):
                 self._sink.comment(item)
             else:
-                self._sink.event(*item)
+                self._sink.event(item.event, item.raw)
 
     def made_id(self, prefix: str) -> str:
         """An id for something that came without one. In a capture it follows from the event being read."""
@@ -160,7 +188,8 @@ class BlockReader(ABC):
     def _is_empty(self, value: Any) -> bool:
         """Whether a value is a keep-alive that the API has no place for."""
         own = isinstance(value, dict) and value.get("type") == self.KEEP_ALIVE and not self.holding
-        return not own and is_keep_alive(value)
+        late = self.holding and isinstance(value, dict) and is_sign_of_life(value)
+        return late or (not own and is_keep_alive(value))
 
     def _drop_keep_alive(self, value: Any) -> None:
         if not self.holding:
@@ -180,6 +209,9 @@ class BlockReader(ABC):
 
     def event(self, value: Any, raw: bytes | None) -> None:
         name, self._name = self._name, None
+        if self.findings.position == 1 and isinstance(value, dict) and self.events_of(value):
+            self.document(value, first=True)
+            return
         if isinstance(value, dict) and not self.holding and not self._is_empty(value):
             if name and "type" not in value and not is_failure(value):
                 self.findings.note(shared.EVENT_TYPE, value)
@@ -213,15 +245,22 @@ class BlockReader(ABC):
             self._take_failure(value, raw)
         elif self.holding:
             self.findings.note(rules.AFTER_END, value)
+            if self.held and isinstance(kind, str):
+                self._read_with(self.amend, value, raw)
         elif isinstance(kind, str) and _TYPE.fullmatch(kind):
-            self._begin(value, raw)
-            try:
-                self.read(value)
-                self.budget.check()
-            except TooLarge as limit:
-                self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
+            self._read_with(self.read, value, raw)
+        elif isinstance(value, dict) and kind is None and _is_aside(value):
+            self.findings.note(shared.EVENT_EMPTY, value)
         else:
             self.give_up(rules.JSON_INVALID, f"An event has no type: {excerpt(value)}")
+
+    def _read_with(self, read: Callable[[Json], None], event: Json, raw: bytes | None) -> None:
+        self._begin(event, raw)
+        try:
+            read(event)
+            self.budget.check()
+        except TooLarge as limit:
+            self.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
 
     def _begin(self, event: Json, raw: bytes | None) -> None:
         self.framer.run = None
@@ -243,6 +282,11 @@ class BlockReader(ABC):
             self.ended, self.holding = True, False
             self.release()
             self._sink.close(None)
+
+
+def _is_aside(value: Json) -> bool:
+    """Whether an object with no type is a gateway's note, such as of a cost, and can hold nothing of the answer."""
+    return not any(value.get(field) for field in _OF_AN_ANSWER)
 
 
 def unquoted(event: Json) -> Any:

@@ -11,7 +11,7 @@ EVENT_NAME = _error("event-name", "an `event:` line with the event's `type`, rig
     ANTHROPIC_PYTHON, ANTHROPIC_NODE, "EventSource")
 EVENT_TYPE = _error("event-type-missing", "a `type` in every event", "Takes it from the `event:` line.", ALL)
 EVENT_EMPTY = _error("event-empty", "one of the API's events in every `data:` line",
-    "Drops the event, which is a keep-alive.", "openai-python", "openai-node")
+    "Drops the event, which is a keep-alive or a gateway's note.", "openai-python", "openai-node")
 EVENT_FIELD = _error("event-field", "the fields, types and values that the API gives each event",
     "Sets or converts the value.", "schema validators", "Vercel AI SDK")
 DONE_SENT = _warning("done-sent", "no `[DONE]`", "Drops it.", "clients that parse every event")

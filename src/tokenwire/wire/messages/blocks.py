@@ -1,68 +1,71 @@
 """A message's blocks, sent one after another however they came.
 
 Deltas find their block by the index and the kind that the server gave them. A block that starts while another is
-open ends that one, unless that one may still get something that it cannot do without. Then it waits.
+open ends that one, unless that one may still get something that it cannot do without. Then it waits. Likewise the
+stop of a block that lacks its input or its signature is held, until the next block shows that they are not just late.
 """
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from tokenwire.core.json import Json
-from tokenwire.wire.blocks.reader import BlockReader
-from tokenwire.wire.blocks.rules import EVENT_FIELD
+from tokenwire.wire.arguments import ArgumentsRepairer, ArgumentsRules
+from tokenwire.wire.blocks.reader import BlockReader, Held
+from tokenwire.wire.blocks.rules import EVENT_FIELD, SECOND_ANSWER
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.messages import rules
-from tokenwire.wire.messages.content import DELTAS, JOINED, Family, empty_block, family_of, parse_input, take_content
+from tokenwire.wire.messages.block import Block
+from tokenwire.wire.messages.content import (
+    DELTAS,
+    JOINED,
+    DeltaKind,
+    Family,
+    empty_block,
+    family_of,
+    parse_input,
+    repair_delta,
+    take_content,
+)
 from tokenwire.wire.rules import JSON_INVALID
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, dumps, excerpt, integer
 
 _BYTES_PER_BLOCK = 1024
-
-
-@dataclass(eq=False)
-class _Block:
-    family: Family
-    content: Json
-    position: int | None
-    characters: SurrogateBuffer
-    waiting: list[Json] = field(default_factory=list)
-    """Its events, while an earlier block is open."""
-    input: list[str] = field(default_factory=list)
-    preset: Json | None = None
-    """The input or signature that its start had, which counts only if no delta brings one."""
-    signed: bool = False
-    stop: Json | None = None
-    """The server's stop, once that has come."""
-    closed: bool = False
+_HEADER = ("type", "id", "name")
+_INPUT_RULES = ArgumentsRules(rules.INPUT_CUMULATIVE, rules.INPUT_BLANK)
 
 
 class Blocks:
-    def __init__(
-        self, reader: BlockReader, follow: Callable[[Json, str, Callable[[str], object] | None], None]
-    ) -> None:
-        """`follow` starts a run after an exact delta, given the field of its text and what must keep each text."""
+    def __init__(self, reader: BlockReader, follow: Callable[[Json, str, Callable[[str], bool] | None], None]) -> None:
+        """`follow` starts a run after an exact delta, given the field of its text and what must accept each text."""
         self.count = 0
         """The blocks that have been closed, which is the index of the open one."""
         self.kinds: set[str] = set()
         """The types of those blocks."""
-        self.bad_call: _Block | None = None
+        self.bad_call: Block | None = None
         """The first call whose input is no object. Its stop, and all after it, are held."""
+        self.may_restart = False
+        """`message_start` has come again, so a block that starts anew is a retry's."""
         self._reader = reader
         self._follow = follow
         self._findings = reader.findings
-        self._queue: deque[_Block] = deque()
+        self._queue: deque[Block] = deque()
         """The open block, and those that wait for it."""
-        self._by_index: dict[int | None, dict[Family, _Block]] = {}
+        self._by_index: dict[int | None, dict[Family, Block]] = {}
         self._latest: int | None = None
         self._call_ids: set[str] = set()
-        self._send: Callable[[Json, bytes | None], None] = reader.send
+        self._doubted: list[tuple[Held, str]] = []
+        """Held pieces of input, each with the text that its bytes have."""
+        self._finished = False
 
     @property
     def began(self) -> bool:
         return bool(self.count or self._by_index)
+
+    @property
+    def awaits_input(self) -> bool:
+        """Whether the server has left a call open that has no input at all."""
+        return any(block.input and not (block.stop or block.filled or block.preset) for block in self._queue)
 
     @property
     def open(self) -> bool:
@@ -80,7 +83,15 @@ class Blocks:
             self._reader.give_up(JSON_INVALID, f"A block has no type: {excerpt(event)}")
             return
         family, index = family_of(content), integer(event.get("index"))
-        if family == "call" and not self._repair_call(content, index):
+        if self.may_restart and any(each.filled or each.closed for each in self._by_index.get(index, {}).values()):
+            self._reader.give_up(SECOND_ANSWER, "The message began again, inside itself.")
+            return
+        if repeated := self._repeated_by(content, index):
+            self._findings.note(rules.BLOCK_START_REPEATED, content)
+            self._by_index[index], self._latest = {family: repeated}, index
+            self._fill_from_start(repeated, take_content(content))
+            return
+        if family == "call" and not self._repair_call(content):
             return
         if family in ("text", "thinking") and not isinstance(content.get(family), str):
             self._findings.edit(EVENT_FIELD, content)
@@ -89,22 +100,36 @@ class Blocks:
             self._findings.edit(rules.BLOCK_NOT_EMPTY, deltas[0][DELTAS[deltas[0]["type"]].field])
         for replaced in self._by_index.pop(index, {}).values():
             replaced.stop = replaced.stop or {"type": "content_block_stop"}
-        block = self._add(family, content, index, event)
+        self._fill_from_start(self._add(family, content, index, event), deltas)
+
+    def _repeated_by(self, content: Json, index: int | None) -> Block | None:
+        """The block that a start only starts again."""
+        family = family_of(content)
+        earlier = self._by_index.get(index, {}).get(family)
+        if family != "call":
+            over = not earlier or family == "other" or earlier.stop or earlier.signed or earlier.closed
+            return None if over else earlier
+        if not self._queue:
+            return None
+        call = earlier if earlier and not earlier.closed else self._queue[-1]
+        if not call.input or any(content.get(key) not in (None, "", call.content[key]) for key in _HEADER):
+            return None
+        # Under a new index, a server may give a second call to the same tool the same id, or none.
+        goes_on = (call is earlier and not call.stop) or (call.lingers and (call is earlier or call.filled))
+        return call if not content.get("name") or (content.get("id") and goes_on) else None
+
+    def _fill_from_start(self, block: Block, deltas: list[Json]) -> None:
         for delta in deltas:
             made = {"type": "content_block_delta", "index": self.count, "delta": delta}
-            if delta["type"] in ("input_json_delta", "signature_delta"):
+            if delta["type"] in ("input_json_delta", "signature_delta") and not block.lingers:
                 block.preset = made
             else:
                 self._fill(block, made)
 
-    def _repair_call(self, call: Json, index: int | None) -> bool:
+    def _repair_call(self, call: Json) -> bool:
         """Make a call's start exact, and return whether it is to be sent."""
         if not (isinstance(call.get("name"), str) and call["name"]):
             self._reader.give_up(rules.CALL_UNNAMED, f"A tool call has no name: {excerpt(call)}")
-            return False
-        earlier = self._by_index.get(index, {}).get("call")
-        if earlier and earlier.content == call and not earlier.stop:
-            self._findings.note(rules.BLOCK_START_REPEATED, call)
             return False
         if not (isinstance(call.get("id"), str) and call["id"]) or call["id"] in self._call_ids:
             self._findings.edit(rules.CALL_ID, {"id": call["id"]} if "id" in call else "no `id`")
@@ -116,8 +141,11 @@ class Blocks:
             call["input"] = call.get("input") or {}
         return True
 
-    def _add(self, family: Family, content: Json, index: int | None, event: Json) -> _Block:
-        block = _Block(family, content, self._findings.position, SurrogateBuffer(self._findings))
+    def _add(self, family: Family, content: Json, index: int | None, event: Json) -> Block:
+        findings = self._findings
+        block = Block(family, content, findings.position, SurrogateBuffer(findings), None)
+        if family == "call":
+            block.input = ArgumentsRepairer(findings, self._reader.budget, "partial_json", _INPUT_RULES)
         self._by_index.setdefault(index, {})[family] = block
         self._latest = index
         self._reader.budget.kept += _BYTES_PER_BLOCK + len(content["type"])
@@ -132,23 +160,20 @@ class Blocks:
         return block
 
     @staticmethod
-    def _can_end(block: _Block, before: _Block) -> bool:
-        if block.family == "call":
-            return bool(block.input) and parse_input("".join(block.input)) is not None
+    def _can_end(block: Block, before: Block) -> bool:
         # A call can wait for the signature of the thought before it. Text goes out as it comes.
-        return not (block.family == "thinking" and not block.signed and before.family == "call")
+        return block.whole or (block.family == "thinking" and before.family != "call")
 
     def delta(self, event: Json) -> None:
         delta = event.get("delta")
-        if not isinstance(delta, dict) or not self._repair_delta(delta):
+        if not isinstance(delta, dict) or not repair_delta(delta, self._findings):
             self._reader.give_up(JSON_INVALID, f"A delta cannot be read: {excerpt(event)}")
             return
         index, kind = integer(event.get("index")), DELTAS.get(delta["type"])
         here = self._by_index.get(index if index in self._by_index else self._latest, {})
-        block = here.get(kind.family) if kind else next(iter(here.values()), None)
-        if kind and not block and (other := here.get("other")) and kind.family == "call":
-            block = other  # A kind of block that is newer than this reader may take input too.
-        if block and not block.closed:
+        if block := self._taker(here, kind):
+            if block.lingers:
+                self._findings.note(rules.DELTA_LATE, event)
             self._fill(block, event)
             return
         misplaced = any(not each.closed for each in here.values())
@@ -164,24 +189,27 @@ class Blocks:
             start = {"type": "content_block_start", "content_block": content}
             self._fill(self._add(kind.family, content, index, start), event)
 
-    def _repair_delta(self, delta: Json) -> bool:
-        """Give a delta its type and a string, and return whether that could be done."""
-        if not isinstance(delta.get("type"), str) or delta["type"] in ("text", "thinking"):
-            self._findings.edit(EVENT_FIELD, delta)
-            delta["type"] = next((name for name, kind in DELTAS.items() if kind.field in delta), None)
-        if not (kind := DELTAS.get(delta["type"])):
-            return bool(delta["type"])
-        value = delta.get(kind.field)
-        if kind.field == "citation":
-            return isinstance(value, dict)
-        if not isinstance(value, str):
-            if kind.field not in delta and len(delta) > 1:
-                return False  # Its text may be under another name, and dropping it would leave a hole.
-            self._findings.edit(EVENT_FIELD, delta)
-            delta[kind.field] = "" if value is None else dumps(value).decode()
-        return True
+    def _taker(self, here: dict[Family, Block], kind: DeltaKind | None) -> Block | None:
+        """The block that a delta belongs to. `here` has those under its index."""
+        block = here.get(kind.family) if kind else next(iter(here.values()), None)
+        if kind and not block and kind.family == "call":
+            block = here.get("other")  # A kind of block that is newer than this reader may take input too.
+        if block and not block.closed:
+            return block
+        # Some servers never move the index of their deltas on. A call that never had input may be what is meant.
+        latest = self._queue[-1] if self._queue else None
+        stale = all(each.closed and (each.filled or each.family != "call") for each in here.values())
+        fits = latest and kind and latest.family == kind.family and not latest.stop
+        return latest if stale and fits else None
 
-    def _fill(self, block: _Block, event: Json) -> None:
+    def _fill(self, block: Block, event: Json) -> None:
+        if block.lingers and block.stop:
+            block.lingers = False
+            after = self._reader.withdraw(block.stop)
+            self._reader.held += after
+            self._fill(block, event)
+            self._linger(block)
+            return
         delta = event["delta"]
         kind = delta["type"]
         if kind == "signature_delta":
@@ -193,23 +221,14 @@ class Blocks:
         text = delta[name] = block.characters.join(kind, delta[name])
         if kind == "thinking_delta" and block.signed:
             self._findings.note(rules.SIGNATURE_EARLY, delta)
-        if block.family == "call" and text:
-            if text.isspace() and not block.input:
+        if block.input:
+            if text.isspace() and block.input.empty:
                 self._findings.note(rules.INPUT_BLANK, delta)
                 return
-            self._keep_input(block, text)
-        raw = self._put(block, event)
-        if raw and text and not (block.signed or block.characters.held):
-            keep = partial(self._keep_run_input, block) if block.family == "call" else None
-            self._follow(event, name, keep)
-
-    def _keep_input(self, block: _Block, text: str) -> None:
-        self._reader.budget.keep(text)
-        block.input.append(text)
-
-    def _keep_run_input(self, block: _Block, text: str) -> None:
-        self._keep_input(block, text)
-        self._reader.budget.check()  # A run passes by the reader, which checks after each event.
+            block.input.add(delta)
+        block.filled = block.filled or bool(delta[name])
+        if self._put(block, event) and text and not (block.signed or block.characters.held or block.stop):
+            self._follow(event, name, block.input.add_if_plain if block.input else None)
 
     def stop(self, event: Json) -> None:
         index = integer(event.get("index"))
@@ -223,33 +242,67 @@ class Blocks:
 
     def finish(self) -> None:
         """Close every block, for a message that has ended. An error may yet follow, so the events are held."""
-        self._send = self._reader.hold
+        self._finished = True
         while self._queue:
             self._close_first()
 
+    def reopen_for(self, start: Json) -> bool:
+        """Take blocks again after `finish`, if this start goes on from the last one. Returns whether it does."""
+        self._finished = (index := integer(start.get("index"))) is None or index in self._by_index
+        return not self._finished
+
+    def release(self) -> None:
+        """Let the held events go, unless a block still needs them held."""
+        if not self._must_hold:
+            self._reader.release()
+
+    @property
+    def _must_hold(self) -> bool:
+        return bool(self._finished or self.bad_call or (self._queue and self._queue[0].unsettled))
+
     def _advance(self) -> None:
-        while self._queue and self._queue[0].stop:
+        while self._queue and (block := self._queue[0]).stop:
+            if len(self._queue) == 1:
+                if not block.lingers and not (block.preset or block.whole or _left_out(block.stop)):
+                    self._linger(block)
+                if block.lingers:
+                    return
             self._close_first()
+
+    def _linger(self, block: Block) -> None:
+        assert block.stop
+        self._settle(block)
+        block.lingers = True
+        self._put(block, block.stop)
+
+    def _settle(self, block: Block) -> None:
+        """Send all that must come before a block's stop."""
+        if block.preset and not (block.signed or (block.input and block.filled)):
+            self._fill(block, block.preset)
+        for kind in list(block.characters.held):  # Half a character, whose other half never came.
+            del block.characters.held[kind]
+            self._fill(block, {"type": "content_block_delta", "delta": {"type": kind, DELTAS[kind].field: "\ufffd"}})
+        if block.input:
+            block.input.settle()
+            block.input.sent()
+            self._drop_stale_bytes()
 
     def _close_first(self) -> None:
         block = self._queue[0]
-        if block.preset and not (block.input or block.signed):
-            self._fill(block, block.preset)
-        for kind in block.characters.held:  # Half a character, whose other half never came.
-            delta = {"type": kind, DELTAS[kind].field: "\ufffd"}
-            block.input += ["\ufffd"] * (block.family == "call")
-            self._put(block, {"type": "content_block_delta", "delta": delta})
         stop = block.stop or {"type": "content_block_stop"}
-        left_out = stop.get("incomplete") is True
-        if block.family == "call" and not left_out and parse_input("".join(block.input)) is None:
+        left_out = _left_out(stop)
+        if not block.lingers:
+            self._settle(block)
+        if block.input and not left_out and parse_input(block.input.text) is None:
             # The SDKs make a valid input of half a call's JSON, so only the stop reason can excuse it.
-            self.bad_call, self._send = self.bad_call or block, self._reader.hold
-        self._put(block, stop)
-        block.closed = True
+            self.bad_call = self.bad_call or block
+        if not block.lingers:
+            self._put(block, stop)
+        block.closed, block.lingers = True, False
         if not left_out:
             self.kinds.add(block.content["type"])
         if block is not self.bad_call:
-            block.content, block.input = {}, []
+            block.content, block.input = {}, None
         self._queue.popleft()
         self.count += not left_out
         if self._queue:
@@ -259,8 +312,8 @@ class Blocks:
         if len(self._queue) <= 1:
             self._reader.budget.deferred = 0
 
-    def _put(self, block: _Block, event: Json) -> bytes | None:
-        """Send a block's event under its index, or let it wait. Return its bytes if it went as it came."""
+    def _put(self, block: Block, event: Json) -> bytes | None:
+        """Send a block's event under its index, or let it wait. Return its bytes if it went at once, as it came."""
         if block is not self._queue[0]:
             self._reader.budget.defer(event)
             block.waiting.append(event)
@@ -271,8 +324,27 @@ class Blocks:
             if event is self._reader.current:
                 self._findings.note(rules.BLOCK_INDEX, _index_fault(event, self.count))
             event["index"], raw = self.count, None
-        self._send(event, raw)
-        return raw
+        if not block.unsettled:
+            self._drop_stale_bytes()
+        if not self._must_hold:
+            self._reader.release()
+            self._reader.send(event, raw)
+            return raw
+        held = self._reader.hold(event, raw)
+        if raw and block.unsettled and event["type"] == "content_block_delta" and "partial_json" in event["delta"]:
+            self._doubted.append((held, event["delta"]["partial_json"]))
+        return None
+
+    def _drop_stale_bytes(self) -> None:
+        for held, text in self._doubted:
+            if held.event["delta"]["partial_json"] != text:
+                held.raw = None
+        self._doubted.clear()
+
+
+def _left_out(stop: Json) -> bool:
+    """Whether a stop says that its block is no part of the answer."""
+    return stop.get("incomplete") is True
 
 
 def _index_fault(event: Json, right: int) -> str:

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from tokenwire.core.json import Json
+from tokenwire.wire.blocks.rules import EVENT_FIELD
+from tokenwire.wire.findings import Findings
 from tokenwire.wire.values import TooLarge, check_nesting, check_values, dumps
 
 Family = Literal["text", "thinking", "call", "other"]
@@ -56,6 +58,27 @@ def take_content(block: Json) -> list[Json]:
         deltas.append({"type": "input_json_delta", "partial_json": text})
         block["input"] = {}
     return deltas
+
+
+def repair_delta(delta: Json, findings: Findings) -> bool:
+    """Give a delta its type and a string, and return whether that could be done."""
+    if not isinstance(delta.get("type"), str) or delta["type"] in ("text", "thinking"):
+        findings.edit(EVENT_FIELD, delta)
+        delta["type"] = next((name for name, kind in DELTAS.items() if kind.field in delta), None)
+    if not (kind := DELTAS.get(delta["type"])):
+        return bool(delta["type"])
+    if kind.field == "thinking" and delta.keys() == {"type", "text"}:
+        findings.edit(EVENT_FIELD, delta)
+        delta["thinking"] = delta.pop("text")
+    value = delta.get(kind.field)
+    if kind.field == "citation":
+        return isinstance(value, dict)
+    if not isinstance(value, str):
+        if kind.field not in delta and len(delta) > 1:
+            return False  # Its text may be under another name, and dropping it would leave a hole.
+        findings.edit(EVENT_FIELD, delta)
+        delta[kind.field] = "" if value is None else dumps(value).decode()
+    return True
 
 
 def parse_input(text: str) -> Json | None:

@@ -1,5 +1,6 @@
 """What a message says of itself, in `message_start` and `message_delta`."""
 
+import re
 from typing import Any
 
 from tokenwire.core.events import Usage
@@ -12,8 +13,10 @@ from tokenwire.wire.values import integer
 
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "server_timeout")
 """The stop reasons that may leave a call's input unfinished."""
-FAILED = ("error", "failed", "abort", "aborted", "cancelled")
-_OF_CHAT = {
+FAILED = re.compile("error|fail|abort|cancel", re.IGNORECASE)
+"""Found in a stop reason that says that generation broke off."""
+_OTHER_SPELLINGS = {
+    **{reason: reason for reason in ("end_turn", "tool_use", "stop_sequence", "pause_turn", *CUT_SHORT)},
     "stop": "end_turn",
     "length": "max_tokens",
     "tool_calls": "tool_use",
@@ -71,9 +74,9 @@ def read_stop_reason(delta: Json, findings: Findings) -> str | None:
     if reason is not None and not (isinstance(reason, str) and reason):
         findings.move_aside(EVENT_FIELD, delta, "stop_reason")
         return None
-    if reason in _OF_CHAT:
+    if reason and (meant := _OTHER_SPELLINGS.get(reason.lower(), reason)) != reason:
         findings.move_aside(rules.STOP_REASON_FOREIGN, delta, "stop_reason")
-        reason = delta["stop_reason"] = _OF_CHAT[reason]
+        reason = delta["stop_reason"] = meant
     return reason
 
 

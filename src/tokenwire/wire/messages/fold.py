@@ -1,6 +1,7 @@
 """An exact stream's events, folded into the message that the non-streaming call gives."""
 
 import json
+from collections.abc import Iterable
 
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks.reporter import Reporter
@@ -39,6 +40,20 @@ class _FoldedBlock:
         if family == "thinking":
             block["signature"] = block.get("signature") or ""
         return block
+
+
+def _with_signatures_in_place(blocks: Iterable[Json]) -> list[Json]:
+    """Give a thought that has no signature the one that came later, alone. The API would refuse both blocks."""
+    kept: list[Json] = []
+    thought = None
+    for block in blocks:
+        if block["type"] == "thinking":
+            if thought and not thought["signature"] and block["signature"] and not block["thinking"]:
+                thought["signature"] = block["signature"]
+                continue
+            thought = block
+        kept.append(block)
+    return kept
 
 
 class MessageFold(BlockFold):
@@ -100,7 +115,7 @@ class MessageFold(BlockFold):
             reporter.finish_call(block)
 
     def snapshot(self) -> Json:
-        blocks = (block.value() for block in self._blocks)
+        blocks = _with_signatures_in_place(block.value() for block in self._blocks)
         # The API refuses an empty text block that is sent back to it.
         content = [block for block in blocks if block["type"] != "text" or block["text"] or block.get("citations")]
         # The copy also replaces half a character in a field that no rule reads.

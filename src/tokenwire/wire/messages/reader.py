@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from tokenwire import sse
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
-from tokenwire.wire.blocks.reader import BlockReader
-from tokenwire.wire.blocks.rules import ERROR_EVENT, SECOND_ANSWER
+from tokenwire.wire.blocks.reader import BlockReader, Held
+from tokenwire.wire.blocks.rules import CUT_SHORT, ERROR_EVENT, SECOND_ANSWER
 from tokenwire.wire.blocks.sinks import Sink
+from tokenwire.wire.failures import inner_failure
 from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending, Framer
 from tokenwire.wire.messages import envelope, rules
@@ -17,7 +18,7 @@ from tokenwire.wire.messages.envelope import merge_given, object_at
 from tokenwire.wire.messages.grammar import GRAMMAR, State
 from tokenwire.wire.messages.runs import follower
 from tokenwire.wire.rules import STREAM_FAILED, Rule
-from tokenwire.wire.values import excerpt
+from tokenwire.wire.values import excerpt, integer
 
 _MOST_LATE_PINGS = 3
 _OF_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -32,7 +33,8 @@ class MessagesReader(BlockReader):
         super().__init__(sink, options, framer)
         self._state = State.UNSTARTED
         self._message: Json = {}
-        self._model = options.request.get("model") if isinstance(options.request, Mapping) else None
+        request = options.request if isinstance(options.request, Mapping) else {}
+        self._model, self._token_limit = request.get("model"), integer(request.get("max_tokens"))
         self._made_start = False
         self._usage: Json = {}
         self._blocks = Blocks(self, self._follow)
@@ -41,6 +43,8 @@ class MessagesReader(BlockReader):
         self._ending_raw: bytes | None = None
         self._reason_position: int | None = None
         self._late_pings = 0
+        self._had_delta = False
+        self._another_began = False
 
     @property
     def usage(self) -> Json:
@@ -89,8 +93,7 @@ class MessagesReader(BlockReader):
         if rule is rules.STOP_REASON_EARLY:
             after = self._withdraw_ending()
             self.held += after
-            if not self._blocks.bad_call:
-                self.release()
+            self._blocks.release()
         # The others depend on more than the order, and are noted where the event is read.
         if rule in (rules.PING_EARLY, rules.BLOCK_LEFT_OPEN, rules.STOP_REASON_EARLY):
             self.findings.note(rule, event)
@@ -114,7 +117,7 @@ class MessagesReader(BlockReader):
         if self._late_pings == _MOST_LATE_PINGS:
             self.finish(Ending.CLOSED)
 
-    def _follow(self, event: Json, field: str, keep: Callable[[str], object] | None) -> None:
+    def _follow(self, event: Json, field: str, keep: Callable[[str], bool] | None) -> None:
         """Let deltas like the one just sent pass by `read`, if it was exact."""
         if (raw := self.raw) and self.framer.named and not self.held and (take := self._sink.run(event)):
             self.framer.run = follower(event, raw, field, keep, take)
@@ -145,8 +148,9 @@ class MessagesReader(BlockReader):
             self._blocks.stop({"type": "content_block_stop", "index": self._blocks.count})
 
     def _start_again(self, message: Json) -> None:
-        # A retry's answer cannot replace what has gone out, even under the same id.
-        if self._blocks.began and not self._made_start:
+        # A retry's answer cannot replace what has gone out. Under the same id, only its blocks show it to be one.
+        self._blocks.may_restart = self._blocks.began
+        if self._blocks.began and not self._made_start and message.get("id") != self._message["id"]:
             self.give_up(SECOND_ANSWER, f"A second message, {excerpt(message.get('id'))}, began inside the first.")
             return
         self.findings.note(rules.START_REPEATED, {"id": message.get("id")})
@@ -155,16 +159,20 @@ class MessagesReader(BlockReader):
 
     def _delta(self, event: Json) -> None:
         findings = self.findings
-        if self._ending:
+        if self._had_delta:
             findings.note(rules.DELTA_REPEATED, event)
+        self._had_delta = True
         delta = object_at(event, "delta", findings)
+        if error := inner_failure({}, [delta]):
+            self.failure({"error": error})
+            return
         if "stop_reason" in event:  # Beside the delta, where some servers put it.
             findings.edit(rules.STOP_REASON_MISSING, event)
             merge_given(delta, {"stop_reason": event.pop("stop_reason")})
         reason = envelope.read_stop_reason(delta, findings)
         self._merge_ending(event)
-        if reason in envelope.FAILED:
-            self.give_up(STREAM_FAILED, f"The server ended the answer with stop_reason {reason!r}.")
+        if reason and envelope.FAILED.search(reason):
+            self.give_up(STREAM_FAILED, f"The server ended the answer with stop_reason {excerpt(reason)!r}.")
         elif reason and self._state is not State.STOPPING:
             assert self._ending
             self._state, self._reason_position = State.STOPPING, findings.position
@@ -173,6 +181,8 @@ class MessagesReader(BlockReader):
     def _merge_ending(self, event: Json) -> None:
         envelope.repair_counts(event, {"output_tokens": self._usage["output_tokens"]}, self.findings)
         self.budget.keep_fields("ending", event | event["delta"] | event["usage"])
+        if self._ending:  # A later event that only repeats the end may have zeros for the counts.
+            event["usage"] = {key: count for key, count in event["usage"].items() if count or key not in self._usage}
         merge_given(self._usage, event["usage"])
         if not (ending := self._ending):
             self._ending, self._ending_raw = event, self.raw_of(event)
@@ -184,24 +194,22 @@ class MessagesReader(BlockReader):
         merge_given(ending, event)
         self._ending_raw = None
 
-    def _withdraw_ending(self) -> list[tuple[Json, bytes | None] | bytes]:
-        """Take the `message_delta` out of what is held, and with it what followed it, which is returned."""
-        for place in reversed(range(len(self.held)) if self._state is State.STOPPING else ()):
-            if self.held[place][0] is self._ending:
-                after, self.held = self.held[place + 1 :], self.held[:place]
-                return after
-        return []
+    def _withdraw_ending(self) -> list[Held | bytes]:
+        return self.withdraw(self._ending) if self._ending and self._state is State.STOPPING else []
 
     def _stop(self, event: Json) -> None:
         after = self._withdraw_ending()
+        if self._blocks.awaits_input and not (self._ending and self._ending["delta"].get("stop_reason")):
+            self.give_up(CUT_SHORT, "The message ended in the middle of a tool call.")
+            return
         self._blocks.finish()
         # A call that code execution made has its stop reason in `message_start`, and no `message_delta`.
         if self._ending or not (self._message["content"] and self._message.get("stop_reason")):
             self._hold_ending()
         reason = (self._ending["delta"] if self._ending else self._message)["stop_reason"]
-        if (call := self._blocks.bad_call) and reason not in envelope.CUT_SHORT:
+        if (call := self._blocks.bad_call) and call.input and reason not in envelope.CUT_SHORT:
             self.findings.position = call.position
-            name, text = excerpt(call.content["name"]), excerpt("".join(call.input))
+            name, text = excerpt(call.content["name"]), excerpt(call.input.text)
             self.give_up(rules.INPUT_INVALID, f"The input of a call to {name} is not a JSON object: {text}")
             return
         self.held += after
@@ -213,12 +221,28 @@ class MessagesReader(BlockReader):
         ending = self._ending = self._ending or {"type": "message_delta", "delta": {}, "usage": counts}
         delta = ending["delta"]
         given = delta.get("stop_reason")
-        if (reason := envelope.reason_for(given, self._blocks.kinds)) != given:
-            position, findings.position = findings.position, self._reason_position or findings.position
-            findings.note(rules.STOP_REASON_BELIED if given else rules.STOP_REASON_MISSING, given or "none")
-            findings.position, self._ending_raw = position, None
+        rule = rules.STOP_REASON_BELIED if given else rules.STOP_REASON_MISSING
+        reason = envelope.reason_for(given, self._blocks.kinds)
+        at_limit = self._usage["output_tokens"] == self._token_limit
+        if self._blocks.bad_call and at_limit and given not in envelope.CUT_SHORT:
+            rule, reason = rules.STOP_REASON_HIDES_LIMIT, "max_tokens"
+        if reason != given:
+            findings.note(rule, given or "none", at=self._reason_position)
+            self._ending_raw = None
             delta |= {"stop_reason": reason, "stop_sequence": delta.get("stop_sequence")}
         self.hold(ending, self._ending_raw)
+
+    def amend(self, event: Json) -> None:
+        kind = event["type"]
+        self._another_began = self._another_began or kind == "message_start"
+        if self._another_began or not isinstance(stop := self.held[-1], Held):
+            return
+        if kind == "message_delta" or (kind == "content_block_start" and self._blocks.reopen_for(event)):
+            self.held.pop()
+            self._state, self.holding = State.STOPPING, False
+            self.read(event)
+            if kind == "message_delta" and not self.ended:
+                self._stop(stop.event)
 
     def finish(self, ending: Ending) -> str | None:
         if self._state is State.STOPPING:

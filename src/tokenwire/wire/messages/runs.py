@@ -25,9 +25,9 @@ def _before_last_text(event: Json, raw: bytes, field: str) -> bytes | None:
 
 
 def follower(
-    event: Json, raw: bytes, field: str, keep: Callable[[str], object] | None, take: TextConsumer
+    event: Json, raw: bytes, field: str, keep: Callable[[str], bool] | None, take: TextConsumer
 ) -> Follower | None:
-    """Follows events that are `raw` with other text in the delta's `field`. `keep` is given each text too."""
+    """Follows events that are `raw` with other text in the delta's `field`. `keep` may refuse a text."""
     if not (before := _before_last_text(event, raw, field)):
         return None
     head = b"event: content_block_delta\ndata: "
@@ -41,10 +41,8 @@ def follower(
             text = _decode_text(rest[1])
         except ValueError:
             return 0
-        if not text:
+        if not text or (keep and not keep(text)):
             return 0
-        if keep:
-            keep(text)
         end = rest.end()
         take(text, data[position + head_length : end - 2])
         return end

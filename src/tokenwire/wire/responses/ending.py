@@ -5,13 +5,14 @@ from typing import Any
 
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
+from tokenwire.wire.findings import quote
 from tokenwire.wire.responses import grammar, rules
 from tokenwire.wire.responses.directory import could_be
 from tokenwire.wire.responses.grammar import CALLS, GRAMMAR, PART_LISTS, State
 from tokenwire.wire.responses.item import Item
 from tokenwire.wire.responses.outbox import Outbox
 from tokenwire.wire.responses.output import Output
-from tokenwire.wire.responses.shapes import name_of, repair_item, texts_of
+from tokenwire.wire.responses.shapes import name_of, repair_item, says, texts_of
 from tokenwire.wire.rules import Rule
 from tokenwire.wire.values import MAX_ITEMS, TooLarge, copied
 
@@ -47,11 +48,18 @@ class FinalOutput:
             if item := next((item for item in left if could_be(item, copy)), None):
                 self._copy_of[item] = copy
                 left.remove(item)
+        self._drop_repeats()
         for item, copy in list(self._copy_of.items()):
             # Clients that read only done items would get nothing, so such text goes out as an item of its own.
             done_empty = item.type == "message" and item.state is State.ITEM_DONE and not any(texts_of(item.whole()))
             if done_empty and any(texts_of(copy)):
                 del self._copy_of[item]
+
+    def _drop_repeats(self) -> None:
+        """Leave out a second copy of a streamed item, which would otherwise go out as an item of its own."""
+        paired = set(map(id, self._copy_of.values()))
+        said = {says(copy) for copy in self._copy_of.values() if any(texts_of(copy))}
+        self._copies = [copy for copy in self._copies if id(copy) in paired or says(copy) not in said]
 
     def has_cut_call(self, *, done_too: bool = False) -> bool:
         """Whether no event has the whole arguments of a call that was never done, or with `done_too` was done last."""
@@ -80,7 +88,7 @@ class FinalOutput:
         else:
             listed = [self._copy_of.get(item) or item.whole() for item in output.announced]
         if listed != self._response.get("output"):
-            out.findings.edit(rules.OUTPUT_DIFFERS, f"an `output` with {len(self._copies)} of {len(listed)} items")
+            out.findings.edit(rules.OUTPUT_DIFFERS, quote(self._response, "output"))
             self._response["output"] = listed
 
     def _close(self, item: Item, broken: Rule | None, cut_short: bool) -> None:

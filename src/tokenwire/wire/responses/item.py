@@ -11,15 +11,18 @@ from tokenwire.wire.responses.grammar import (
     CALLS,
     GRAMMAR,
     ITEM_DONE,
+    PART_ADDED,
+    PART_DONE,
     PART_LISTS,
     PARTS,
+    SUMMARY,
     PartList,
     State,
     TextKind,
 )
 from tokenwire.wire.responses.outbox import Outbox
 from tokenwire.wire.responses.part import Part
-from tokenwire.wire.responses.shapes import kind_of, name_of, parses, texts_of
+from tokenwire.wire.responses.shapes import kind_of, name_of, parses, says, texts_of
 from tokenwire.wire.rules import Rule
 
 _PART_BYTES = 1024
@@ -38,6 +41,8 @@ class Item:
         self.given_index = 0
         self.given_id = ""
         self.given_call_id = ""
+        self.repeats: Item | None = None
+        """The done call whose ids and index this one has too. It waits, since a client would run a replay twice."""
         self.call = Part(CALLS[kind], None, {}, out) if kind in CALLS else None
         self.parts: dict[PartList, list[Part]] = {}
         self._out = out
@@ -81,6 +86,14 @@ class Item:
     def find_part(self, kind: TextKind | None, parts: PartList, index: int | None) -> Part | None:
         """The part that the server means by an index of its own, or by none."""
         return self._by_given_index.get((parts, kind, index))
+
+    def part_meant_by(self, kind: TextKind | None, parts: PartList, step: str) -> Part | None:
+        """The latest part, for an event whose index names none, if that part still waits for such an event."""
+        latest = self.find_part(kind, parts, None)
+        if step == PART_ADDED or not (latest and kind) or (parts is SUMMARY and latest.text):
+            return None  # Summaries do come in several parts, with nothing but the index to tell them apart.
+        waits = latest.state is State.PART_OPEN or (latest.state is State.TEXT_DONE and step == PART_DONE)
+        return latest if waits else None
 
     def add_part(
         self,
@@ -134,6 +147,10 @@ class Item:
             return name_of(given.get("call_id")) not in ("", self.given_call_id)
         return "".join(texts_of(given)) not in ("", "".join(texts_of(self.whole())))
 
+    def is_replay(self, given: Json) -> bool:
+        """Whether this call, done as `given`, is only the one that it `repeats` once more."""
+        return self.repeats is not None and says(given) == says(self.repeats.whole())
+
     def close_parts(self, given: Json, *, blame: bool) -> None:
         """Finish each part by the done item, and fill that with any text that it lacks.
 
@@ -177,7 +194,9 @@ class Item:
             if kind:
                 self._out.put(rules.DONE_EMPTY, copy, kind.field, part.finish_text(copy[kind.field]))
             part.close(copy)
-        left = {id(part) for each in unmatched.values() for part in each if part.kind is None or part.text}
+        # Text that was streamed as the item's other kind is not missing.
+        said = {""} if listed else {"", *texts_of(given)}
+        left = {id(part) for each in unmatched.values() for part in each if part.kind is None or part.text not in said}
         if left:
             missing = [part.whole() for part in streamed if id(part) in left]
             self._out.put(rules.DONE_EMPTY, given, parts.field, [*listed, *missing])

@@ -1,6 +1,7 @@
 """The response's output: the events of its items, held to the grammar."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks.rules import EVENT_FIELD
@@ -40,6 +41,8 @@ class Output:
         """Arguments that were done and do not parse, with their event's position."""
         self._out = out
         self._ids: set[str] = set()
+        self._last_part: Part | None = None
+        """The one that took the last delta."""
 
     def snapshot(self, status: str) -> list[Json]:
         return [item.whole(status) for item in self.announced]
@@ -54,14 +57,24 @@ class Output:
             return self._part_event(event, meaning)
         return None
 
-    def is_repeat(self, event: Json, step: str | None) -> bool:
-        """Whether an event only ends the call that waits once more, and so shows nothing of how the stream goes on."""
-        if not self.waiting or step not in (grammar.TEXT_DONE, grammar.ITEM_DONE):
+    def end_doubt(self) -> None:
+        if self._last_part:
+            self._last_part.end_doubt()
+
+    def is_of_waiting(self, event: Json, step: str | None) -> bool:
+        """Whether an event is of the call that waits, and so shows nothing of how the stream goes on."""
+        if not self.waiting or step not in (grammar.DELTA, grammar.TEXT_DONE, grammar.ITEM_DONE):
             return False
         item, given = self.waiting[0], event.get("item")
         if isinstance(given, dict):
             return self.directory.by_id(item.type, given.get("call_id")) is item
         return self.directory.by_id(item.type, event.get("item_id"), event.get("output_index")) is item
+
+    def is_filler(self, event: Json, meaning: EventType) -> bool:
+        """Whether an event is an empty delta for no item, which some gateways send as a keep-alive."""
+        if meaning.step != grammar.DELTA or event.get("delta") != "" or not (meaning.text and meaning.parts):
+            return False
+        return not self.directory.find(meaning.text.item, event.get("item_id"), event.get("output_index"))
 
     def other(self, event: Json) -> None:
         """Pass on an event that opens and closes nothing, with its item's id and index put right."""
@@ -87,7 +100,8 @@ class Output:
             self._out.findings.note(EVENT_FIELD, event)
             return
         index = event.get("output_index")
-        known = self.directory.by_id(type_of(given), given.get("id"), index)
+        find = partial(self.directory.by_id, type_of(given), index=index)
+        known = find(given.get("id")) or find(given.get("call_id"))
         same_call = known and name_of(given.get("call_id")) in ("", known.given_call_id or given.get("call_id"))
         if known and same_call and known.state is State.ITEM_OPEN and integer(index) in (None, known.given_index):
             self._broken(known.state, grammar.ITEM_ADDED)
@@ -103,6 +117,9 @@ class Output:
         if item.call:
             item.call.preset = given[CALLS[item.type].field]
             self._out.put(rules.ITEM_NOT_EMPTY, given, CALLS[item.type].field, "")
+            if known and same_call and item.given_call_id and item.given_index == known.given_index:
+                item.repeats = known
+                return
             if not (item.given_call_id and "name" in item.identity):
                 self._out.findings.note(rules.CALL_HEADER, "a call that opens with no name or no `call_id`")
                 return
@@ -136,7 +153,7 @@ class Output:
 
     def _learn(self, item: Item, given: Json) -> None:
         item.learn_header(given)
-        if item.index is None and item.given_call_id and "name" in item.identity:
+        if item.index is None and item.given_call_id and "name" in item.identity and not item.repeats:
             self._announce(item)
 
     def _announce(self, item: Item, event: Json | None = None) -> None:
@@ -179,6 +196,11 @@ class Output:
             item = None  # The server gives several items one id, or none.
         rule = self._broken(item.state if item else State.NO_ITEM, grammar.ITEM_DONE)
         if rule is rules.EVENT_REPEATED:
+            return
+        if item and item.is_replay(given):
+            out.blame(rules.EVENT_REPEATED)
+            item.mark_done(given)
+            self.items.remove(item)
             return
         item, self.waiting = item or self.implied(given, index), None
         self.prepare(item, given)
@@ -230,13 +252,21 @@ class Output:
         item_type = kind.item if kind else self._owner_type(event, meaning)
         item = self.directory.find(item_type, given_id, index)
         if item is None and item_type in CALLS:  # Nothing else could name the call.
-            item = self.directory.find(item_type, None, None)
+            latest = self.directory.find(item_type, None, None)
+            item = latest if latest and latest.index is not None else None
+        last = item.find_part(kind, parts, None) if item and parts and step == grammar.DELTA else None
+        if last and last.catches_up(event.get("delta")):
+            self._out.blame(rules.EVENT_LATE)
+            return None
         rule = self._broken(item.state if item else State.NO_ITEM, step)
         if rule is rules.EVENT_REPEATED or (rule is rules.EVENT_LATE and not _goes_on(event, meaning)):
             return None
         if item is None or rule:
             item = self.implied({"type": item_type, "id": given_id}, index)
         if item.call:
+            if step == grammar.DELTA and self.waiting and self.waiting[0] is item:
+                self._out.blame(rules.EVENT_LATE)
+                self.waiting = None  # The call was done too early, and is closed again later.
             self._learn(item, event)
             part = None if self._broken(item.call.state, step) else item.call
         else:
@@ -247,6 +277,9 @@ class Output:
         if part is None:
             return None
         if step == grammar.DELTA:
+            if part is not self._last_part:
+                self.end_doubt()
+                self._last_part = part
             part.goes_on = part.goes_on or rule is rules.EVENT_LATE
             return part.delta(event)
         if step == grammar.ANNOTATION:
@@ -263,6 +296,8 @@ class Output:
         kind = PARTS.get(name_of(part.get("type"))) if isinstance(part, dict) else None
         if meaning.parts is SUMMARY or (kind and kind.item == "reasoning"):
             return "reasoning"
+        if (named := self.directory.by_id("message", event.get("item_id"))) and named.state is State.ITEM_OPEN and kind:
+            return "message"
         owner = self.directory.find(None, event.get("item_id"), event.get("output_index"), strict=True)
         return "reasoning" if owner and owner.type == "reasoning" and owner.state is State.ITEM_OPEN else "message"
 
@@ -279,7 +314,7 @@ class Output:
         step, _, parts = meaning
         assert parts
         index = integer(event.get(parts.index_field))
-        part = item.find_part(kind, parts, index)
+        part = item.find_part(kind, parts, index) or item.part_meant_by(kind, parts, step)
         if step == grammar.PART_ADDED and part and index is None and (part.text or part.state is not State.PART_OPEN):
             part = None  # With no indexes, each such event begins the next part.
         state = part.state if part else State.NO_PART

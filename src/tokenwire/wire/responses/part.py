@@ -6,6 +6,7 @@ from io import StringIO
 from msgspec.json import decode
 
 from tokenwire.core.json import Json
+from tokenwire.wire.arguments import ArgumentsRepairer, ArgumentsRules
 from tokenwire.wire.blocks.rules import EVENT_FIELD
 from tokenwire.wire.characters import SurrogateBuffer
 from tokenwire.wire.responses import rules
@@ -13,6 +14,8 @@ from tokenwire.wire.responses.grammar import ARGUMENTS, OUTPUT_TEXT, PartList, S
 from tokenwire.wire.responses.outbox import Outbox, Waiting
 from tokenwire.wire.responses.shapes import parses, text_of
 from tokenwire.wire.values import dumps
+
+_ARGUMENTS_RULES = ArgumentsRules(rules.ARGUMENTS_CUMULATIVE, rules.ARGUMENTS_EMPTY)
 
 
 class Part:
@@ -36,8 +39,15 @@ class Part:
         self._streamed = StringIO()
         self._final: str | None = None
         self._done = b""
+        self._ahead = ""
+        """Text that was sent from a done event, and whose own deltas may yet come."""
         self._lists: dict[str, list[bytes]] = {"annotations": [], "logprobs": []}
         self._characters = SurrogateBuffer(out.findings)
+        self._arguments = (
+            ArgumentsRepairer(out.findings, out.budget, "delta", _ARGUMENTS_RULES) if kind is ARGUMENTS else None
+        )
+        self._doubted: list[tuple[Waiting, str]] = []
+        """Deltas that the next one may show to be snapshots, each with the text that its bytes have."""
 
     @property
     def text(self) -> str:
@@ -76,14 +86,50 @@ class Part:
             whole = self.kind is ARGUMENTS and parses(preset)
             if not (whole or preset.startswith(text) or text.startswith(preset)):
                 self._add(preset)
-        self._keep(text)
+                if self._arguments:
+                    self._arguments.add({"delta": preset})
+        if arguments := self._arguments:
+            arguments.add(event)
+            if arguments.in_doubt or (arguments.provisional and not arguments.empty):
+                self.locate(event)
+                self._doubted.append((out.wait(event), text))
+                return None
+            self._send_doubted()
+        self._keep(event["delta"])
         if logprobs := event.get("logprobs"):
             self._collect("logprobs", logprobs if isinstance(logprobs, list) else [])
         if not self.place:
             return None
         self.locate(event)
         out.forward(event)
-        return None if logprobs or self.preset or self._characters.held else self._streamed.write
+        if logprobs or self.preset or self._characters.held:
+            return None
+        return self._keep_plain_arguments if self._arguments else self._streamed.write
+
+    def _keep_plain_arguments(self, text: str) -> int:
+        return self._streamed.write(text) if self._arguments and self._arguments.add_if_plain(text) else 0
+
+    def end_doubt(self) -> None:
+        """Send the deltas that wait, since an event of another kind has come."""
+        if self._arguments and self._doubted:
+            self._arguments.settle()
+            self._arguments.sent()
+            self._send_doubted()
+
+    def _send_doubted(self) -> None:
+        for (event, raw, _), text in self._doubted:
+            self._keep(event["delta"])
+            if self.place:
+                exact = event | self.place
+                self._out.send(exact, raw if exact == event and event["delta"] == text else None)
+        self._doubted.clear()
+
+    def catches_up(self, delta: object) -> bool:
+        """Take a delta that its done event has overtaken. Returns whether it is one."""
+        if not (isinstance(delta, str) and delta and self._ahead.startswith(delta)):
+            return False
+        self._ahead = self._ahead[len(delta) :]
+        return True
 
     def annotation(self, event: Json) -> None:
         if type(event.get("annotation_index")) is not int:
@@ -170,6 +216,7 @@ class Part:
                 rule = rules.TEXT_NOT_STREAMED if self.kind.item == "message" else rules.DELTAS_MISSING
                 self._out.findings.note(rule, {self.kind.field: given})
             self._add(rest)
+            self._ahead = rest
         self._final, self.state, self.waiting = text, State.TEXT_DONE if self.parts else State.PART_DONE, None
         return text
 

@@ -6,7 +6,7 @@ from typing import Any
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
 from tokenwire.wire.blocks import rules as shared
-from tokenwire.wire.blocks.reader import BlockReader, unquoted
+from tokenwire.wire.blocks.reader import BlockReader, Held, unquoted
 from tokenwire.wire.blocks.sinks import Sink
 from tokenwire.wire.failures import error_object
 from tokenwire.wire.findings import quote
@@ -19,7 +19,7 @@ from tokenwire.wire.responses.grammar import EVENTS, GRAMMAR, OTHER_EVENTS, OTHE
 from tokenwire.wire.responses.outbox import NUMBER, Outbox, Waiting
 from tokenwire.wire.responses.output import NamelessCall, Output
 from tokenwire.wire.responses.runs import follower
-from tokenwire.wire.responses.shapes import name_of, read_usage
+from tokenwire.wire.responses.shapes import name_of, read_usage, repair_usage
 from tokenwire.wire.rules import STREAM_FAILED, Rule
 from tokenwire.wire.values import excerpt, integer
 
@@ -43,6 +43,7 @@ class ResponsesReader(BlockReader):
         self._error: tuple[Json, int | None] | None = None
         """The error that was sent, and its position, while `response.failed` may still follow."""
         self._last_position: int | None = None
+        self._another_began = False
 
     @property
     def usage(self) -> Json:
@@ -77,13 +78,16 @@ class ResponsesReader(BlockReader):
             return
         meaning = EVENTS.get(event["type"])
         step = meaning.step if meaning else None
-        if step in _UNDER_WAY and not isinstance(event.get("response"), dict):
+        hollow = step in _UNDER_WAY and not isinstance(event.get("response"), dict)
+        if hollow or (meaning and self._output.is_filler(event, meaning)):
             self.findings.note(shared.EVENT_EMPTY, event)
             return
         resumed = self._state is State.NEW and step in _UNDER_WAY and (integer(event.get(NUMBER)) or 0) > 0
         self._out.check_number(event, resumed=resumed)
+        if step != grammar.DELTA:
+            self._output.end_doubt()
         try:
-            if step != grammar.END and event["type"] != self.KEEP_ALIVE and not self._output.is_repeat(event, step):
+            if step != grammar.END and event["type"] != self.KEEP_ALIVE and not self._output.is_of_waiting(event, step):
                 self._output.release()
             if meaning is None:
                 self._other(event)
@@ -140,8 +144,7 @@ class ResponsesReader(BlockReader):
             self._output.other(event)
 
     def _second_start(self, event: Json) -> None:
-        is_open = any(item.state is State.ITEM_OPEN for item in self._output.items)
-        if is_open and self._envelope.is_another(event.get("response")):
+        if self._output.items and self._envelope.is_another(event.get("response")):
             self.give_up(shared.SECOND_ANSWER, "Another response began before the first had ended.")
         else:
             self.findings.note(rules.EVENT_REPEATED, event)
@@ -174,9 +177,8 @@ class ResponsesReader(BlockReader):
         if event["type"] != f"response.{status}":
             self.findings.edit(rules.STATUS_WRONG, f"a last event of another type, for a response that is {status}")
             event["type"] = f"response.{status}"
-        details = response.get("incomplete_details")
-        if status == "incomplete" and not (isinstance(details, dict) and name_of(details.get("reason"))):
-            out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
+        if status == "incomplete":
+            self._say_why_incomplete(response)
         self._before_end = out.sent, self._output.snapshot("incomplete")
         out.holding, kept = True, self.budget.kept
         final.close(cut_short=status == "incomplete")
@@ -185,6 +187,27 @@ class ResponsesReader(BlockReader):
         self.holding = True
         for arguments, position in self._output.unparsed if status == "completed" else ():
             self.findings.note(rules.ARGUMENTS_INVALID, arguments, at=position)
+
+    def amend(self, event: Json) -> None:
+        meaning, later, last = EVENTS.get(event["type"]), event.get("response"), self.held[-1]
+        self._another_began = self._another_began or event["type"] == "response.created"
+        if not (meaning and meaning.step == grammar.END and isinstance(later, dict) and isinstance(last, Held)):
+            return
+        if self._another_began or self._envelope.is_another(later):
+            return
+        response, cut_short = last.event["response"], outcome(event) == "incomplete"
+        repair_usage(later, self._out)
+        if later.get("usage") and not (response.get("usage") or {}).get("total_tokens"):
+            response["usage"], last.raw = later["usage"], None
+        if cut_short and response["status"] == "completed":
+            last.event["type"], last.raw = "response.incomplete", None
+            response |= {"status": "incomplete", "incomplete_details": later.get("incomplete_details")}
+            self._say_why_incomplete(response)
+
+    def _say_why_incomplete(self, response: Json) -> None:
+        details = response.get("incomplete_details")
+        if not (isinstance(details, dict) and name_of(details.get("reason"))):
+            self._out.put(rules.STATUS_WRONG, response, "incomplete_details", {"reason": "max_output_tokens"})
 
     def _used_every_token(self) -> bool:
         counts = self.counts

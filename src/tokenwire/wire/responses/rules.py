@@ -17,7 +17,7 @@ EVENT_UNKNOWN = _warning("event-unknown", "only events that the API defines", No
 EVENT_REPEATED = _error("event-repeated", "one event that opens, and one that closes, each response, item and part",
     "Drops the repeat.", PYTHON, CODEX)
 EVENT_LATE = _error("event-after-done", "nothing more for an item or a part that is done",
-    "Sends more text in a new part or item, and drops more arguments.", VERCEL, CODEX)
+    "Sends more text in a new part or item. Keeps more arguments only if the call lacked them.", VERCEL, CODEX)
 
 # The response
 CREATED_MISSING = _error("response-not-created", "`response.created` as the first event", "Sends it first.",
@@ -59,6 +59,8 @@ CALL_HEADER = _error("call-header", "a name and a `call_id` of its own where a c
 CALL_NAMELESS = _error("call-nameless", "a name for each call", None, ALL)
 ARGUMENTS_EMPTY = _error("call-arguments-empty", "`{}` for a call with no arguments", "Sends `{}`.",
     CODEX, "code that parses arguments")
+ARGUMENTS_CUMULATIVE = _error("call-arguments-cumulative", "only what is new in each delta of arguments",
+    "Sends only what is new.", _DELTA_READERS)
 ARGUMENTS_INVALID = _warning("call-arguments-invalid", "arguments that parse, unless the response is incomplete",
     None, "code that parses arguments")
 

@@ -33,7 +33,7 @@ _decode = msgspec.json.Decoder(_Delta).decode
 def follower(event: Json, out: Outbox, keep: Callable[[str], int], take: TextConsumer) -> Follower:
     """Follows deltas that are `event` with other text, and with the next number if it has one.
 
-    `keep` stores a text and returns its size.
+    `keep` stores a text and returns its size, or refuses it with 0.
     """
     name, numbered, budget, match = event["type"].encode(), NUMBER in event, out.budget, _EVENT.match
     kind, item_id, output_index = event["type"], event["item_id"], event["output_index"]
@@ -62,9 +62,10 @@ def follower(event: Json, out: Outbox, keep: Callable[[str], int], take: TextCon
             or not text
             or room < 0
             or _CARRIAGE_RETURN in raw
+            or not (size := keep(text))
         ):
             return 0
-        budget.kept += keep(text)
+        budget.kept += size
         out.sent += 1
         out.received += 1
         take(text, raw)

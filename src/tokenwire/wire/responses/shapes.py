@@ -67,6 +67,11 @@ def texts_of(item: Json) -> list[str]:
     ]
 
 
+def says(item: Json) -> tuple[str, ...]:
+    """What a repaired item comes to, whatever its id."""
+    return item["type"], name_of(item.get("call_id")), name_of(item.get("name")), *texts_of(item)
+
+
 def repair_item(item: Json, out: Outbox) -> None:
     out.put(rules.ITEM_FIELD, item, "type", kind := type_of(item))
     if call := CALLS.get(kind):
