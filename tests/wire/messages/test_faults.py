@@ -291,3 +291,11 @@ def test_a_whole_answer_becomes_a_stream():
     assert_exact(repaired(data))
     assert (tokenwire.accumulate(repaired(data)), fired(data)) == (answer, {"not-a-stream"})
     assert tokenwire.accumulate(f"data: {json.dumps(answer)}\n\n".encode()) == answer
+
+
+def test_a_run_of_deltas_does_not_go_on_after_a_failure():
+    repairer = Repairer(api="messages")
+    for event in (START, *block(0, TEXT, *"abc")[:-1]):
+        repairer.feed(stream(event))
+    assert parsed(repairer.fail("Too slow.", "timeout"))[-1]["type"] == "error"
+    assert repairer.feed(stream(delta(0, "text", "d"))) == b""

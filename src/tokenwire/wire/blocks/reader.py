@@ -155,6 +155,7 @@ class BlockReader(ABC):
         if self.ended:
             return
         self.ended, self.holding, self.held, self.findings.muted = True, False, [], False
+        self.framer.run = None
         self.findings.note(rule, error["message"])
         self.send_failure(error, given)
         self._sink.close(error)

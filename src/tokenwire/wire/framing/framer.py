@@ -109,6 +109,8 @@ class Framer:
         """The event being delivered has an `event:` line of its own."""
         self.raw: bytes | None = None
         """The bytes of the value being delivered, where they are fit to send on."""
+        self._after_run = False
+        """The last read ended with an event of the run."""
         self._live = live
         self._lines = LineSplitter(MAX_EVENT_BYTES)
         self._events = 0
@@ -163,7 +165,10 @@ class Framer:
                 self._events += 1
                 return
         if len(data) <= _SLICE_BYTES:
-            position = self._follow(data, 0, self.run) if self.run and self._between_events() else 0
+            # A read that ended with an event of a run left the framer between events.
+            position = self.run(data, 0) if self.run and self._after_run else 0
+            if position:
+                self.findings.position = self._events = self._events + 1
             if position < len(data):
                 self._read(data, position)
             return
@@ -174,9 +179,11 @@ class Framer:
 
     def _read(self, data: bytes, position: int = 0) -> None:
         """Read named events one by one, since any of them may start a run. The rest is read by lines."""
+        self._after_run = False
         while self.named_events and position < len(data) and not self.receiver.ended:
             if self.run and self._between_events():
                 position = self._follow(data, position, self.run)
+                self._after_run = position == len(data)
             end = data.find(b"\n\n", position) + 2
             if end < 2 or data.startswith(b"\n", end):
                 break
@@ -186,15 +193,9 @@ class Framer:
             self._read_lines(self._lines.feed(data[position:]))
 
     def _follow(self, data: bytes, position: int, follow: Follower) -> int:
-        try:
-            while end := follow(data, position):
-                self._events += 1
-                self.findings.position, position = self._events, end
-                if end == len(data):
-                    break
-        except TooLarge as limit:
-            self.findings.position = self._events + 1
-            self.receiver.give_up(rules.EVENT_TOO_LARGE, f"The stream has {limit}.")
+        while end := follow(data, position):
+            self.findings.position = self._events = self._events + 1
+            position = end
         return position
 
     def _read_lines(self, lines: list[bytes], last: bool = False) -> None:
