@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tokenwire.cli.captures import api_option, markup_option, open_capture, read_request, request_option
+from tokenwire.cli.rules import require_known
 from tokenwire.core.errors import SetupError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ URL_START = re.compile(r"\w+://|([\w.-]+|\[[\da-f:]+\]):\d+(/|$)", re.IGNORECASE
 _SHORTEST_KEY = 4
 
 key_option = click.option(
-    "--api-key", envvar="TOKENWIRE_UPSTREAM_KEY", show_envvar=True, help="Sent to URL, and nowhere else."
+    "--api-key", envvar="TOKENWIRE_UPSTREAM_KEY", show_envvar=True, help="The key for URL. It goes nowhere else."
 )
 
 
@@ -43,7 +43,12 @@ class CouldNotRun(click.ClickException):
 @click.option("--model", help="The model to probe.  [default: the first in /models]")
 @key_option
 @click.option(
-    "--format", "format_name", type=click.Choice(["text", "json", "junit"]), default="text", show_default=True
+    "--format",
+    "format_name",
+    type=click.Choice(["text", "json", "junit"]),
+    default="text",
+    show_default=True,
+    help="The report's format.",
 )
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave a rule out of the report. May be repeated.")
 @click.option(
@@ -52,7 +57,7 @@ class CouldNotRun(click.ClickException):
     default=120,
     show_default=True,
     metavar="SECONDS",
-    help="For each request to URL.",
+    help="How long each request to URL may take.",
 )
 def check(
     target: str,
@@ -76,7 +81,7 @@ def check(
     secrets = secrets_of(api_key)
     stopped, absent = None, []
     try:
-        _require_known(ignore)
+        require_known(ignore, "--ignore")
         if URL_START.match(target):
             if request_file:
                 raise SetupError("--request goes with a capture. A URL is probed with requests of check's own.")
@@ -106,15 +111,6 @@ def check(
     if result.stopped:
         raise CouldNotRun(result.stopped)
     raise SystemExit(1 if result.count("error") else 0)
-
-
-def _require_known(names: tuple[str, ...]) -> None:
-    from tokenwire.probe.rules import ALL_RULES
-
-    for name in names:
-        if name not in ALL_RULES:
-            (nearest,) = difflib.get_close_matches(name.lower(), ALL_RULES, n=1, cutoff=0)
-            raise SetupError(f"--ignore: there is no rule {name!r}. The nearest is {nearest!r}.")
 
 
 def _lint(name: str, request_file: Path | None, api_name: ApiName | None, parse_markup: bool) -> Outcome:

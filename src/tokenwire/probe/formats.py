@@ -7,6 +7,7 @@ import click
 
 from tokenwire.probe.report import Report, ReportEntry
 from tokenwire.probe.rules import ALL_RULES
+from tokenwire.wire.rules import Rule
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "failed": "red", "warning": "yellow", "warned": "yellow", "passed": "green"}
@@ -27,6 +28,20 @@ def as_text(report: Report) -> str:
     if report.stopped:
         summary += " The check is incomplete."
     return "\n\n".join([*blocks, summary])
+
+
+def explained(rule: Rule) -> str:
+    """A rule as the text report shows it, with no stream to quote."""
+    return (
+        f"{_label(rule.severity)} {click.style(rule.name, bold=True)}\n"
+        f"  expected  {rule.expected}\n"
+        f"  breaks    {', '.join(rule.breaks)}\n"
+        f"  proxy     {_outlook(rule.repair)}"
+    )
+
+
+def _outlook(repair: str | None) -> str:
+    return f"repairs it. {repair}" if repair else "cannot repair it."
 
 
 def _label(word: str) -> str:
@@ -54,7 +69,7 @@ def _details(entry: ReportEntry) -> list[str]:
         f"expected  {finding.expected}",
         f"actual    {finding.actual}",
         f"breaks    {', '.join(finding.breaks)}",
-        f"proxy     {f'repairs it. {ALL_RULES[finding.rule].repair}' if finding.repaired else 'cannot repair it.'}",
+        f"proxy     {_outlook(ALL_RULES[finding.rule].repair if finding.repaired else None)}",
     ]
 
 
