@@ -17,7 +17,7 @@ request_option = click.option(
     "--request",
     "request_file",
     type=click.Path(path_type=Path),
-    help="The request's JSON, for what it asked: n, tool_choice, include_usage.",
+    help="A file of the request's JSON, which says what was asked: n, tools, include_usage.",
 )
 
 

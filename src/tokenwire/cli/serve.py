@@ -28,18 +28,30 @@ if TYPE_CHECKING:
     help="Unload a model that is idle for so long. 0 never does.  [default: 900, or 0 for a single MODEL]",
 )
 @click.option("--threads", type=click.IntRange(1, 512), help="CPU threads.  [default: the performance cores]")
-@click.option("--context", type=click.IntRange(16, 2**24), help="Tokens per request.  [default: what fits]")
-@click.option("--parallel", type=click.IntRange(1, MAX_SLOTS), help="Requests at once.  [default: what fits]")
-@click.option("--gpu-layers", type=click.IntRange(-1, 2**20), help="Layers on the GPU.  [default: as many as fit]")
 @click.option(
-    "--mmap/--no-mmap", default=None, help="Map the weights' file.  [default: on Linux, only if RAM is short]"
+    "--context",
+    type=click.IntRange(16, 2**24),
+    help="Tokens per request, prompt and answer together.  [default: what fits]",
+)
+@click.option(
+    "--parallel",
+    type=click.IntRange(1, MAX_SLOTS),
+    help="The number of slots, each of which generates one answer at a time.  [default: what fits]",
+)
+@click.option(
+    "--gpu-layers", type=click.IntRange(-1, 2**20), help="Layers on the GPU. -1 is all.  [default: as many as fit]"
+)
+@click.option(
+    "--mmap/--no-mmap",
+    default=None,
+    help="Map the weights' file instead of reading it into memory.  [default: on Linux, only if RAM is short]",
 )
 @click.option(
     "--cache-type",
     type=click.Choice(["f16", "q8_0"], case_sensitive=False),
     default="f16",
     show_default=True,
-    help="How the attention cache is stored. q8_0 takes about half the memory.",
+    help="How the attention cache is stored. q8_0 takes about half the memory, and changes logprobs slightly.",
 )
 @click.option(
     "--cache-ram",
@@ -64,7 +76,7 @@ if TYPE_CHECKING:
     type=click.IntRange(0),
     default=64,
     show_default=True,
-    help="Requests that may wait for a slot.",
+    help="Requests that may wait for a slot. The next one gets a 429.",
 )
 @click.option(
     "--chat-template",
@@ -130,7 +142,7 @@ def _with_models(config: Config, sources: tuple[str, ...], flags: dict[str, Any]
 
         stored = obtain(source)
         if stored.name in models or stored.name in config.aliases:
-            raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/config.md.")
+            raise SetupError(f"Two models would be called {stored.name!r}. Name them in a config: see docs/serving.md.")
         models[stored.name] = LocalModel(source=str(stored.path), preload=alone)
     local = {name: with_flags(model, flags) for name, model in models.items() if isinstance(model, LocalModel)}
     if not local and (unused := [name for name in flags if name in (*LocalModel.__struct_fields__, "cache_disk")]):

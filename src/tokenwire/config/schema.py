@@ -1,4 +1,7 @@
-"""The keys of tokenwire.toml. Flags fill the same structures."""
+"""The keys of tokenwire.toml. Flags fill the same structures.
+
+docs/options.md describes a key with its docstring. A key without one is described by the flag of the same name.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +34,7 @@ class Server(Struct, frozen=True, kw_only=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     api_key_env: Annotated[list[str], Written(Text | list[Text], values.listed)] = []
+    """The environment variable that holds a key for clients, or a list of such variables."""
     no_auth: bool = False
     cors: Annotated[list[str], Written(Text | list[Text], values.origins)] = []
     memory: Annotated[int | None, BYTES] = None
@@ -41,12 +45,12 @@ class Server(Struct, frozen=True, kw_only=True):
     log_prompts: bool = False
     usage_on_finish: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
-    """With None, a relayed chat keeps the upstream's field."""
     keep_responses: Annotated[int, Meta(ge=0, le=36500)] = 30
 
 
 class LocalModel(Struct, frozen=True, kw_only=True):
     source: Text
+    """The file, folder or repo, named like the MODEL of `tokenwire serve`."""
     threads: Annotated[int, Meta(ge=1, le=512)] | None = None
     context: Annotated[int, Meta(ge=16, le=2**24)] | None = None
     parallel: Annotated[int, Meta(ge=1)] | None = None
@@ -55,7 +59,7 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     cache_ram: Annotated[int | None, BYTES_OR_ZERO] = None
     mmap: bool | None = None
     mmproj: Text | bool = True
-    """The projector's file, or whether to use the one that comes with the model."""
+    """The projector's file. `true` uses the one that comes with the model, and `false` loads none."""
     draft: Text | None = None
     speculation: bool = True
     queue: Annotated[int, Meta(ge=0)] = 64
@@ -63,18 +67,24 @@ class LocalModel(Struct, frozen=True, kw_only=True):
     tool_format: Text | None = None
     idle: Annotated[float | None, SECONDS] = None
     preload: bool = False
+    """Load the model at start-up, and keep it while it is idle. The memory budget can still unload it."""
     defaults: Defaults = Defaults()
+    """Values for what a request leaves out."""
 
 
 class UpstreamModel(Struct, frozen=True, kw_only=True):
     url: Text
+    """The base URL, as for `tokenwire proxy`."""
     model: Text | None = None
+    """What the upstream calls the model, if that is not NAME."""
     api_key_env: Text | None = None
+    """The environment variable that holds the upstream's key."""
     timeout: Annotated[float, Written(values.Amount, values.timeout)] = 600
     speaks: Annotated[list[str], Written(str | list[str], values.some_apis)] = []
     native: Annotated[list[str], Written(str | list[str], values.apis)] = []
     parse_markup: bool = False
     defaults: Defaults = Defaults()
+    """Values for what a request leaves out."""
 
     def apis(self, in_url: str | None) -> list[str]:
         """The APIs that the upstream has, given the one whose route its URL ends in. Translation takes the first."""

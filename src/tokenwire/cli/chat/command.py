@@ -22,7 +22,12 @@ def _a_number(_context: click.Context, _option: click.Parameter, value: float | 
 @click.command()
 @click.argument("target", metavar="MODEL|URL")
 @click.option("--system", metavar="TEXT", help="The system prompt.")
-@click.option("--temperature", type=click.FloatRange(0, 2), callback=_a_number, help="[default: the model's own]")
+@click.option(
+    "--temperature",
+    type=click.FloatRange(0, 2),
+    callback=_a_number,
+    help="How random the answer is.  [default: the model's own]",
+)
 @click.option("--max-tokens", type=click.IntRange(1, 2**31), metavar="N", help="The longest answer.  [default: none]")
 @click.option("--model", help="The model at URL.  [default: the first in /models]")
 @key_option
