@@ -4,9 +4,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from time import monotonic
 
+from tokenwire.core.capture import Capture
 from tokenwire.core.errors import ApiError
 from tokenwire.core.events import Usage
 from tokenwire.core.json import Json
@@ -30,6 +32,8 @@ class Record:
         self.warnings: list[str] = []
         self.passed_over: list[str] = []
         """The models of an alias that failed before this one."""
+        self.capture: Capture | None = None
+        """The exchange's bytes, if it is being recorded."""
         self._on_first_token = on_first_token
         self.restart("")
 
@@ -47,6 +51,10 @@ class Record:
         """Keep the end of a request's prompt, where a conversation's news is."""
         if said := {name: request[name] for name in _PROMPT_FIELDS if name in request}:
             self.prompt = json.dumps(said, ensure_ascii=False)[-_LOGGED_PROMPT:]
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Keep the exchange's recording going, for work that may outlive its connection."""
+        return self.capture.kept_open() if self.capture else nullcontext()
 
     def fail(self, error: ApiError) -> None:
         """Note the error's code, if it is a plain one. An upstream's own might hold anything."""

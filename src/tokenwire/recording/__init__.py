@@ -1,0 +1,1 @@
+"""Recorded traffic: its format on disk, the recorder, and replay."""
