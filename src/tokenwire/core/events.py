@@ -85,6 +85,13 @@ class Usage(Struct, frozen=True):
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     prediction: PredictionUsage | None = None
+    continued_by: Sequence[str] = ()
+    """The models that took the answer over, in turn, after the one that began it had failed."""
+
+    @property
+    def remarks(self) -> Json:
+        """The fields that every API's last chunk gains."""
+        return {"continued_by": list(self.continued_by)} if self.continued_by else {}
 
 
 class Failed(Struct, frozen=True):

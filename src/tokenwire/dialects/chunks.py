@@ -91,6 +91,8 @@ class ChunkEncoder(ABC):
                     chunks.append({**self._head, "choices": [], "usage": _usage(usage)})
                 elif self._options.usage_on_finish:
                     chunks[-1]["usage"] = _usage(usage)
+                if usage.remarks:
+                    chunks[-1] |= usage.remarks
             case events.Failed(error):
                 chunks.append(error_body(error))
         return b"".join([sse.encode_event(encode(chunk)) for chunk in chunks]) + end

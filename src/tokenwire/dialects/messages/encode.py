@@ -141,7 +141,8 @@ class MessageEncoder:
                 return self._stop_block()
             case events.Usage():
                 ending = _ending(self._finish, self._kinds)
-                return _event("message_delta", delta=ending, usage=_counts(event)) + _event("message_stop")
+                last = _event("message_delta", delta=ending, usage=_counts(event), **event.remarks)
+                return last + _event("message_stop")
             case events.Failed(error):
                 return _failure(error)
 
