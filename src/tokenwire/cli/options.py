@@ -1,6 +1,6 @@
-"""The options that `serve` and `proxy` share. Each but the key is also a key of the config's [server] table."""
+"""The options that the serving commands share. Each but the key is also a key of the config's [server] table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SERVER = [
+_LISTENING = [
     click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on."),
     click.option(
         "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Port. 0 picks a free one."
@@ -22,6 +22,8 @@ _SERVER = [
     ),
     click.option("--no-auth", is_flag=True, help="Listen beyond loopback without a key."),
     click.option("--cors", multiple=True, metavar="ORIGIN", help="Let web pages at ORIGIN in. May be repeated."),
+]
+_SERVER = [
     click.option(
         "--drain",
         default="30",
@@ -51,8 +53,17 @@ _SERVER = [
 ]
 
 
+def listening(command: F) -> F:
+    """Add the options that say where to listen, and for whom."""
+    return _with(_LISTENING, command)
+
+
 def server(command: F) -> F:
-    for option in reversed(_SERVER):
+    return _with([*_LISTENING, *_SERVER], command)
+
+
+def _with(options: Sequence[Callable[[F], F]], command: F) -> F:
+    for option in reversed(options):
         command = option(command)
     return command
 

@@ -1,18 +1,16 @@
 """A whole server as one ASGI app: its routes behind the log and the guard, and the lifespan of what answers them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from starlette.datastructures import Headers
-from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from tokenwire.core.errors import SetupError
 from tokenwire.core.response import Whole, json_response
 from tokenwire.dialects.base import Options
 from tokenwire.server import page
 from tokenwire.server.catalog import Catalog
-from tokenwire.server.http.guard import Access, Guard
+from tokenwire.server.http.guard import Access, guarded
 from tokenwire.server.http.metrics import Metrics
 from tokenwire.server.http.observer import Observer
 from tokenwire.server.http.router import Call, Route, Router, whole
@@ -53,9 +51,7 @@ class Service:
         local = {name: each.status for name, each in catalog.targets.items() if isinstance(each, LocalTarget)}
         metrics, api = Metrics(catalog.targets, local), api_routes(catalog, options)
         own = [Route("GET", "/health", whole(_health)), Route("GET", "/metrics", whole(metrics.respond))]
-        app: ASGIApp = Guard(Router([*api, *own, *page.routes()]), access, {"/health", *page.PUBLIC_PATHS})
-        if access.origins:
-            app = _with_cors(app, access.origins)
+        app = guarded(Router([*api, *own, *page.routes()]), access, {"/health", *page.PUBLIC_PATHS})
         model_routes = {route.path for route in api if route.method == "POST"}
         self._app = Observer(app, metrics, model_routes, log_prompts=log_prompts)
 
@@ -83,21 +79,3 @@ class Service:
 
 async def _health(_: Call) -> Whole:
     return json_response({"status": "ok"})
-
-
-def _with_cors(guarded: ASGIApp, origins: Sequence[str]) -> ASGIApp:
-    """Answer preflights outside the guard, because they carry no key. Any other origin is the guard's to refuse."""
-    cors = CORSMiddleware(
-        guarded,
-        allow_origins=origins,
-        allow_methods=["*"],
-        allow_headers=["*"],
-        allow_private_network=True,
-        expose_headers=["*"],
-    )
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        allowed = "*" in origins or Headers(scope=scope).get("origin") in origins
-        await (cors if allowed else guarded)(scope, receive, send)
-
-    return app

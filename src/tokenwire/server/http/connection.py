@@ -37,6 +37,8 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # The observer writes the log. uvicorn's own option would turn off every other uvicorn's in the process too.
+        self.access_log = False
         self._set_receive_deadline(IDLE_SECONDS)
         self._check_for_stall(0)
 

@@ -8,6 +8,7 @@ from ipaddress import IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenwire.core.errors import ApiError
@@ -84,6 +85,30 @@ class Guard:
             message = f"This server has no API key, so it answers as localhost and not as {host[:200]!r}."
             return ApiError(message, status=403, code="foreign_host")
         return None
+
+
+def guarded(app: ASGIApp, access: Access, public_paths: Collection[str]) -> ASGIApp:
+    """An app behind the guard, which answers CORS preflights for the origins that are let in."""
+    guard = Guard(app, access, public_paths)
+    return _with_cors(guard, access.origins) if access.origins else guard
+
+
+def _with_cors(guard: ASGIApp, origins: Sequence[str]) -> ASGIApp:
+    """Answer preflights outside the guard, because they carry no key. Any other origin is the guard's to refuse."""
+    cors = CORSMiddleware(
+        guard,
+        allow_origins=origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_private_network=True,
+        expose_headers=["*"],
+    )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        allowed = "*" in origins or Headers(scope=scope).get("origin") in origins
+        await (cors if allowed else guard)(scope, receive, send)
+
+    return app
 
 
 def _is_address(host: str) -> bool:

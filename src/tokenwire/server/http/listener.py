@@ -1,4 +1,4 @@
-"""Running an app on a socket until a signal says to stop."""
+"""Running an app on a socket until a signal, or the end of a `with` block, says to stop."""
 
 import asyncio
 import errno
@@ -7,19 +7,23 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from tokenwire.core.errors import SetupError
 from tokenwire.core.log import log
 from tokenwire.server.http.allocator import return_large_blocks
 from tokenwire.server.http.connection import IDLE_SECONDS, LimitedConnection
-from tokenwire.server.service import Lifespan, Service
+from tokenwire.server.service import Lifespan
 from tokenwire.upstream.address import Address
 
 # How long streams get to deliver their last error event.
@@ -63,12 +67,40 @@ def base_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
+class App(Protocol):
+    """An ASGI app, with the lifespan of what answers its routes."""
+
+    lifespan: Lifespan
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, lifespan: Lifespan, on_ready: Callable[[], None], drain: float) -> None:
+    def __init__(self, app: App, on_ready: Callable[[], None], drain: float, cut: bool) -> None:
+        config = uvicorn.Config(
+            app,
+            http=LimitedConnection,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=_FLUSH_SECONDS,
+        )
         super().__init__(config)
-        self._service_lifespan = lifespan
+        self._service_lifespan = app.lifespan
         self._on_ready = on_ready
         self._drain_seconds = drain
+        self._cut = cut
+
+    async def live(self, listener: socket.socket) -> None:
+        """Serve, within the app's lifespan."""
+        try:
+            await self._service_lifespan.start()
+            await self.serve([listener])
+        finally:
+            await self._service_lifespan.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again afterwards, and turn a clean stop into a failure.
@@ -94,28 +126,47 @@ class _Server(uvicorn.Server):
         for connection in list(self.server_state.connections):
             if isinstance(connection, LimitedConnection):
                 connection.refuse_unfinished_body()
+                if self._cut:
+                    connection.transport.abort()
         await super().shutdown(sockets)
 
 
-async def serve(service: Service, listener: socket.socket, *, on_ready: Callable[[], None], drain: float) -> None:
-    """Serve until a signal. SIGTERM gives open requests `drain` seconds. SIGINT, or a second signal, gives none."""
-    config = uvicorn.Config(
-        service,
-        http=LimitedConnection,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=_FLUSH_SECONDS,
-    )
+async def serve(
+    app: App, listener: socket.socket, *, on_ready: Callable[[], None], drain: float, cut: bool = False
+) -> None:
+    """Serve until a signal. SIGTERM gives open requests `drain` seconds. SIGINT, or a second signal, gives none.
+
+    The app then ends them with an error, or with `cut` their connections are dropped.
+    """
+    await _Server(app, on_ready, drain, cut).live(listener)
+
+
+@contextmanager
+def in_thread(app: App, listener: socket.socket) -> Iterator[None]:
+    """Serve on a thread for the length of the block, and then cut what is open. The process is left as it was."""
+    ready: Future[None] = Future()
+    server = _Server(app, lambda: ready.set_result(None), drain=0, cut=True)
+
+    def run_server() -> None:
+        try:
+            asyncio.run(server.live(listener))
+        except BaseException as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    # A filter of this block's own, because a logger holds equal filters once.
+    uvicorn_log, is_news = logging.getLogger("uvicorn.error"), partial(_is_news)
+    uvicorn_log.addFilter(is_news)
+    thread = threading.Thread(target=run_server, name="tokenwire-listener", daemon=True)
+    thread.start()
     try:
-        await service.lifespan.start()
-        await _Server(config, service.lifespan, on_ready, drain).serve([listener])
+        ready.result()
+        yield
     finally:
-        await service.lifespan.close()
+        server.should_exit = True
+        thread.join()
+        uvicorn_log.removeFilter(is_news)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
