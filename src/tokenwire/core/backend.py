@@ -31,6 +31,8 @@ class Status(NamedTuple):
     sampling: Mapping[str, float] = {}
     """Its makers' settings, which fill the fields of `Sampling` that a request does not state."""
     reads_images: bool = False
+    recovered: int = 0
+    """How often a request has gone on in a new worker, since the server started."""
 
 
 class Backend(Protocol):

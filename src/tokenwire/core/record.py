@@ -32,6 +32,8 @@ class Record:
         self.warnings: list[str] = []
         self.passed_over: list[str] = []
         """The models of an alias that failed before this one."""
+        self.recovered = 0
+        """How often it went on in a new worker, after its model's process had died."""
         self.capture: Capture | None = None
         """The exchange's bytes, if it is being recorded."""
         self._on_first_token = on_first_token

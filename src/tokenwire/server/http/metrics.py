@@ -34,6 +34,7 @@ class _LocalModels(Collector):
             "context_length": (GaugeMetricFamily, "context_tokens", "Tokens that a slot holds, once that is known."),
             "memory": (GaugeMetricFamily, "model_memory_bytes", "Weights and cache. 0 while unloaded."),
             "loads": (CounterMetricFamily, "model_loads", "Loads: the first, and after an unload or a crash."),
+            "recovered": (CounterMetricFamily, "recovered_requests", "Requests that went on after the model crashed."),
             "drafted_tokens": (CounterMetricFamily, "drafted_tokens", "Guessed tokens that went into a step."),
             "accepted_tokens": (CounterMetricFamily, "accepted_tokens", "Drafted tokens that turned out right."),
         }

@@ -115,6 +115,7 @@ def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, secon
         "cached_tokens": usage and usage.cached_tokens,
         "completion_tokens": usage and usage.completion_tokens,
         "passed_over": ", ".join(record.passed_over) or None,
+        "recovered": record.recovered or None,
         "rules": rules_in_words(record.rules) or None,
         "warning": " ".join(record.warnings) or None,
         "prompt": record.prompt,
