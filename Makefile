@@ -25,7 +25,7 @@ ENGINE_TESTS := tests/test_engine_choice.py tests/local/engine tests/local/store
 
 # Two installs into .venv at once would damage it.
 .NOTPARALLEL:
-.PHONY: help run test test-compiled test-fast test-clients lint bench soak conformance constraints
+.PHONY: help run test test-compiled test-fast test-clients lint docs bench soak conformance constraints
 
 help:
 	@echo "make run           serve a model (MODEL=..., ARGS='--port 9000', ENGINE=compiled)"
@@ -34,6 +34,7 @@ help:
 	@echo "make test-fast     run the tests that need no engine, model, Ray or browser"
 	@echo "make test-clients  run real SDKs and agents against it (needs Node, Go, a JDK and Maven)"
 	@echo "make lint          run the linters only"
+	@echo "make docs          write docs/options.md and docs/rules.md from the code"
 	@echo "make bench         compare with the peers (MODEL=..., ARGS='--rounds 9')"
 	@echo "make soak          send thousands of requests with injected faults, and look for leaks (ARGS='--seed 2')"
 	@echo "make conformance   check four real servers, directly and through the proxy (ARGS='--ollama PATH')"
@@ -60,6 +61,10 @@ lint: $(STAMP)-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(STAMP)-fast
+	$(BIN)/python scripts/options_doc.py
+	$(BIN)/python scripts/rules_doc.py
 
 bench: MODEL = HuggingFaceTB/SmolLM2-1.7B-Instruct
 bench: $(STAMP)-dev $(STAMP)-bench .cache/litellm/bin/litellm $(OLLAMA)

@@ -1,4 +1,4 @@
-"""Exact OpenAI-compatible streaming, at both ends of the wire. docs/library.md describes these names."""
+"""Exact OpenAI-compatible streaming, at both ends of the wire. docs/check.md describes these names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -49,6 +49,6 @@ def require():
     def find(program):
         if path := shutil.which(program):
             return path
-        pytest.fail(f"The client matrix needs `{program}` on PATH. See docs/clients.md.", pytrace=False)
+        pytest.fail(f"The client matrix needs `{program}` on PATH. See CONTRIBUTING.md.", pytrace=False)
 
     return find

@@ -1,4 +1,8 @@
-"""Running the parser, and the recorded outputs of the `canitoolcall` package. Run it for the figures."""
+"""Running the parser, and the recorded outputs of the `canitoolcall` package. Run it for the figures.
+
+A fixture is right when its text and reasoning match to the character, and its finished calls match as JSON values.
+One that expects an error is right when no call finishes. canitoolcall's own scoring also fails any unfinished call.
+"""
 
 import json
 from collections import Counter

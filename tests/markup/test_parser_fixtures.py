@@ -5,16 +5,19 @@ from random import Random
 from tests.markup.reading import cut, fixtures, is_right, parser_for, read
 
 FIXTURES = list(fixtures())
-# docs/formats.md says why.
 MISSES = {
+    # The space between the text and the call is kept, as other fixtures require.
     "gemma4/vllm-text-before-call",
     "glm/glm45-vllm-newline-format-content-before",
-    "glm/glm47-missing-last-close-arg-value",
-    "kimi/k2i-vllm-noise-between-markers",
-    "llama/l4-truncated-missing-close-bracket",
     "qwen3-hermes/sglang-text-before-call-with-space",
+    # A value is never closed, so the markup that follows is read as part of it.
+    "glm/glm47-missing-last-close-arg-value",
     "qwen3-xml/bug-missing-close-parameter-before-function",
     "qwen3-xml/vllm-coder-missing-close-parameter",
+    # Words between the section marker and the first call are kept as text.
+    "kimi/k2i-vllm-noise-between-markers",
+    # The second of two calls is cut short. The first is kept, and the fixture expects none.
+    "llama/l4-truncated-missing-close-bracket",
 }
 
 

@@ -3,7 +3,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from scripts import rules_doc
 from tests.support.process import tokenwire
 from tokenwire.probe.formats import as_junit, as_text
 from tokenwire.probe.report import Outcome, build
@@ -92,6 +91,5 @@ def test_what_cannot_be_checked_exits_2_with_one_line(arguments, stdin, words, t
     assert line.isprintable()
 
 
-def test_the_rules_page_is_current():
+def test_no_probe_rule_has_the_name_of_a_stream_rule():
     assert not RULES.keys() & PROBE_RULES.keys()
-    assert rules_doc.PAGE.read_text(encoding="utf-8") == rules_doc.render(), "run scripts/rules_doc.py"

@@ -1,7 +1,14 @@
 """What this server puts in a thinking block's signature and in `encrypted_content`, for a client to send back.
 
 A mark proves nothing and hides nothing. Version 1 carries reasoning as text, and version 2 carries an upstream's
-signed reasoning beside it.
+signed reasoning beside it. Clients keep marks in their histories, so every release must read the earlier versions.
+
+    version   encrypted_content          signature                          payload
+    1         "tokenwire1." and base64   base64 of "tokenwire:1:" and on    the reasoning's text
+    2         "tokenwire2." and base64   base64 of "tokenwire:2:" and on    `Carried` as JSON
+
+Version 2 is written only when there is signed reasoning. A damaged mark, or one of an unknown version, counts as
+another server's.
 """
 
 from base64 import b64decode, b64encode
