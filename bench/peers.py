@@ -41,7 +41,7 @@ def ollama(settings: Settings, program: str = "ollama") -> Iterator[Server]:
 def find_ollama(program: str) -> str:
     if found := shutil.which(program):
         return str(Path(found).absolute())
-    raise BenchError(f"{program} was not found. docs/check.md says how to install Ollama.")
+    raise BenchError(f"{program} was not found. bench/README.md says how to install Ollama.")
 
 
 def ollama_version(program: str) -> str:

@@ -1,1 +1,1 @@
-"""The soak: many mixed requests with injected faults, and a search for leaks afterwards. See docs/soak.md."""
+"""The soak: many mixed requests with injected faults, and a search for leaks afterwards. See its README.md."""

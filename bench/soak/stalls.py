@@ -14,7 +14,7 @@ from bench.soak.trial import Job, Trial
 
 @dataclass(frozen=True)
 class Limits:
-    """What docs/security.md promises, in seconds."""
+    """What docs/deploy.md promises, in seconds."""
 
     reader: float = 60
     sender: float = 30
