@@ -43,7 +43,7 @@ _VOCABULARY_BYTES = 2 * 2**20
 _PROMPT_THREADS = SizeClasses(8 * 1024, 64 * 1024, 256 * 1024, 2**20)
 _UNKNOWN_CALLS = (
     "The template of %s writes tool calls in a format that tokenwire does not know. The model gets the built-in "
-    "format, which it was not trained on. --tool-format chooses another: see docs/formats.md."
+    "format, which it was not trained on. --tool-format chooses another: see docs/tools.md."
 )
 _SKIPPED_SAMPLING = "These sampling settings from the makers of %s are not applied: %s"
 

@@ -1,4 +1,4 @@
-"""The store's on-disk format, as docs/models.md promises it. Reading needs no lock and writes nothing."""
+"""The store's on-disk format, as docs/architecture.md promises it. Reading needs no lock and writes nothing."""
 
 import hashlib
 import re

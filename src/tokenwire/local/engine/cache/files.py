@@ -1,4 +1,4 @@
-"""The file that holds one conversation on disk. docs/cache.md describes the format."""
+"""The file that holds one conversation on disk. docs/architecture.md describes the format."""
 
 import os
 import struct
