@@ -1,35 +1,36 @@
 """Codex CLI and Claude Code, through the proxy. A script plays the model: the starter is too small for them."""
 
 import json
+import re
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from tests.clients import silent
 from tests.proxy.relayed import exact
 from tests.support import strict
+from tests.support.guides import GUIDES, block_with
 from tests.support.process import running
 from tests.support.upstream import DONE, Reply, chunk, scripted
 
-MODEL = "scripted"
+MODEL = "coder"
 QUESTION = "What does the note say?"
 NOTE = "The heron lands at noon."
 ANSWER = ["It is about ", "a héron ", "🐦."]
 USAGE = chunk(choices=[], usage={"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110})
 
-CODEX_CONFIG = """
-model = "{model}"
-model_provider = "tokenwire"
+GUIDE = GUIDES / "coding-agents.md"
+ADDRESS_IN_GUIDE = "http://127.0.0.1:8080"
+# The guide's settings go between these two.
+CODEX_SILENCE = """
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
-otel = {{ exporter = "none", trace_exporter = "none", metrics_exporter = "none" }}
-features = {{ apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }}
-
-[model_providers.tokenwire]
-name = "tokenwire"
-base_url = "{url}"
-env_key = "TOKENWIRE_KEY"
+otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
+features = { apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }
+"""
+CODEX_NO_RETRIES = """
 request_max_retries = 0
 stream_max_retries = 0
 """
@@ -62,16 +63,17 @@ def note(tmp_path):
 
 
 def call_then_answer(name, arguments):
+    exact_chunk = partial(chunk, usage=None)  # Translation asks for usage, so the other chunks must have the null.
+
     def call(**fields):
-        return chunk(choices=[{"index": 0, "delta": {"tool_calls": [{"index": 0, **fields}]}, "finish_reason": None}])
+        return exact_chunk(delta={"tool_calls": [{"index": 0, **fields}]})
 
     text = json.dumps(arguments)
     opening = call(id="call_1", type="function", function={"name": name, "arguments": ""})
     pieces = [call(function={"arguments": text[start : start + 7]}) for start in range(0, len(text), 7)]
-    return (
-        Reply([chunk("Let me look.", role="assistant"), opening, *pieces, chunk(finish="tool_calls"), USAGE, DONE]),
-        Reply([chunk("", role="assistant"), *map(chunk, ANSWER), chunk(finish="stop"), USAGE, DONE]),
-    )
+    calling = [exact_chunk("Let me look.", role="assistant"), opening, *pieces, exact_chunk(finish="tool_calls")]
+    answering = [exact_chunk("", role="assistant"), *map(exact_chunk, ANSWER), exact_chunk(finish="stop")]
+    return Reply([*calling, USAGE, DONE]), Reply([*answering, USAGE, DONE])
 
 
 def assert_the_note_went_round(upstream, name, arguments):
@@ -101,7 +103,8 @@ def codex(node_bin, require, isolated, home):
 
     def turn(url, settings=""):
         (home / ".codex").mkdir()
-        (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(model=MODEL, url=url) + settings)
+        config = block_with("model_provider", GUIDE).replace(f"{ADDRESS_IN_GUIDE}/v1", url)
+        (home / ".codex" / "config.toml").write_text(CODEX_SILENCE + config + CODEX_NO_RETRIES + settings)
         options = "--strict-config", "--skip-git-repo-check", "--sandbox", "read-only", "--json"
         printed = isolated(require("node"), node_bin / "codex", "exec", *options, QUESTION, TOKENWIRE_KEY="dummy")
         *events, end = map(json.loads, printed.splitlines())
@@ -141,15 +144,16 @@ def test_claude_code_finishes_a_turn_with_a_tool_call(node_bin, isolated, home, 
     upstream.answer(*call_then_answer(*call))
 
     log = home / "debug.log"
+    exports = block_with("claude --model", GUIDE).replace(ADDRESS_IN_GUIDE, proxy.root).replace("unused", "dummy")
     printed = isolated(
         *(node_bin / "claude", "--print", QUESTION, "--model", MODEL, "--output-format", "json", "--debug-file", log),
-        ANTHROPIC_BASE_URL=proxy.url.removesuffix("/v1"),
-        ANTHROPIC_API_KEY="dummy",
+        **dict(re.findall(r"export (\w+)=(\S+)", exports)),
     )
 
     end = json.loads(printed)
     assert (end["is_error"], end["stop_reason"], end["result"]) == (False, "end_turn", "".join(ANSWER))
     assert (end["usage"]["input_tokens"], end["usage"]["output_tokens"]) == (200, 20)
+    assert end["modelUsage"][MODEL]["contextWindow"] == 65536
     assert_the_note_went_round(upstream, *call)
     # It answers a refusal by asking again with fewer features, which the upstream would never see.
     assert log.read_text().count("[API REQUEST]") == 2
