@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenwire.factory.build import create_app
+    from tokenwire.factory.replay import replay
     from tokenwire.ray.app import ray_app as ray_app
     from tokenwire.sse import EventTooLarge, ServerSentEvent, SSEDecoder
     from tokenwire.transport import AsyncRepairTransport as AsyncRepairTransport
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Accumulator", "ArgumentsDelta", "ContentFinished", "EventTooLarge", "Finding", "ReasoningDelta", "RefusalDelta",
     "RefusalFinished", "SSEDecoder", "ServerSentEvent", "StreamError", "TextDelta", "ToolCallFinished", "Update",
-    "aaccumulate", "accumulate", "acheck", "arepair", "check", "create_app", "repair",
+    "aaccumulate", "accumulate", "acheck", "arepair", "check", "create_app", "repair", "replay",
 ]  # fmt: skip
 
 # Each name loads on first use, so that the command starts without any of them.
@@ -38,6 +39,7 @@ _HOMES = {
     name: module
     for module, names in {
         "factory.build": "create_app",
+        "factory.replay": "replay",
         "ray.app": "ray_app",
         "sse": "EventTooLarge ServerSentEvent SSEDecoder",
         "transport": "AsyncRepairTransport RepairTransport async_http_client http_client",

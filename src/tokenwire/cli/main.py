@@ -9,6 +9,7 @@ from tokenwire.cli.chat.command import chat
 from tokenwire.cli.check import check
 from tokenwire.cli.proxy import proxy
 from tokenwire.cli.ps import ps
+from tokenwire.cli.replay import replay
 from tokenwire.cli.rules import rules
 from tokenwire.cli.serve import serve
 from tokenwire.cli.store import models, pull, rm
@@ -29,5 +30,5 @@ def main() -> None:
     """Exact OpenAI-compatible streaming, at both ends of the wire."""
 
 
-for command in (serve, proxy, chat, ps, pull, models, rm, accumulate, repair, check, rules):
+for command in (serve, proxy, replay, chat, ps, pull, models, rm, accumulate, repair, check, rules):
     main.add_command(command)
