@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 from tokenwire.core.errors import ApiError, ContextOverflow, unsupported
 from tokenwire.core.offload import checkpoint
+from tokenwire.core.record import current
 from tokenwire.core.request import Conversation, Prompts, Request
 from tokenwire.core.tokenizing import ShownPrompt
 from tokenwire.local import boundaries
@@ -109,15 +110,16 @@ class Prompter:
 
     def show(self, conversation: Conversation, with_tokens: bool, images: Images = ()) -> ShownPrompt:
         """The characters that the model reads, BOS included, however many they are. An image's cells are -1."""
-        vocabulary = self._vocabulary
-        renderer = self._format(conversation).renderer
-        text, _ = renderer.render(conversation)
+        chosen = self._format(conversation)
+        text, _ = chosen.renderer.render(conversation)
         tokens = (max(token, -1) for run in self._runs(text, images) for token in run)
-        written = with_placeholders(text, renderer.capabilities.image_placeholder).replace(GUARD, "")
         first = list(islice(tokens, 1))
-        opening = self._with_bos(first)
-        shown = (vocabulary.spelling(vocabulary.bos) if opening != first else "") + written
-        return ShownPrompt(shown, within_limit(chain(opening, tokens), "messages") if with_tokens else None)
+        counted = within_limit(chain(self._with_bos(first), tokens), "messages") if with_tokens else None
+        return ShownPrompt(self._as_read(text, chosen, first), counted)
+
+    def _as_read(self, text: str, chosen: ChatFormat, first_token: list[int]) -> str:
+        bos = self._vocabulary.spelling(self._vocabulary.bos) if self._with_bos(first_token) != first_token else ""
+        return bos + with_placeholders(text, chosen.renderer.capabilities.image_placeholder).replace(GUARD, "")
 
     def _format(self, conversation: Conversation) -> ChatFormat:
         if not self.formats:
@@ -130,7 +132,10 @@ class Prompter:
     def _chat(self, conversation: Conversation, images: Images) -> Prompt:
         chosen = self._format(conversation)
         text, turn = chosen.renderer.render(conversation)
-        tokens = self._with_bos(self._encode(text, "messages", images))
+        tokens = self._encode(text, "messages", images)
+        if capture := current().capture:
+            capture.keep_prompt(self._as_read(text, chosen, tokens[:1]))
+        tokens = self._with_bos(tokens)
         if tokens and tokens[-1] < 0:
             tokens += self._vocabulary.encode_inside("\n")  # An answer is sampled behind a token, not behind a tile.
         # A grammar counts a marker as its text, so inside a JSON string it must come out as that text.

@@ -5,9 +5,11 @@ meaning needs a new version.
 """
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
+
+from tokenwire.core.capture import Ending, Outcome
 
 VERSION = 1
 MANIFEST = "exchange.json"
@@ -16,8 +18,6 @@ MANIFEST = "exchange.json"
 FileName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]
 Seconds = Annotated[float, Meta(ge=0)]
 Status = Annotated[int, Meta(ge=100, le=999)]
-Outcome = Literal["ok", "error", "disconnected"]
-Ending = Literal["complete", "cut", "abandoned"]
 
 
 class Body(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,11 +74,6 @@ class Attempt(Struct, frozen=True, kw_only=True):
     """Why no answer came, or why it was cut."""
     findings: list[Finding] = []
 
-    @property
-    def has_fault(self) -> bool:
-        refused = self.response is not None and self.response.status >= 400
-        return refused or bool(self.error) or any(each.repaired or each.severity == "error" for each in self.findings)
-
 
 class Exchange(Struct, frozen=True, kw_only=True):
     """The content of `exchange.json`."""
@@ -111,5 +106,7 @@ class Exchange(Struct, frozen=True, kw_only=True):
 
     @property
     def bodies(self) -> list[Body]:
-        sides = [side for each in (self, *self.attempts) for side in (each.request, each.response) if side]
-        return [body for body in (*(side.body for side in sides), self.prompt) if body]
+        sides = [self.request, self.response]
+        for attempt in self.attempts:
+            sides += attempt.request, attempt.response
+        return [body for body in (*(side.body for side in sides if side), self.prompt) if body]

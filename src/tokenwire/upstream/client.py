@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from time import monotonic
@@ -12,7 +12,9 @@ from types import SimpleNamespace
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from tokenwire.core.capture import CapturedAttempt, CapturedRequest, Tape
 from tokenwire.core.errors import ApiError, shutting_down
+from tokenwire.core.record import CURRENT
 from tokenwire.core.response import Headers
 from tokenwire.upstream.address import Address
 from tokenwire.upstream.headers import ACCOUNT, IDENTITY, for_caller, for_upstream, without
@@ -79,6 +81,7 @@ class Reply:
         self._upstream = upstream
         self._failure: ApiError | None = None
         self._more_buffered = False
+        self._tape: Tape | None = None
         self.status = response.status
         self.headers = [(name, upstream.address.redact(value)) for name, value in for_caller(response.raw_headers)]
         self.content_type = response.content_type
@@ -106,7 +109,28 @@ class Reply:
         if self._failure and not (piece := content._read_nowait(PIECE_BYTES)):
             raise self._failure
         self._more_buffered = len(piece) == PIECE_BYTES
+        if self._tape and piece:
+            self._tape.add(piece)
         return piece
+
+    @contextmanager
+    def copied_to(self, attempt: CapturedAttempt | None) -> Iterator[None]:
+        """Copy the answer to a capture as it is read, and at the end whatever has arrived unread."""
+        if attempt is None:
+            yield
+            return
+        response, content = attempt.begin_response(self.status, self.headers), self._response.content
+        self._tape = response.body
+        try:
+            yield
+        finally:
+            attempt.is_open = False
+            if rest := content._read_nowait(-1):
+                response.body.add(rest)
+            if self._failure:
+                response.ending, attempt.error = "cut", self._failure.message
+            elif content.at_eof():
+                response.ending = "complete"
 
     async def http_chunks(self) -> AsyncIterator[tuple[bytes, bool]]:
         """The body's pieces, each with whether it ends an HTTP chunk. The caller sets the time limit."""
@@ -172,6 +196,11 @@ class Upstream:
         self._waiting: set[asyncio.Timeout] = set()
         self._reading: set[aiohttp.ClientResponse] = set()
 
+    @property
+    def forwards_keys(self) -> bool:
+        """Whether the upstream gets each caller's key."""
+        return not (self._withheld or self.address.authorization)
+
     async def __aenter__(self) -> "Upstream":
         return self
 
@@ -206,32 +235,55 @@ class Upstream:
         """Leaving the block before the answer's end closes the connection, which tells the upstream to stop."""
         if self._interrupted:
             raise shutting_down()
+        attempt = self._begin_attempt(outgoing)
         try:
-            async with asyncio.timeout(self._timeout) as waiting:
-                self._waiting.add(waiting)
-                try:
-                    response = await self._send(outgoing)
-                finally:
-                    self._waiting.discard(waiting)
-        except _FAILURES as error:
-            raise self.explain(error) from None
+            response = await self._answer_to(outgoing)
+        except ApiError as error:
+            if attempt:
+                attempt.error, attempt.is_open = error.message, False
+            raise
         self._reading.add(response)
         try:
-            with closing(Reply(response, self, self._timeout)) as reply:
+            with closing(Reply(response, self, self._timeout)) as reply, reply.copied_to(attempt):
                 if self._withheld:
                     _keep_private(reply)
                 yield reply
         finally:
             self._reading.discard(response)
 
+    def _begin_attempt(self, outgoing: Outgoing) -> CapturedAttempt | None:
+        """Add the request to the capture of the exchange that it serves, if there is one."""
+        if not ((record := CURRENT.get()) and (capture := record.capture)):
+            return None
+        headers = [(name.encode(), value.encode()) for name, value in self._headers(outgoing)]
+        path = outgoing.path if outgoing.at_root else "/v1" + outgoing.path
+        query = "&".join(filter(None, [self.address.query, outgoing.query]))
+        request = CapturedRequest(outgoing.method, path, query, headers, capture.tape_of(outgoing.body))
+        return capture.begin_attempt(record.model, str(self.address.base.origin()), request)
+
+    def _headers(self, outgoing: Outgoing) -> list[tuple[str, str]]:
+        headers = without(outgoing.headers, self._withheld)
+        return for_upstream(headers, self.address.authorization, anthropic=outgoing.anthropic)
+
+    async def _answer_to(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        try:
+            async with asyncio.timeout(self._timeout) as waiting:
+                self._waiting.add(waiting)
+                try:
+                    return await self._send(outgoing)
+                finally:
+                    self._waiting.discard(waiting)
+        except _FAILURES as error:
+            raise self.explain(error) from None
+
     async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
-        connection, headers = SimpleNamespace(reused_at=None), without(outgoing.headers, self._withheld)
+        connection = SimpleNamespace(reused_at=None)
 
         async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             return await session.request(
                 outgoing.method,
                 self.address.url(outgoing.path, outgoing.query, at_root=outgoing.at_root),
-                headers=for_upstream(headers, self.address.authorization, anthropic=outgoing.anthropic),
+                headers=self._headers(outgoing),
                 data=BytesIO(outgoing.body) if outgoing.body else None,
                 allow_redirects=False,
                 proxy=self.address.proxy,

@@ -1,6 +1,6 @@
 """The bodies of a relayed completion, response or message. No I/O, so the proxy and the SDK's transport share it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tokenwire.core.json import Json
@@ -84,10 +84,12 @@ class Repair(NamedTuple):
         return blocks.repair_answer(APIS[self.api], body, Options(request, live=True))
 
 
-def log_findings(findings: Iterable[Finding]) -> None:
+def log_findings(findings: Sequence[Finding]) -> None:
     fired = {(each.rule, each.repaired): each.count for each in findings}
     if record := CURRENT.get():
         record.rules.update(fired)
+        if record.capture:
+            record.capture.note_findings(findings)
     elif fired:
         log.info("Rules fired: %s", rules_in_words(fired))
 
