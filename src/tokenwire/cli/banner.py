@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenwire.cli.options import recording_note
 from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.config.values import KEY_VARIABLE
 from tokenwire.core.request import Sampling
@@ -50,6 +51,7 @@ def banner(config: Config, built: Built, url: str, keys: Sequence[str]) -> str:
             f"Serving {f'{len(config.models)} models' if others else name} at {url}",
             *(f"  {label:{width}} {text}" for label, text in rows),
             *notes,
+            *recording_note(config.server),
             f"Open {url.removesuffix('v1')} in a browser, or try:",
             f"  {command}{key} -d {shlex.quote(example)}",
         ]

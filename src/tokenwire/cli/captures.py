@@ -42,6 +42,23 @@ def open_capture(name: str) -> BinaryIO:
         raise SetupError(f"Cannot read {name}: {error.strerror}.") from None
 
 
+def locate(name: str, request_file: Path | None) -> tuple[str, Path | None]:
+    """A capture's file and its request's. A recording stands for its upstream's answer, or else for the client's."""
+    if name == "-" or not Path(name).is_dir():
+        return name, request_file
+    from tokenwire.recording.reading import is_recording, open_recording
+
+    if not is_recording(Path(name)):
+        raise SetupError(f"Cannot read {name}: it is a folder. Give a file, or the folder of one recorded exchange.")
+    recording = open_recording(Path(name))
+    side = recording.exchange.upstream or recording.exchange
+    if not (side.response and side.response.body):
+        raise SetupError(f"{name} holds no answer: see its exchange.json.")
+    if request_file is None and (asked := side.request.body) and asked.file.endswith(".json") and not asked.truncated:
+        request_file = recording.path(asked)
+    return str(recording.path(side.response.body)), request_file
+
+
 def read_request(path: Path | None) -> dict[str, Any] | None:
     if path is None:
         return None
@@ -81,11 +98,13 @@ def _failed(error: dict[str, Any]) -> SetupError:
 def accumulate(file: str, request_file: Path | None, api: "ApiName | None", parse_markup: bool) -> None:
     """Print a captured stream's answer as JSON.
 
-    FILE is a capture, or - for standard input. A failed stream prints what it had, and exits 1.
+    FILE is a capture, a recorded exchange's folder, or - for standard input.
+    A failed stream prints what it had, and exits 1.
     """
     from tokenwire.wire.api import accumulate as read
     from tokenwire.wire.errors import StreamError
 
+    file, request_file = locate(file, request_file)
     try:
         with open_capture(file) as capture:
             _print(read(capture, read_request(request_file), api=api, parse_markup=parse_markup))
@@ -102,11 +121,13 @@ def accumulate(file: str, request_file: Path | None, api: "ApiName | None", pars
 def repair(file: str, request_file: Path | None, api: "ApiName | None", parse_markup: bool) -> None:
     """Print a captured stream as it should have been.
 
-    FILE is a capture, or - for standard input. A failed stream ends in an error event, and exits 1.
+    FILE is a capture, a recorded exchange's folder, or - for standard input.
+    A failed stream ends in an error event, and exits 1.
     """
     from tokenwire.wire.api import repair_with
     from tokenwire.wire.repair import Repairer
 
+    file, request_file = locate(file, request_file)
     repairer = Repairer(read_request(request_file), api=api, parse_markup=parse_markup)
     with open_capture(file) as capture:
         for events in repair_with(repairer, capture):

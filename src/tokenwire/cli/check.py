@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tokenwire.cli.captures import api_option, markup_option, open_capture, read_request, request_option
+from tokenwire.cli.captures import api_option, locate, markup_option, open_capture, read_request, request_option
 from tokenwire.cli.rules import require_known
 from tokenwire.core.errors import SetupError
 
@@ -72,6 +72,8 @@ def check(
 ) -> None:
     """Lint a captured stream, or probe a live endpoint.
 
+    FILE may also be a recorded exchange's folder.
+
     URL is the base that a client would use, such as http://127.0.0.1:11434/v1. Every API that it has is probed,
     unless --api names one. Exits with 0 when there are no errors, 1 when there are, and 2 when it could not run.
     """
@@ -117,6 +119,7 @@ def _lint(name: str, request_file: Path | None, api_name: ApiName | None, parse_
     from tokenwire.probe.report import Outcome
     from tokenwire.wire import api, rules
 
+    name, request_file = locate(name, request_file)
     request = read_request(request_file)
     with open_capture(name) as capture:
         findings = api.check(capture, request, api=api_name, parse_markup=parse_markup)

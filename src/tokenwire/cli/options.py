@@ -1,10 +1,13 @@
 """The options that the serving commands share. Each but the key is also a key of the config's [server] table."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from tokenwire.config.schema import Server
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +35,21 @@ _SERVER = [
         help="How long open requests may go on after SIGTERM.",
     ),
     click.option("--log-prompts", is_flag=True, help="Put each request's prompt in its log line."),
+    click.option(
+        "--record", metavar="DIR", help="Save each exchange in DIR, to inspect or replay later. It stores prompts."
+    ),
+    click.option(
+        "--record-only",
+        type=click.Choice(["faults"], case_sensitive=False),
+        help="Save only the exchanges that had an error or a repair.",
+    ),
+    click.option(
+        "--record-limit",
+        default="1GiB",
+        show_default=True,
+        metavar="SIZE",
+        help="The most that recordings may take. The oldest are removed first.",
+    ),
     click.option(
         "--usage-on-finish",
         is_flag=True,
@@ -66,6 +84,12 @@ def _with(options: Sequence[Callable[[F], F]], command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def recording_note(settings: "Server") -> list[str]:
+    """The banner's line about recording, if that is on."""
+    kept = "exchanges with a fault" if settings.record_only else "every exchange"
+    return [f"Recording {kept}, prompts included, in {settings.record}"] if settings.record else []
 
 
 def typed(flags: dict[str, Any]) -> dict[str, Any]:

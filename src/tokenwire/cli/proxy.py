@@ -64,6 +64,7 @@ def proxy(url: str, keys: tuple[str, ...], timeout: float, **flags: Any) -> None
     if address.authorization and allowed.open_to_all:
         banner += ", which anyone who can reach this port can spend"
     banner += f"\n  apis {', '.join(model.apis(address.api))}"
+    banner = "\n".join([banner, *options.recording_note(server)])
     config = Config(server=server, models={ANY_MODEL: model})
     service = build(config, allowed, {ANY_MODEL: Upstream(address, timeout, forward_keys=not allowed.keys)}).service
     listener.run(listener.serve(service, socket, on_ready=lambda: click.echo(banner), drain=server.drain))

@@ -93,6 +93,7 @@ def _config(document: Table, folder: Path) -> Config:
         raise SetupError(f"version: this tokenwire reads version {VERSION}, and the file has {version!r}.")
     _refuse_unknown(document, _TOP)
     server = _typed(_table(document.get("server", {}), "server"), Server, "server")
+    server = replace(server, record=server.record and str(folder / Path(server.record).expanduser()))
     models: dict[str, LocalModel | UpstreamModel] = {}
     for name, table in _named_models(_table(document.get("models", {}), "models")):
         if name in models or not name.strip():

@@ -43,6 +43,9 @@ class Server(Struct, frozen=True, kw_only=True):
     idle: Annotated[float, SECONDS] = 900
     drain: Annotated[float, SECONDS] = 30
     log_prompts: bool = False
+    record: Text | None = None
+    record_only: Literal["faults"] | None = None
+    record_limit: Annotated[int, BYTES] = 2**30
     usage_on_finish: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
     keep_responses: Annotated[int, Meta(ge=0, le=36500)] = 30

@@ -16,6 +16,7 @@ from tokenwire.core.errors import SetupError
 from tokenwire.dialects.base import Options
 from tokenwire.factory.access import access
 from tokenwire.factory.extras import require_engine
+from tokenwire.factory.recording import capture_settings
 from tokenwire.server.catalog import Catalog
 from tokenwire.server.http.guard import Access
 from tokenwire.server.service import Lifespan, Service
@@ -65,6 +66,7 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
         upstreams = {name: _upstream(name, each) for name, each in models.items() if isinstance(each, UpstreamModel)}
     lifespan.interrupts += [upstream.interrupt for upstream in upstreams.values()]
     lifespan.closes += [upstream.close for upstream in upstreams.values()]
+    capture = capture_settings(server, upstreams.values())
     local = {}
     if wanted := {name: model for name, model in models.items() if isinstance(model, LocalModel)}:
         require_engine()
@@ -82,7 +84,9 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
 
     catalog = Catalog(map(target, models, models.values()), config.aliases)
     options = Options(server.usage_on_finish, server.reasoning_field or Options.reasoning_field, server.keep_responses)
-    return Built(Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts), local, upstreams)
+    return Built(
+        Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts, capture=capture), local, upstreams
+    )
 
 
 def _upstream(name: str, model: UpstreamModel) -> Upstream:

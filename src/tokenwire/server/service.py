@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -9,11 +10,13 @@ from tokenwire.core.errors import SetupError
 from tokenwire.core.response import Whole, json_response
 from tokenwire.dialects.base import Options
 from tokenwire.server import page
+from tokenwire.server.capturing import CaptureSettings, Capturing
 from tokenwire.server.catalog import Catalog
 from tokenwire.server.http.guard import Access, guarded
 from tokenwire.server.http.metrics import Metrics
-from tokenwire.server.http.observer import Observer
+from tokenwire.server.http.observer import Observer, is_api_route
 from tokenwire.server.http.router import Call, Route, Router, whole
+from tokenwire.server.page import traffic
 from tokenwire.server.routes.table import api_routes
 from tokenwire.server.targets import LocalTarget
 
@@ -45,15 +48,28 @@ class Service:
     """The ASGI app. Where no lifespan events come, as in a mounted app, models load on first use."""
 
     def __init__(
-        self, catalog: Catalog, options: Options, lifespan: Lifespan, access: Access, *, log_prompts: bool = False
+        self,
+        catalog: Catalog,
+        options: Options,
+        lifespan: Lifespan,
+        access: Access,
+        *,
+        log_prompts: bool = False,
+        capture: CaptureSettings | None = None,
     ) -> None:
         self.lifespan = lifespan
         local = {name: each.status for name, each in catalog.targets.items() if isinstance(each, LocalTarget)}
         metrics, api = Metrics(catalog.targets, local), api_routes(catalog, options)
         own = [Route("GET", "/health", whole(_health)), Route("GET", "/metrics", whole(metrics.respond))]
-        app = guarded(Router([*api, *own, *page.routes()]), access, {"/health", *page.PUBLIC_PATHS})
         model_routes = {route.path for route in api if route.method == "POST"}
+        capturing = Capturing(capture or CaptureSettings(), access)
+        router = Router([*api, *own, *page.routes(), *traffic.routes(capturing)])
+        app = guarded(
+            capturing.around(router, partial(is_api_route, model_routes)), access, {"/health", *page.PUBLIC_PATHS}
+        )
         self._app = Observer(app, metrics, model_routes, log_prompts=log_prompts)
+        if capturing.recorder:
+            lifespan.closes.append(capturing.recorder.close)  # Last, because each other close may end an exchange.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

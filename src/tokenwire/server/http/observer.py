@@ -9,6 +9,7 @@ from time import monotonic
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenwire.core.capture import Outcome
 from tokenwire.core.log import log
 from tokenwire.core.record import CURRENT, Record
 from tokenwire.server.http.metrics import Metrics
@@ -24,6 +25,10 @@ _PLAIN = re.compile(r"[\w./:@+-]+", re.ASCII)
 
 def _request_id(headers: list[tuple[bytes, bytes]]) -> bytes | None:
     return next((value for name, value in headers if name == _ID_HEADER and _ID.fullmatch(value)), None)
+
+
+def is_api_route(model_routes: Collection[str], route: str) -> bool:
+    return route.startswith("/v1/") or route.removesuffix("/") in model_routes
 
 
 class _Exchange:
@@ -65,7 +70,7 @@ class Observer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, record = _Exchange(scope, send), Record(self._metrics.first_token, keeps_prompt=self._log_prompts)
         route = route_of(scope)
-        is_api = route.startswith("/v1/") or route.removesuffix("/") in self._model_routes
+        is_api = is_api_route(self._model_routes, route)
         self._metrics.open.inc(is_api)
         token = CURRENT.set(record)
         try:
@@ -74,6 +79,8 @@ class Observer:
             CURRENT.reset(token)
             self._metrics.open.dec(is_api)
             outcome, seconds = _outcome(exchange, record), monotonic() - record.started
+            if record.capture:
+                record.capture.end(exchange.id.decode(), outcome)
             if is_api:
                 self._metrics.finished(
                     record, _route_label(route, self._model_routes), exchange.status, outcome, seconds
@@ -85,7 +92,7 @@ class Observer:
                 log.log(level, "%s", _line(scope, exchange, record, outcome, seconds))
 
 
-def _outcome(exchange: _Exchange, record: Record) -> str:
+def _outcome(exchange: _Exchange, record: Record) -> Outcome:
     if record.error or (exchange.status >= 400 and exchange.status != _GONE):
         return "error"
     return "ok" if exchange.complete and exchange.status != _GONE else "disconnected"
