@@ -10,7 +10,7 @@ import openai
 import pytest
 
 import tokenwire
-from tests.support.guides import CHECKOUT, GUIDES, Reader, block_with, shows
+from tests.support.guides import CHECKOUT, GUIDES, Reader, block_with, blocks, shows
 from tests.support.process import eventually
 from tests.support.upstream import DONE, Reply, chunk, json_reply, refusing, scripted
 
@@ -95,6 +95,21 @@ def test_fix_another_servers_streams(faulty, tmp_path):
         unrepaired.chat.completions.stream(model="m", messages=HELLO) as stream,
     ):
         assert stream.get_final_completion().choices[0].message.role == "assistant" * 3
+
+
+def test_find_out_why_a_client_breaks(faulty, tmp_path):
+    def newest_recording():
+        return max((tmp_path / "recordings").glob("[!.]*"), default=tmp_path)
+
+    with Reader(tmp_path, faulty.url) as reader:
+        for block in blocks(GUIDES / "debug-a-client.md"):
+            if block.text.startswith("tokenwire check "):
+                # A recording is written just after its answer, which only a program is quick enough to notice.
+                eventually(lambda: (newest_recording() / "upstream.sse").exists())
+            reader.take(*block)
+    roles = [(newest_recording() / name).read_text().count('"role"') for name in ("upstream.sse", "client.sse")]
+    assert roles == [3, 1]
+    assert [request.target for request in faulty.requests].count("/v1/chat/completions") == 1
 
 
 def test_run_it_for_a_team(model_path, tmp_path):

@@ -66,7 +66,7 @@ def test_every_model_family_is_listed():
 
 
 def test_every_public_name_is_documented():
-    words = set(re.findall(r"\w+", "".join(map(page, ["check.md", "proxy.md", "deploy.md", "api.md"]))))
+    words = set(re.findall(r"\w+", "".join(map(page, ["check.md", "proxy.md", "deploy.md", "recording.md"]))))
     assert set(tokenwire._HOMES) - words == set()
 
 

@@ -65,16 +65,19 @@ class Reader(ExitStack):
         self._last_output = str
 
     def follow(self, page):
-        for file, language, text in blocks(page):
-            if file:
-                (self.folder / file).write_text(self.localized(text))
-            elif language == "sh":
-                for line in text.replace("\\\n", "").splitlines():
-                    self.type(line)
-            elif language == "python":
-                self._run(sys.executable, "-c", self.localized(text))
-            elif language == "text":
-                self._expect(self.localized(text))
+        for block in blocks(page):
+            self.take(*block)
+
+    def take(self, file, language, text):
+        if file:
+            (self.folder / file).write_text(self.localized(text))
+        elif language == "sh":
+            for line in text.replace("\\\n", "").splitlines():
+                self.type(line)
+        elif language == "python":
+            self._run(sys.executable, "-c", self.localized(text))
+        elif language == "text":
+            self._expect(self.localized(text))
 
     def localized(self, text):
         text = _LARGE_MODEL.sub(STARTER, text)
