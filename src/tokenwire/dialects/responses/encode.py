@@ -161,9 +161,10 @@ class ResponseEncoder:
                     self._start(output.Text())  # Agents take a response with no message for an unfinished turn.
                     self._close()
             case events.Usage() if self._cut_short:
-                self._end("incomplete", usage=_usage(event), incomplete_details={"reason": self._cut_short})
+                details = {"reason": self._cut_short}
+                self._end("incomplete", usage=_usage(event), incomplete_details=details, **event.remarks)
             case events.Usage():
-                self._end("completed", usage=_usage(event), completed_at=int(time.time()))
+                self._end("completed", usage=_usage(event), completed_at=int(time.time()), **event.remarks)
             case events.Failed(error):
                 self._fail(error)
 
