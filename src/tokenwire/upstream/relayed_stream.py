@@ -8,11 +8,14 @@ from itertools import count
 
 from tokenwire import sse
 from tokenwire.core.errors import SHUTTING_DOWN, ApiError
+from tokenwire.core.json import Json
 from tokenwire.core.offload import offload
 from tokenwire.core.record import current, warn
 from tokenwire.core.response import Piece, Stream
 from tokenwire.upstream.client import Reply
 from tokenwire.upstream.completion import log_findings
+from tokenwire.upstream.translation.failures import status_within
+from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire.repair import Repairer
 
 # Some gateways send an error after the last event, and some leave the body open. This is how long that event waits.
@@ -57,7 +60,7 @@ class RepairedStream:
                 if repairer.gave_tokens:
                     record.token()
                 if repairer.error:
-                    record.fail(failure := failure or upstream_failed())
+                    record.fail(failure := failure or upstream_failed(_status_of(repairer.error)))
                     yield Piece(events, failure=failure)
                 else:
                     yield Piece(events, repairer.gave_tokens or repairer.ended)
@@ -105,5 +108,9 @@ async def cutting_on_failure(pieces: AsyncIterator[Piece]) -> AsyncIterator[Piec
         yield Piece(b"", failure=error)
 
 
-def upstream_failed() -> ApiError:
-    return ApiError("The upstream's answer failed.", status=502, code="upstream_failed")
+def _status_of(error: Json) -> int:
+    return 400 if read_overflow(error, 400) else status_within(error)
+
+
+def upstream_failed(status: int = 502) -> ApiError:
+    return ApiError("The upstream's answer failed.", status=status, code="upstream_failed")

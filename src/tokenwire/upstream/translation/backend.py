@@ -28,7 +28,7 @@ from tokenwire.upstream.translation.apis import UPSTREAM_APIS
 from tokenwire.upstream.translation.cache import CallerCache, TranslationCache, last_question
 from tokenwire.upstream.translation.chat_request import chat_body
 from tokenwire.upstream.translation.failures import api_error, error_text, lower_limit, read_error
-from tokenwire.upstream.translation.fallbacks import Negotiation
+from tokenwire.upstream.translation.fallbacks import Negotiation, omit
 from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
 from tokenwire.upstream.translation.writing import Recipient, conversation_of
 from tokenwire.wire.values import dumps, whole_characters
@@ -44,6 +44,14 @@ _LATE_ERROR_SECONDS = 0.5
 _MOST_TRIES_FOR_A_LIMIT = 6
 _CANNOT_COUNT = (400, 404, 405, 422, 501)
 _ISSUER_LENGTH = 12
+_BETA_HEADERS = (b"anthropic-beta", b"openai-beta")
+# The fields, in any API, that hold the conversation or bear on how its answer is read.
+_REWRITTEN = (
+    *("model", "messages", "system", "input", "instructions", "continue_final_message", "add_generation_prompt"),
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "stop", "stop_sequences"),
+    *("stream", "stream_options", "previous_response_id", "store", "include", "background"),
+)
 
 
 class _Count(Struct):
@@ -53,7 +61,8 @@ class _Count(Struct):
 class UpstreamBackend:
     """Translates one caller's request to the upstream's `api`, and the answer back.
 
-    `headers` are the caller's, and `body_size` is what its body weighs for `offload`.
+    `headers` are the caller's, and `body_size` is what its body weighs for `offload`. Where the caller spoke `api`
+    itself, its `fields` are given too, and all but the conversation then goes upstream as it was written.
     """
 
     def __init__(
@@ -66,6 +75,7 @@ class UpstreamBackend:
         api: str = "chat",
         parse_markup: bool = False,
         body_size: int = 0,
+        fields: Json | None = None,
     ) -> None:
         self.name = whole_characters(model)
         self._api = UPSTREAM_APIS[api]
@@ -74,6 +84,9 @@ class UpstreamBackend:
         self._upstream = upstream
         self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
         self._headers = for_translation(headers, anthropic=self._api.anthropic)
+        self._fields = fields
+        if fields is not None:
+            self._headers = [*self._headers, *(header for header in headers if header[0] in _BETA_HEADERS)]
         self._keys = credentials(self._headers)
         self._question = ""
         self._cache = CallerCache(cache, caller_of(headers), model)
@@ -166,6 +179,9 @@ class UpstreamBackend:
         asked = replace(asked, messages=self._cache.with_extras(asked.messages))
         request = replace(request, input=asked, max_tokens=own_limit or request.max_tokens)
         body, fallbacks = self._api.write(request, self._recipient()), self._api.fallbacks(asked)
+        if self._fields is not None:
+            settings = {name: value for name, value in omit(self._fields, _REWRITTEN).items() if value is not None}
+            body = {name: value for name, value in body.items() if name in _REWRITTEN} | settings
         for fallback in fallbacks:
             if fallback.lasting and self._cache.needs_fallback(fallback.name):
                 body = fallback.apply(body)

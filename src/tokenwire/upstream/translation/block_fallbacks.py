@@ -195,7 +195,7 @@ def _with_system_as_user(body: Json) -> Json:
 
 
 def _without_strict(body: Json) -> Json:
-    if "strict" in (answer := body.get("text", {}).get("format", {})):
+    if "strict" in (answer := body.get("text", {}).get("format") or {}):
         body = body | {"text": {"format": answer | {"strict": False}}}
     return _each_tool(lambda tool: tool | {"strict": False}, body)
 

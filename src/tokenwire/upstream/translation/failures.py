@@ -20,6 +20,10 @@ _UPPER_BOUND = re.compile(r"(?:>|<=|\[1,|at most|equal to|(?:greater than|maximu
 _STATUS_OF_KIND = {"rate_limit": 429, "invalid_request": 400, "invalid_prompt": 400, "overloaded": 503}
 
 
+class UpstreamError(ApiError):
+    """An error that an upstream gave."""
+
+
 def read_error(body: bytes, status: int) -> Json:
     """An error's body, whatever its shape, as OpenAI's error object."""
     value = None
@@ -53,8 +57,8 @@ def api_error(error: Json, status: int | None, headers: Headers, redact: Callabl
         redact((error.get(key) or "")[: 4 * _MAX_MESSAGE_LENGTH])[:_MAX_MESSAGE_LENGTH]
         for key in ("message", "param", "code")
     )
-    status = _status_within(error) if status is None else status if 400 <= status < 600 else 502
-    return read_overflow(error, status, message, param or None) or ApiError(
+    status = status_within(error) if status is None else status if 400 <= status < 600 else 502
+    return read_overflow(error, status, message, param or None) or UpstreamError(
         message, status=status, param=param or None, code=code or None, retry_after=_retry_after(headers)
     )
 
@@ -70,7 +74,8 @@ def lower_limit(error: ApiError, sent: int) -> int | None:
     return max((offer for offer in offers if 0 < offer < sent), default=None)
 
 
-def _status_within(error: Json) -> int:
+def status_within(error: Json) -> int:
+    """The status that an error inside a 200 stands for."""
     for key in ("status", "status_code", "code"):
         if 400 <= (status := integer(error.get(key)) or 0) < 600:
             return status
