@@ -1,0 +1,60 @@
+"""Where one model's text ends and the next one's begins. No I/O."""
+
+from tokenwire.core.errors import ApiError
+
+# A shorter match with the answer's start may be chance.
+_SURE_REPEAT = 12
+
+
+class NotContinued(ApiError):
+    def __init__(self) -> None:
+        super().__init__("The model began a new answer.", code="not_continued")
+
+
+class Seam:
+    """Takes out of a model's first text what the caller has already.
+
+    That is the white space which the prefill had to leave off, and the prefill itself, which some servers echo.
+    """
+
+    def __init__(self, text: str = "", prefill: str = "", *, may_echo: bool = False) -> None:
+        self.overlap = text[len(prefill) :]
+        """The white space that the model may yet write again."""
+        # A text that repeats its own start may well do so once more.
+        telling = may_echo and len(prefill) >= _SURE_REPEAT and prefill.find(prefill[:_SURE_REPEAT], 1) < 0
+        self._echo = prefill if telling else ""
+        self._echoed = 0
+
+    def add(self, text: str) -> str:
+        """What is new in the next delta. Raises `NotContinued` if the model starts again in other words."""
+        if self._echo:
+            same = _common_length(self._echo[self._echoed : self._echoed + len(text)], text)
+            self._echoed, text = self._echoed + same, text[same:]
+            if not text:
+                return ""
+            text = self._end_echo() + text
+        return self._without_overlap(text)
+
+    def end(self) -> str:
+        """What was held back as the possible start of an echo."""
+        return self._without_overlap(self._end_echo())
+
+    def _end_echo(self) -> str:
+        echo, self._echo = self._echo, ""
+        if self._echoed >= len(echo):
+            return ""
+        if self._echoed >= _SURE_REPEAT:
+            raise NotContinued
+        return echo[: self._echoed]
+
+    def _without_overlap(self, text: str) -> str:
+        if not self.overlap:
+            return text
+        same = _common_length(self.overlap, text)
+        self.overlap = self.overlap[same:] if same == len(text) else ""
+        return text[same:]
+
+
+def _common_length(one: str, other: str) -> int:
+    length = min(len(one), len(other))
+    return next((at for at in range(length) if one[at] != other[at]), length)
