@@ -54,6 +54,9 @@ The keys are these [request parameters](api.md#parameters): {defaults}.
 ### `[aliases]`
 
 Each key is an alias. Its value is a model's name, or a list of names that are [tried in order](serving.md#failover).
+It can also be a table:
+
+{alias}
 
 ## Environment variables
 
@@ -153,6 +156,8 @@ def keys_section(struct: type[msgspec.Struct], command: str) -> str:
             as_flags.append(field.name)
         else:
             raise ValueError(f"{struct.__name__}.{field.name} needs a docstring, or a flag of `tokenwire {command}`.")
+    if not as_flags:
+        return table("Key", rows)
     same = f"These keys work like the options of `tokenwire {command}` with the same names: {code_list(as_flags)}."
     return f"{same}\n\n{table('Key', rows)}"
 
@@ -168,6 +173,7 @@ def render() -> str:
         server=keys_section(schema.Server, "serve"),
         local=keys_section(schema.LocalModel, "serve"),
         upstream=keys_section(schema.UpstreamModel, "proxy"),
+        alias=keys_section(schema.Alias, "serve"),
         defaults=code_list(Defaults.__struct_fields__),
     )
 

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.process import running
+from tests.support.process import COMMAND, running
 from tests.support.upstream import scripted
 
 
@@ -18,10 +18,10 @@ def configured(tmp_path_factory):
     """Runs `serve` on a config's text."""
 
     @contextmanager
-    def start(text, *flags, **variables):
+    def start(text, *flags, program=(COMMAND,), **variables):
         path = tmp_path_factory.mktemp("config") / "tokenwire.toml"
         path.write_text(text)
-        with running("serve", "--config", path, *flags, env=os.environ | variables) as server:
+        with running("serve", "--config", path, *flags, program=program, env=os.environ | variables) as server:
             yield server
             assert "Traceback" not in server.log
 

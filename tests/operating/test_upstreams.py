@@ -32,6 +32,8 @@ def backup():
 def gateway(configured, upstream, backup):
     with refusing() as nowhere:
         text = f"""
+            [server]
+            cooldown = 0
             [models.gone]
             url = "{nowhere}"
             [models.first]

@@ -61,7 +61,8 @@ def _from_metrics(samples: list[Sample], root: Address) -> Overview:
         if (model := sample.labels.get("model")) and sample.labels.get("status", "200") == "200":
             figures, name = models[model, sample.labels.get("replica", "")], sample.name.removeprefix(_PREFIX)
             figures[name] = figures.get(name, 0.0) + sample.value
-    listed = {key: each for key, each in models.items() if each.keys() & {"model_memory_bytes", "requests_total"}}
+    known = {"model_memory_bytes", "requests_total"}
+    listed = {key: each for key, each in models.items() if each.keys() & known or each.get("breaker_open")}
     if not listed:
         return Overview([], f"{root} has no local models, and no upstream has answered through it yet.")
     # Under Ray Serve, each replica loads models of its own.
@@ -75,7 +76,10 @@ def _cells(figures: Figures) -> list[str]:
         return f"{figures[name]:.0f}" if name in figures else "-"
 
     memory, prompt = figures.get("model_memory_bytes"), figures.get("prompt_tokens_total")
-    if memory is None:
+    if figures.get("breaker_open"):
+        left = math.ceil(figures.get("cooldown_seconds", 0))
+        state = f"skipped for {left} s" if left else "on trial"
+    elif memory is None:
         state = "upstream"
     else:
         state = "loaded" if memory else "loading" if figures.get("queued_requests") else "not loaded"

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 from msgspec.structs import fields, replace
 
-from tokenwire.config.schema import VERSION, Config, LocalModel, Server, UpstreamModel, Written
+from tokenwire.config.schema import VERSION, Alias, Config, LocalModel, Server, UpstreamModel, Written
 from tokenwire.config.values import listed, nearest
 from tokenwire.core.errors import SetupError
 from tokenwire.dialects.defaults import Defaults
@@ -31,6 +31,7 @@ _ADVICE = {
     **dict.fromkeys(("projector", "no_mmproj", "vision"), "Did you mean 'mmproj'? It takes a file, or false."),
     **dict.fromkeys(("n_ctx", "num_ctx", "ctx_size"), "Did you mean 'context'?"),
     **dict.fromkeys(("alias", "aliases", "fallbacks"), 'Aliases have a table of their own: [aliases] gpt-4 = "NAME".'),
+    "continuation": 'It belongs to an alias: [aliases] gpt-4 = { models = ["A", "B"], continuation = true }.',
     **dict.fromkeys(Defaults.__struct_fields__, "It belongs in a model's defaults: [models.NAME.defaults]."),
     **dict.fromkeys(Server.__struct_fields__, "It belongs in [server]."),
     **dict.fromkeys(("upstreams", "providers"), "An upstream is a model with a 'url': [models.NAME]."),
@@ -101,7 +102,10 @@ def _config(document: Table, folder: Path) -> Config:
         models[name] = _model(name, table, folder)
     if not models:
         raise SetupError("it names no model. Add a table [models.NAME] with a 'source' or a 'url'.")
-    return Config(server=server, models=models, aliases=_aliases(document.get("aliases", {}), models))
+    aliases = _aliases(document.get("aliases", {}), models)
+    lists = {name: alias.models for name, alias in aliases.items()}
+    continuing = [name for name, alias in aliases.items() if alias.continuation]
+    return Config(server=server, models=models, aliases=lists, continuing=continuing)
 
 
 def _table(value: Any, *where: str) -> Table:
@@ -156,23 +160,29 @@ def _source(given: str, folder: Path) -> str:
     return str(folder / given) if is_path else given
 
 
-def _aliases(given: Any, models: Table, prefix: str = "") -> dict[str, list[str]]:
-    aliases: dict[str, list[str]] = {}
+def _aliases(given: Any, models: Table, prefix: str = "") -> dict[str, Alias]:
+    aliases: dict[str, Alias] = {}
     for key, value in _table(given, "aliases").items():
         name = prefix + key
-        where = dotted("aliases", name)
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not ("models" in value or bool in map(type, value.values())):
             aliases |= _aliases(value, models, f"{name}.")  # gpt-4.1, without quotes
-            continue
-        if name in models:
-            raise SetupError(f"{where}: a model has that name already.")
-        if not (value and isinstance(value, str | list) and all(isinstance(each, str) for each in value)):
-            raise SetupError(f"{where} must be a model's name, or a list of names to try in turn.")
-        for target in listed(value):
-            if target not in models:
-                raise SetupError(f"{where}: there is no model {target!r}. {nearest(target, models)}")
-        aliases[name] = list(dict.fromkeys(listed(value)))
+        else:
+            aliases[name] = _alias(name, value if isinstance(value, dict) else {"models": value}, models)
     return aliases
+
+
+def _alias(name: str, table: Table, models: Table) -> Alias:
+    where, names = dotted("aliases", name), table.get("models")
+    if name in models:
+        raise SetupError(f"{where}: a model has that name already.")
+    _refuse_unknown(table, Alias.__struct_fields__, "aliases", name)
+    if not (names and isinstance(names, str | list) and all(isinstance(each, str) for each in names)):
+        forms = "a model's name, a list of names to try in turn, or a table with that list as 'models'"
+        raise SetupError(f"{where} must be {forms}.")
+    for target in listed(names):
+        if target not in models:
+            raise SetupError(f"{where}: there is no model {target!r}. {nearest(target, models)}")
+    return _typed({**table, "models": list(dict.fromkeys(listed(names)))}, Alias, "aliases", name)
 
 
 def _refuse_unknown(table: Table, valid: tuple[str, ...], *where: str) -> None:

@@ -42,6 +42,9 @@ class Server(Struct, frozen=True, kw_only=True):
     cache_disk: Annotated[int, BYTES_OR_ZERO] = 0
     idle: Annotated[float, SECONDS] = 900
     drain: Annotated[float, SECONDS] = 30
+    cooldown: Annotated[float, SECONDS] = 5
+    """How long aliases skip a model that has just failed. It doubles with each failure in a row, up to 5 minutes.
+    `0` never skips one."""
     log_prompts: bool = False
     record: Text | None = None
     record_only: Literal["faults"] | None = None
@@ -86,6 +89,9 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
     speaks: Annotated[list[str], Written(str | list[str], values.some_apis)] = []
     native: Annotated[list[str], Written(str | list[str], values.apis)] = []
     parse_markup: bool = False
+    prefill: bool | None = None
+    """Whether the upstream goes on from a last assistant message, so that an alias may have it continue a failed
+    answer. The default is `true` for an upstream that speaks Messages, and `false` for any other."""
     defaults: Defaults = Defaults()
     """Values for what a request leaves out."""
 
@@ -93,9 +99,23 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
         """The APIs that the upstream has, given the one whose route its URL ends in. Translation takes the first."""
         return list(dict.fromkeys([*(self.speaks or [in_url or "chat"]), *self.native]))
 
+    def prefill_api(self, in_url: str | None) -> str | None:
+        """The API in which the upstream continues a prefill, if it is known to. Responses has no prefill."""
+        able = ("messages",) if self.prefill is None else ("chat", "messages") if self.prefill else ()
+        return next((api for api in self.apis(in_url) if api in able), None)
+
     @property
     def has_only_messages(self) -> bool:
         return self.apis(None) == ["messages"]
+
+
+class Alias(Struct, frozen=True, kw_only=True):
+    """An alias that is written as a table."""
+
+    models: Annotated[list[str], Written(Text | list[Text], values.listed)]
+    """The models to try in turn."""
+    continuation: bool = False
+    """When a model fails in the middle of a streamed text, the next that takes a prefill continues it."""
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -103,3 +123,5 @@ class Config(Struct, frozen=True, kw_only=True):
     models: dict[str, LocalModel | UpstreamModel] = {}
     aliases: dict[str, list[str]] = {}
     """Each with its models, in the order in which they are tried."""
+    continuing: list[str] = []
+    """The aliases that have `continuation`."""

@@ -34,6 +34,10 @@ class Record:
         """The models of an alias that failed before this one."""
         self.recovered = 0
         """How often it went on in a new worker, after its model's process had died."""
+        self.skipped: list[str] = []
+        """Those that it put last, because they had just failed."""
+        self.continued_from: list[str] = []
+        """Those that failed in mid-answer, and whose text the next one continued."""
         self.capture: Capture | None = None
         """The exchange's bytes, if it is being recorded."""
         self._on_first_token = on_first_token

@@ -78,15 +78,27 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
         if isinstance(model, LocalModel):
             return LocalTarget(name, local[name], local[name].status, model.defaults)
         renamed = model.model or (None if name == ANY_MODEL else name)
-        speaks = model.apis(upstreams[name].address.api)
+        speaks, prefill_api = model.apis(in_url := upstreams[name].address.api), model.prefill_api(in_url)
+        if model.prefill and not prefill_api:
+            raise SetupError(f"{dotted('models', name, 'prefill')}: it speaks only Responses, which has no prefill.")
         repair = Repair("chat", server.usage_on_finish, model.parse_markup, server.reasoning_field)
-        return UpstreamTarget(name, upstreams[name], renamed, speaks, model.defaults, repair)
+        return UpstreamTarget(name, upstreams[name], renamed, speaks, model.defaults, repair, prefill_api)
 
-    catalog = Catalog(map(target, models, models.values()), config.aliases)
+    catalog = Catalog(map(target, models, models.values()), config.aliases, config.continuing, server.cooldown)
+    _check_continuing(catalog)
     options = Options(server.usage_on_finish, server.reasoning_field or Options.reasoning_field, server.keep_responses)
     return Built(
         Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts, capture=capture), local, upstreams
     )
+
+
+def _check_continuing(catalog: Catalog) -> None:
+    for alias in catalog.continuing:
+        if not any(target.takes_prefill for target in catalog.names[alias][1:]):
+            raise SetupError(
+                f"{dotted('aliases', alias, 'continuation')}: no model after the first is known to continue a prefill."
+                " Add a local model or one that speaks Messages, or set 'prefill = true' on an upstream that can."
+            )
 
 
 def _upstream(name: str, model: UpstreamModel) -> Upstream:

@@ -1,22 +1,33 @@
 """The models that a server answers for, under their names and aliases."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.json import Json
 from tokenwire.dialects.defaults import Defaults
+from tokenwire.server.breaker import Breaker
 from tokenwire.server.targets import ANY_MODEL, LocalTarget, Target, UpstreamTarget
 
 
 class Catalog:
-    def __init__(self, targets: Iterable[Target], aliases: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self,
+        targets: Iterable[Target],
+        aliases: Mapping[str, Sequence[str]],
+        continuing: Collection[str] = (),
+        cooldown: float = 0,
+    ) -> None:
+        """`continuing` are the aliases that continue a failed answer. With no `cooldown`, no model is ever skipped."""
         self.targets = {target.name: target for target in targets}
         self.upstreams = [target for target in self.targets.values() if isinstance(target, UpstreamTarget)]
         self.wildcard = next((target for target in self.upstreams if target.name == ANY_MODEL), None)
         self.names = {name: [target] for name, target in self.targets.items() if target is not self.wildcard}
         """Each name that a client can be told of, with the targets to try in turn."""
         self.names |= {alias: [self.targets[name] for name in names] for alias, names in aliases.items()}
+        self.continuing = continuing
+        with_backup = (name for names in aliases.values() if cooldown and len(names) > 1 for name in names)
+        self.breakers = {name: Breaker(name, cooldown) for name in with_backup}
         self._created = int(time.time())
 
     @property

@@ -44,7 +44,7 @@ class ReplayService:
         self._pool = ThreadPoolExecutor(_THREADS, "tokenwire-replay")
         self.lifespan = Lifespan(closes=[self._close])
         router = Router([Route(None, "/{path:path}", self._open, MAX_RELAYED_BYTES)])
-        self._app = Observer(guarded(router, access, {"/health"}), Metrics((), {}), (), log_prompts=False)
+        self._app = Observer(guarded(router, access, {"/health"}), Metrics((), {}, {}), (), log_prompts=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)

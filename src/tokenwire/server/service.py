@@ -59,7 +59,7 @@ class Service:
     ) -> None:
         self.lifespan = lifespan
         local = {name: each.status for name, each in catalog.targets.items() if isinstance(each, LocalTarget)}
-        metrics, api = Metrics(catalog.targets, local), api_routes(catalog, options)
+        metrics, api = Metrics(catalog.targets, local, catalog.breakers), api_routes(catalog, options)
         own = [Route("GET", "/health", whole(_health)), Route("GET", "/metrics", whole(metrics.respond))]
         model_routes = {route.path for route in api if route.method == "POST"}
         capturing = Capturing(capture or CaptureSettings(), access)

@@ -41,6 +41,12 @@ class Operation(NamedTuple):
     takes_images: bool = False
     generates: bool = False
     """Its answer is a completion, a response or a message, which a relay repairs."""
+    scores: bool = False
+    """Its answer is embeddings or a ranking."""
+
+    @property
+    def runs_model(self) -> bool:
+        return self.generates or self.scores
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class LocalTarget:
     backend: Backend
     status: Callable[[], Status]
     defaults: Defaults = field(default_factory=Defaults)
+
+    takes_prefill = True
 
     def relays(self, api: Api) -> bool:
         return False
@@ -64,6 +72,8 @@ class LocalTarget:
             defaults = replace(defaults, **unset)
         return _served(call, operation, self.backend, defaults, self.max_body(operation))
 
+    served = open
+
 
 @dataclass(frozen=True)
 class UpstreamTarget:
@@ -75,7 +85,13 @@ class UpstreamTarget:
     """The APIs that the upstream has. Any other is translated to the first."""
     defaults: Defaults
     repair: Repair
+    prefill_api: str | None = None
+    """The API in which it continues a last assistant message, if it is known to."""
     cache: TranslationCache = field(default_factory=TranslationCache)
+
+    @property
+    def takes_prefill(self) -> bool:
+        return self.prefill_api is not None
 
     def relays(self, api: Api) -> bool:
         """Whether a request in this API goes upstream as it is, and not translated."""
@@ -87,18 +103,31 @@ class UpstreamTarget:
     def open(self, call: Call, operation: Operation) -> Opening:
         if self.relays(operation.api) or not operation.serve:
             return self._relayed(call, operation)
-        model = self.model or str(call.body.model or "")
-        headers = call.http.scope["headers"]
-        backend = UpstreamBackend(
+        return self.served(call, operation)
+
+    def served(self, call: Call, operation: Operation) -> Opening:
+        """Answer through events, even in an API that could be relayed."""
+        if operation.api in self.speaks:
+            fields = call.body.require_fields()
+            backend = self.translating(
+                call, operation.api, fields | self.defaults.missing_from(fields, call.route.path)
+            )
+        else:
+            backend = self.translating(call, self.speaks[0], None)
+        return _served(call, operation, backend, self.defaults, MAX_BODY_BYTES)
+
+    def translating(self, call: Call, api: str, fields: Json | None) -> UpstreamBackend:
+        """`fields` are the caller's, if it spoke `api` too."""
+        return UpstreamBackend(
             self.upstream,
             self.cache,
-            model,
-            headers,
-            api=self.speaks[0],
+            self.model or str(call.body.model or ""),
+            call.http.scope["headers"],
+            api=api,
             parse_markup=self.repair.parse_markup,
             body_size=call.body.weight,
+            fields=fields,
         )
-        return _served(call, operation, backend, self.defaults, self.max_body(operation))
 
     def _relayed(self, call: Call, operation: Operation) -> Opening:
         body, outgoing = call.body, self._outgoing(call, operation)

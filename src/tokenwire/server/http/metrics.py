@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from tokenwire.core.backend import Status
 from tokenwire.core.record import GapMeter, Record
 from tokenwire.core.response import Whole
+from tokenwire.server.breaker import Breaker
 from tokenwire.server.http.router import Call
 
 # Through the proxy, callers choose the names, and each name costs a hundred series.
@@ -47,6 +48,25 @@ class _LocalModels(Collector):
             yield family
 
 
+class _Breakers(Collector):
+    def __init__(self, breakers: Mapping[str, Breaker]) -> None:
+        self._breakers = breakers
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            "is_open": ("breaker_open", "1 from a model's failure until it answers again."),
+            "seconds_left": (
+                "cooldown_seconds",
+                "How much longer aliases skip the model, before one request tries it.",
+            ),
+        }
+        for field, (name, about) in families.items():
+            family = GaugeMetricFamily(f"tokenwire_{name}", about, labels=["model"])
+            for model, breaker in self._breakers.items():
+                family.add_metric([model], getattr(breaker, field))
+            yield family
+
+
 class _Gaps(Collector):
     """A histogram without the library's locks, because every token passes through it."""
 
@@ -72,11 +92,14 @@ class _Gaps(Collector):
 
 
 class Metrics:
-    def __init__(self, models: Iterable[str], local: Mapping[str, Callable[[], Status]]) -> None:
+    def __init__(
+        self, models: Iterable[str], local: Mapping[str, Callable[[], Status]], breakers: Mapping[str, Breaker]
+    ) -> None:
         """`models` are the configured names, and `local` gives the status of the local ones."""
         self._models = {"", *models}
         self._registry = registry = CollectorRegistry()
         registry.register(_LocalModels(local))
+        registry.register(_Breakers(breakers))
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -97,6 +120,8 @@ class Metrics:
         self._repairs = counter("repairs", "Faults of upstreams that were repaired.", "rule")
         self._faults = counter("unrepaired_faults", "Faults of upstreams that have no repair.", "rule")
         self._failovers = counter("failovers", "Times that an alias passed over this model.", "model")
+        self._skips = counter("skips", "Times that an alias skipped this model, because it had just failed.", "model")
+        self._continuations = counter("continuations", "Answers of this model that another one continued.", "model")
 
     def first_token(self, record: Record) -> GapMeter:
         model = self._label(record.model, answered=True)
@@ -116,6 +141,10 @@ class Metrics:
             (self._repairs if repaired else self._faults).labels(rule).inc(count)
         for name in record.passed_over:
             self._failovers.labels(name).inc()
+        for name in record.skipped:
+            self._skips.labels(name).inc()
+        for name in record.continued_from:
+            self._continuations.labels(name).inc()
 
     def _label(self, model: str, *, answered: bool) -> str:
         if answered and len(self._models) < MAX_MODELS and len(model) <= 200 and model.isprintable():

@@ -121,6 +121,8 @@ def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, secon
         "prompt_tokens": usage and usage.prompt_tokens,
         "cached_tokens": usage and usage.cached_tokens,
         "completion_tokens": usage and usage.completion_tokens,
+        "skipped": ", ".join(record.skipped) or None,
+        "continued_from": ", ".join(record.continued_from) or None,
         "passed_over": ", ".join(record.passed_over) or None,
         "recovered": record.recovered or None,
         "rules": rules_in_words(record.rules) or None,

@@ -35,13 +35,13 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
     operations = {
         **{path: operation._replace(takes_images=True) for path, operation in of_conversations.items()},
         "/v1/completions": Operation("chat", partial(generate.serve, completions.parse, options), generates=True),
-        "/v1/embeddings": Operation("other", whole(embeddings.embed)),
-        **dict.fromkeys(rerank.PATHS, Operation("other", whole(rerank.rerank), "/v1/rerank")),
+        "/v1/embeddings": Operation("other", whole(embeddings.embed), scores=True),
+        **dict.fromkeys(rerank.PATHS, Operation("other", whole(rerank.rerank), "/v1/rerank", scores=True)),
         "/tokenize": Operation("other", whole(tokenizing.tokenize), "/tokenize"),
         "/detokenize": Operation("other", whole(tokenizing.detokenize), "/detokenize"),
     }
     routes = [model_route(path, operation) for path, operation in operations.items()]
-    if not all(target.relays("responses") for target in catalog.targets.values()):
+    if catalog.continuing or not all(target.relays("responses") for target in catalog.targets.values()):
         routes += [
             Route("GET", "/v1/responses/{id}", _stored(catalog, options, stored_responses.retrieve)),
             Route("DELETE", "/v1/responses/{id}", _stored(catalog, options, stored_responses.delete)),
@@ -71,7 +71,8 @@ async def _to_named_model(catalog: Catalog, operation: Operation, call: Call) ->
         name = call.body.require_fields().get("model")
     if not isinstance(name, str | None):
         raise ApiError("Invalid 'model': it must be a string.", param="model", code="invalid_type")
-    async with first_to_answer(catalog.resolve(name), call, operation) as response:
+    targets, continues = catalog.resolve(name), name in catalog.continuing
+    async with first_to_answer(targets, call, operation, catalog.breakers, continues=continues) as response:
         yield response
 
 
