@@ -73,7 +73,7 @@ def test_a_form_is_the_same_under_another_boundary():
 
 
 def test_without_a_body_the_query_counts_but_not_its_keys():
-    assert parse(b"", "limit=2&order=asc&key=redacted") == parse(b"", "order=asc&limit=2") != parse(b"", "limit=3")
+    assert parse(b"", "limit=2&order=asc&key=secret") == parse(b"", "order=asc&limit=2") != parse(b"", "limit=3")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,10 @@ from tokenwire.recording.reading import Recording
 from tokenwire.recording.replay.answer import Answer, safe_headers
 from tokenwire.recording.replay.playlist import Playlist, Source, Track
 from tokenwire.recording.replay.requests import digest, parse, route_name
+from tokenwire.wire import rules
+from tokenwire.wire.api import check
+
+_UNFINISHED = {rule.name for rule in (rules.TRUNCATED, rules.DONE_MISSING, rules.UNREADABLE)}
 
 
 def add_recording(playlist: Playlist, recording: Recording, *, as_sent: bool) -> None:
@@ -84,8 +88,16 @@ def _read_request(recording: Recording, request: Request) -> Any:
 def _read_answer(recording: Recording, response: Response, asked_at: float) -> Answer:
     reads = [(at - asked_at, data) for at, data in recording.reads(response.body)]
     cut_seconds = None
-    if response.ending == "cut" or (response.body and response.body.truncated):
+    if _stops_short(response, [data for _, data in reads]):
         # The silence before the cut lasted until the next attempt, or until the exchange's end.
         later = (each.at for each in recording.exchange.attempts if each.at > response.at)
         cut_seconds = next(later, recording.exchange.seconds) - asked_at
     return Answer(response.status, safe_headers(response.headers), reads, response.at - asked_at, cut_seconds)
+
+
+def _stops_short(response: Response, pieces: list[bytes]) -> bool:
+    """Whether the body lacks its end. Ended cleanly, it would pass for a whole answer."""
+    if response.ending == "cut" or (response.body and response.body.truncated):
+        return True
+    # SDKs and the proxy also leave right after a stream's last event.
+    return response.ending == "abandoned" and any(finding.rule in _UNFINISHED for finding in check(pieces))

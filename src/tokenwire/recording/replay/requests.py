@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 from tokenwire.core.json import count_values
 from tokenwire.core.offload import between_objects, checkpoint
+from tokenwire.recording.redaction import safe_query
 
 _MAX_VALUES = 1_000_000
 _VERSIONS = re.compile(r"\A(/v1)+(?=/|\Z)")
@@ -29,7 +30,8 @@ def route_name(method: str, path: str) -> str:
 def parse(body: bytes, query: str) -> Any:
     """What tells a request from others on its route: its JSON, or its bytes, or without a body its query."""
     if not body:
-        return {name: value for name, value in parse_qsl(query) if value != "redacted"}
+        # What a recording withholds of a query may be a key.
+        return {name: value for name, value in parse_qsl(safe_query(query)) if value != "redacted"}
     with suppress(ValueError, RecursionError):
         text = body.decode(json.detect_encoding(body), "surrogatepass")
         if count_values(text, _MAX_VALUES) <= _MAX_VALUES:
