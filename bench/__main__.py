@@ -19,7 +19,7 @@ from tokenwire.server.http.listener import allow_many_connections
 POSITIVE = click.IntRange(min=1)
 KEYS = (
     *(*LARGE_MODEL_ROWS, "restart", "accuracy", *SMALL_MODEL_ROWS),
-    *("proxy", "relay", "load", "accumulate", "start", "tenfold", "memory"),
+    *("proxy", "relay", "record", "load", "accumulate", "start", "tenfold", "memory"),
 )
 
 
@@ -71,6 +71,7 @@ def main(
         **{key: partial(engine_rows.run, row, small, numbers, ollama) for key, row in SMALL_MODEL_ROWS.items()},
         "proxy": lambda: proxy_rows.cpu(rounds, litellm),
         "relay": lambda: proxy_rows.other_apis(rounds),
+        "record": lambda: proxy_rows.recording(rounds),
         "load": lambda: [proxy_rows.load()],
         "accumulate": lambda: library_rows.accumulate(rounds),
         "start": lambda: library_rows.start_up(rounds),

@@ -1,17 +1,20 @@
-"""The proxy beside LiteLLM's, in each API, and under load."""
+"""The proxy beside LiteLLM's, in each API, recording, and under load."""
 
 import asyncio
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench import peers
 from bench.answers import without_pings
 from bench.client import Client, Stream, drive, stream_together
 from bench.errors import BenchError
-from bench.processes import Server, free_port, scratch_home, serving
+from bench.processes import STOP_TIMEOUT_S, Server, free_port, scratch_home, serving
 from bench.rounds import Comparison, Fact, Metric, compare
 from bench.servers import OURS, proxied
 from bench.source import WORDS, answer
@@ -42,9 +45,26 @@ def _check_unchanged(streams: list[Stream], route: str, chunks: int) -> None:
         raise BenchError(f"{changed} of {len(streams)} streams came through changed")
 
 
-def _cpu_per_chunk(proxy: Server, _: int, route: str = CHAT, streams: int = 32, chunks: int = 200) -> list[float]:
+@contextmanager
+def _until_recorded(folder: Path, streams: int, chunks: int) -> Iterator[None]:
+    """Wait until the block's streams are on disk, because writing them is part of their cost."""
+    earlier = set(folder.iterdir())
+    yield
+    deadline = time.monotonic() + STOP_TIMEOUT_S
+    while len(files := [each for each in folder.glob("[!.]*/upstream.sse") if each.parent not in earlier]) < streams:
+        if time.monotonic() > deadline:
+            raise BenchError(f"only {len(files)} of {streams} streams were recorded")
+        time.sleep(0.05)
+    if {file.read_bytes() for file in files} != {b"".join(answer(CHAT, chunks).events)}:
+        raise BenchError("a recording is not what the upstream sent")
+
+
+def _cpu_per_chunk(
+    proxy: Server, _: int, route: str = CHAT, streams: int = 32, chunks: int = 200, records_to: Path | None = None
+) -> list[float]:
     before = proxy.cpu_seconds()
-    _, done = stream_together(proxy, [paced(chunks, 100)] * streams, route)
+    with _until_recorded(records_to, streams, chunks) if records_to else nullcontext():
+        _, done = stream_together(proxy, [paced(chunks, 100)] * streams, route)
     spent = proxy.cpu_seconds() - before
     if route == CHAT:
         _check(done, chunks)
@@ -69,6 +89,20 @@ def other_apis(rounds: int) -> list[Comparison]:
             trials = {OURS: partial(_cpu_per_chunk, proxy, route=route), peer: partial(_cpu_per_chunk, proxy)}
             results += compare([metric], trials, range(1, rounds + 1))
     return results
+
+
+def recording(rounds: int) -> list[Comparison]:
+    """Relaying chat with --record, beside relaying it without. It may cost a quarter more."""
+    peer = "itself, not recording"
+    metric = Metric("Proxy CPU per recorded chunk, 32 streams at 100 a second", "µs", {peer: 0.8})
+    with (
+        TemporaryDirectory() as folder,
+        source() as upstream,
+        proxied(upstream, f"--record={folder}") as ours,
+        proxied(upstream) as plain,
+    ):
+        trials = {OURS: partial(_cpu_per_chunk, ours, records_to=Path(folder)), peer: partial(_cpu_per_chunk, plain)}
+        return compare([metric], trials, range(1, rounds + 1))
 
 
 def load(streams: int = 1000, chunks: int = 50) -> Fact:
