@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,11 +18,13 @@ from tokenwire.recording.owners import Owners
 from tokenwire.recording.rendering import Ended, render
 
 FLUSH_SECONDS = 5.0
+SLOW_SECONDS = 5.0
 TIDY_SECONDS = 1.0
 # Tidying lists the whole folder, so a large one is tidied less often: it takes at most a hundredth of the time.
 _TIDY_PAUSE_FACTOR = 100
 # What a waiting exchange takes beside its bodies.
 _WAITING_BYTES = 8 * 1024
+_BEHIND = "Recording to %s cannot keep up, so exchanges may be cut short or left out. Requests are not affected."
 
 
 class Recorder:
@@ -37,6 +40,7 @@ class Recorder:
         self.owners = Owners()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._waiting_since: deque[float] = deque()
         self._said: set[str] = set()
 
     def submit(self, ended: Ended, secrets: Sequence[bytes], key: bytes, *, private: bool) -> None:
@@ -46,10 +50,13 @@ class Recorder:
             memory.release()
         elif memory.take(_WAITING_BYTES):
             self._start()
+            self._waiting_since.append(now := monotonic())
+            if now - self._waiting_since[0] > SLOW_SECONDS:
+                self._say_once(_BEHIND)
             self._jobs.put(partial(self._write, ended, secrets, self.owners.of(key), private))
         else:
             memory.release()
-            self._say_once("Recording to %s cannot keep up, so some exchanges are left out. Requests are not affected.")
+            self._say_once(_BEHIND)
 
     def _start(self) -> None:
         # Late, because a host may fork after it has built the app. A daemon, because a disk may hang for ever.
@@ -93,6 +100,7 @@ class Recorder:
             self._folder.write(name_for(ended.started, rendered.exchange.id), rendered.files)
         finally:
             ended.capture.memory.release()
+            self._waiting_since.popleft()
         if any(body.truncated for body in rendered.exchange.bodies):
             self._say_once("Some recordings in %s hold only a body's start: it was too large, or the disk too slow.")
 
