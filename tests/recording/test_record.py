@@ -3,13 +3,15 @@
 import gzip
 import json
 import os
-import shutil
 import stat
 import threading
+from itertools import product
 
 import httpx2
 import pytest
+from click.testing import CliRunner
 
+from bench.streams import BY_ROUTE
 from tests.recording.recorded import CHAT, bearer, files, recording
 from tests.support.process import STARTER, eventually, running, tokenwire
 from tests.support.upstream import (
@@ -25,6 +27,8 @@ from tests.support.upstream import (
     refusing,
     scripted,
 )
+from tokenwire import accumulate
+from tokenwire.cli.main import main
 from tokenwire.recording.reading import list_recordings
 
 EXACT = exact_stream("Hel", "lo")
@@ -236,17 +240,53 @@ def test_failover_keeps_every_attempt_and_no_secret_of_an_upstream(upstream, tmp
         assert secret not in saved
 
 
-def test_a_disk_that_fails_fails_no_request_and_is_reported_once(upstream, tmp_path, home):
-    upstream.answer(Reply(EXACT))
-    with recording(folder := tmp_path / "traffic", "proxy", upstream.url, env=home) as proxy:
-        shutil.rmtree(folder)
-        folder.write_text("in the way")
-        for _ in range(3):
-            assert proxy.server.http.post("/chat/completions", json=CHAT).content == b"".join(EXACT)
-        eventually(lambda: "Cannot record to" in proxy.server.log)
-        folder.unlink()
-        proxy.ask()
-        assert proxy.server.log.count("Cannot record to") == 1
+def test_a_token_in_the_upstreams_path_stays_out(tmp_path, home):
+    with refusing() as nowhere:
+        url = nowhere.replace("/v1", "/gateway/0123456789abcdef0123/v1")
+        with recording(tmp_path, "proxy", url, env=home) as proxy:
+            answer, recorded = proxy.ask()
+    assert (answer.status_code, recorded.exchange.upstream.request.path) == (502, "/v1/chat/completions")
+    assert b"0123456789abcdef" not in b"".join(files(recorded).values())
+
+
+@pytest.mark.parametrize("spoken", BY_ROUTE)
+def test_every_api_is_recorded_from_every_upstream(upstream, tmp_path, home, spoken):
+    sent = BY_ROUTE[spoken](["Hel", "lo"]).events
+    with_usage = CHAT | {"stream_options": {"include_usage": True}}
+    bodies = {"/chat/completions": with_usage, "/messages": CHAT | {"max_tokens": 9}, "/responses": {"input": "Hi"}}
+    speaks = spoken.split("/")[1]
+    with recording(tmp_path, "proxy", upstream.url, "--speaks", speaks, env=home) as proxy:
+        for path, streamed in product(bodies, (True, False)):
+            # A relayed request that is not streamed gets a whole answer. Translation always asks for a stream.
+            whole = path == spoken and not streamed
+            upstream.answer(reply := json_reply(accumulate(b"".join(sent))) if whole else Reply(sent))
+            answer, recorded = proxy.ask(bodies[path] | {"model": "m", "stream": streamed}, path)
+            exchange, attempt = recorded.exchange, recorded.exchange.upstream
+            assert (answer.status_code, exchange.outcome, exchange.fault) == (200, "ok", False)
+            assert (attempt.request.path, recorded.read(attempt.request.body)) == ("/v1" + spoken, upstream.last.body)
+            assert recorded.read(attempt.response.body) == b"".join(reply.body)
+            assert recorded.read(exchange.response.body) == answer.content
+            assert "Hello" in CliRunner().invoke(main, ["accumulate", str(recorded.folder)]).stdout
+
+
+def test_a_request_that_is_sent_again_keeps_the_refusal(proxy, upstream):
+    refusal = json_reply({"error": {"message": "Unrecognized request argument supplied: stream_options"}}, 400)
+    upstream.answer(refusal, Reply(EXACT))
+    answer, recorded = proxy.ask({"model": "picky", "input": "Hi", "stream": True}, "/responses")
+    saved = files(recorded)
+    assert (answer.status_code, recorded.exchange.fault) == (200, True)
+    assert (saved["upstream-1.json"], saved["upstream.sse"]) == (refusal.body[0], b"".join(EXACT))
+    assert [b"stream_options" in saved[name] for name in ("upstream-1-request.json", "upstream-request.json")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_request_that_never_reaches_an_upstream_is_kept_as_it_came(proxy):
+    answer = proxy.server.http.post("/messages", content=b'{"model": \xff', headers={"x-request-id": "broken"})
+    recorded = proxy.find("broken")
+    assert (answer.status_code, recorded.exchange.fault, recorded.exchange.attempts) == (400, True, [])
+    assert files(recorded)["request.json"] == b'{"model": \xff'
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,8 @@ _REPEATABLE_POSTS = (
     "/detokenize",
 )
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+# What a capture takes of an abandoned answer. A compressed one could go on unpacking without end.
+_MOST_UNREAD_BYTES = 2**20
 _LINGER_SECONDS = 0.05
 _MAX_HEADER_BYTES = 64 * 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -125,7 +127,7 @@ class Reply:
             yield
         finally:
             attempt.is_open = False
-            if rest := content._read_nowait(-1):
+            if rest := content._read_nowait(_MOST_UNREAD_BYTES):
                 response.body.add(rest)
             if self._failure:
                 response.ending, attempt.error = "cut", self._failure.message
