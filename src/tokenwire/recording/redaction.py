@@ -6,7 +6,7 @@ masked in it, byte for byte, which keeps the size of each read true.
 
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -29,7 +29,10 @@ _SEARCH_WINDOW = 2**20
 _LONGEST_FIELD = 4200
 # Masking anything shorter, or one of these stand-ins for a key, would garble ordinary text.
 _SHORTEST_SECRET = 8
-_PLACEHOLDERS = frozenset(b"anything something whatever placeholder required optional password tokenwire".split())
+_PLACEHOLDERS = frozenset(
+    b"anything something whatever placeholder required optional password tokenwire localhost "
+    b"lmstudio lm-studio llamacpp llama.cpp llama-cpp".split()
+)
 _SHORTEST_IN_ERRORS = 4
 _SHORTEST_COOKIE = 16
 # Each secret costs a search through every body.
@@ -59,8 +62,15 @@ class Redactor:
         for secret in configured:
             self._add(secret)
 
-    def learn(self, request: CapturedRequest) -> None:
-        """Take note of the secrets that a request carries."""
+    def learn(self, requests: Sequence[CapturedRequest]) -> None:
+        """Take note of the secrets that requests carry."""
+        for request in requests:
+            self._learn_head(request)
+        for tape in {request.body for request in requests}:
+            for found in islice(_secret_fields(tape.data), _MOST_OF_A_KIND):
+                self._add(bytes(found[1]).removeprefix(b"Bearer "))
+
+    def _learn_head(self, request: CapturedRequest) -> None:
         for secret in islice(_header_secrets(request.headers), _MOST_OF_A_KIND):
             self._add(secret)
         self.learn_cookies(request.headers)
@@ -69,8 +79,6 @@ class Redactor:
             if not _SAFE_PARAMETER.fullmatch(name.decode()):
                 for form in (value if equals else name), unquote_to_bytes(value):
                     self._add(form, certain=bool(_SECRET_NAME.search(name)))
-        for found in islice(_secret_fields(request.body.data), _MOST_OF_A_KIND):
-            self._add(bytes(found[1]).removeprefix(b"Bearer "))
 
     def learn_cookies(self, headers: Headers) -> None:
         sent = [pair for name, value in headers if name == b"cookie" for pair in value.split(b";")]

@@ -16,7 +16,7 @@ from tokenwire.recording.redaction import Bytes, Redactor, safe_query
 _LONGEST_NAME = 1000
 _EVENT_STREAM = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}(data:|event:|:)")
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}[{\[]")
-_READS = re.compile(rb'(?<="reads": )\[[^"}]*\]')
+_READS = re.compile(rb'"reads":(\[[^}]*)')
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,14 @@ class Rendered(NamedTuple):
     @property
     def files(self) -> dict[str, Bytes]:
         """Every file by its name, and the manifest last."""
-        indented = msgspec.json.format(msgspec.json.encode(self.exchange))
-        return {**self.bodies, MANIFEST: _READS.sub(lambda reads: reads[0].translate(None, b" \n"), indented) + b"\n"}
+        return {**self.bodies, MANIFEST: _indented(msgspec.json.encode(self.exchange))}
+
+
+def _indented(manifest: bytes) -> bytes:
+    """Each list of reads stays on one line. Indented, they would take four lines for every token."""
+    parts = _READS.split(manifest)
+    outline = msgspec.json.format(b'"reads":[]'.join(parts[::2]))
+    return outline.replace(b"%", b"%%").replace(b'"reads": []', b'"reads": %b') % tuple(parts[1::2]) + b"\n"
 
 
 def render(ended: Ended, secrets: Iterable[bytes], owner: str = "", *, private: bool = True) -> Rendered:
@@ -85,9 +91,8 @@ class _Renderer:
         self._requests: dict[Tape, Body | None] = {}
         """A request that goes upstream unchanged shares its tape, and so its file."""
         self._redactor = redactor = Redactor(secrets)
-        redactor.learn(ended.capture.request)
+        redactor.learn([ended.capture.request, *(attempt.request for attempt in ended.capture.attempts)])
         for attempt in ended.capture.attempts:
-            redactor.learn(attempt.request)
             if attempt.response:
                 redactor.learn_cookies(attempt.response.headers)
 
