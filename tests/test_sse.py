@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support.strategies import cut_up
 from tokenwire import EventTooLarge, ServerSentEvent, SSEDecoder
+from tokenwire.sse import EventSplitter
 
 
 def decode(pieces, **options):
@@ -45,3 +46,16 @@ def test_cuts_never_matter(data, parts):
 @pytest.mark.parametrize("large", [b"data: " + b"x" * 200, b"data: x\n" * 100])
 def test_an_event_is_capped(large):
     assert decode([b"data: a\n\n" + large], max_event_bytes=100) == [ServerSentEvent("a"), "too large"]
+
+
+@given(
+    st.lists(
+        st.sampled_from([b"data: x", b"data", b"database", b"event: e", b": c", b"\n", b"\n\n", b"\r", b"\r\n"]),
+        max_size=40,
+    ).map(b"".join),
+    st.integers(1, 9),
+)
+def test_split_events_are_the_decoders_however_the_bytes_come(body, size):
+    splitter = EventSplitter()
+    split = [event for start in range(0, len(body), size) for event in splitter.feed(body[start : start + size])]
+    assert [SSEDecoder().feed(event) for event in split] == [[event] for event in SSEDecoder().feed(body)]

@@ -1,5 +1,6 @@
 """Server-sent events, from bytes and to bytes."""
 
+import re
 from codecs import BOM_UTF8
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ MAX_EVENT_BYTES = 32 * 2**20
 DONE = b"data: [DONE]\n\n"
 # No blank line follows: some SDK releases take that for an empty event and crash.
 KEEP_ALIVE = b": ping\n"
+
+_DATA_LINE = re.compile(rb"^data(?::|$)", re.MULTILINE)
 
 
 def encode_event(data: bytes) -> bytes:
@@ -56,6 +59,34 @@ class LineSplitter:
         line, self._unfinished = bytes(self._unfinished), bytearray()
         first, self._first = self._first, False
         return line.removeprefix(BOM_UTF8) if first else line
+
+
+class EventSplitter:
+    """Splits reads into the bytes of whole events, as both ends of a resumed stream count them.
+
+    Every line then ends in a line feed. A block without data is no event, and is left out.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._after_cr = False
+
+    @property
+    def buffered(self) -> int:
+        return len(self._unfinished)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if not data:
+            return []
+        ends_a_cr, self._after_cr = self._after_cr, data.endswith(b"\r")
+        data = data.removeprefix(b"\n") if ends_a_cr else data
+        searched = max(len(self._unfinished) - 1, 0)
+        self._unfinished += data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+        if self._unfinished.find(b"\n\n", searched) < 0:
+            return []
+        *blocks, rest = bytes(self._unfinished).split(b"\n\n")
+        self._unfinished = bytearray(rest)
+        return [block + b"\n\n" for block in blocks if _DATA_LINE.search(block)]
 
 
 class ServerSentEvent(NamedTuple):
