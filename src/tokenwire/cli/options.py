@@ -68,6 +68,13 @@ _SERVER = [
         metavar="DAYS",
         help="How long stored responses are kept. 0 stores none.",
     ),
+    click.option(
+        "--resume-grace",
+        default="60",
+        show_default=True,
+        metavar="SECONDS",
+        help="How long a stream with a key outlives its connection. 0 resumes none.",
+    ),
 ]
 
 

@@ -52,6 +52,7 @@ class Server(Struct, frozen=True, kw_only=True):
     usage_on_finish: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
     keep_responses: Annotated[int, Meta(ge=0, le=36500)] = 30
+    resume_grace: Annotated[float, SECONDS] = 60
 
 
 class LocalModel(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Errors that are meant for a person to read."""
 
 SHUTTING_DOWN = "server_shutting_down"
+CANCELLED = "cancelled_by_client"
 
 
 class SetupError(Exception):

@@ -18,6 +18,8 @@ class Options:
     reasoning_field: str = "reasoning_content"
     keep_responses: int = 30
     """Days for which a stored response is kept. With 0, none is stored."""
+    resume_grace: float = 60
+    """Seconds for which a stream with a key waits for its client. With 0, none does."""
 
 
 class Encoder(Protocol):

@@ -86,7 +86,8 @@ def build(config: Config, allowed: Access, upstreams: dict[str, Upstream] | None
 
     catalog = Catalog(map(target, models, models.values()), config.aliases, config.continuing, server.cooldown)
     _check_continuing(catalog)
-    options = Options(server.usage_on_finish, server.reasoning_field or Options.reasoning_field, server.keep_responses)
+    reasoning_field = server.reasoning_field or Options.reasoning_field
+    options = Options(server.usage_on_finish, reasoning_field, server.keep_responses, server.resume_grace)
     return Built(
         Service(catalog, options, lifespan, allowed, log_prompts=server.log_prompts, capture=capture), local, upstreams
     )

@@ -2,6 +2,9 @@
 
 A response holds its own items and points at the one before it, so a chain takes linear space. One that is deleted or
 expired is out of reach at once, and its items stay for as long as a later response continues from them.
+
+A background response is stored as failed when it begins, and again when it ends, so a killed server leaves nothing to
+clean up. In between its process holds a file lock, which tells every other that it is still running.
 """
 
 import asyncio
@@ -18,6 +21,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
 from msgspec.json import decode, encode
 
 from tokenwire.core.budget import parsed_size
@@ -32,6 +36,7 @@ MAX_RECALLED_VALUES = 8_000_000
 LOCK_SECONDS = 30
 
 T = TypeVar("T")
+_INTERRUPTED = {"code": "server_error", "message": "The server stopped before the response was finished."}
 # Threads of its own, so that a slow disk holds up no request that stores nothing.
 _POOL = ThreadPoolExecutor(3, "tokenwire-store")
 _SCHEMA = f"""
@@ -101,13 +106,45 @@ class ResponseStore:
             body = encode({**response, "output": []})
             row = (response["id"], self._owner, previous, time.time() + self._seconds, body)
             database.execute("INSERT INTO responses VALUES (?, ?, ?, ?, ?)", row)
-            for position, item in enumerate(own + response["output"]):
-                checkpoint()
-                item_row = (response["id"], position, item["id"], position >= len(own), encode(item))
-                database.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?)", item_row)
+            _append(database, response["id"], own, is_output=False)
+            _append(database, response["id"], response["output"], is_output=True)
             database.execute(_SWEEP, {"now": time.time()})
 
         await self._run(write, "IMMEDIATE")
+
+    async def begin(self, response: Json, earlier: list[Json], inputs: list[Json]) -> None:
+        """Store a background response as it will read if it is never finished. `lock` it first."""
+        await self.save({**response, "status": "failed", "error": _INTERRUPTED}, earlier, inputs)
+
+    async def finish(self, response: Json) -> None:
+        """Store the end of a background response, unless it has been deleted."""
+
+        def write(database: sqlite3.Connection) -> None:
+            if self._body(database, response["id"]) is not None:
+                body = encode({**response, "output": []})
+                database.execute("UPDATE responses SET body = ? WHERE id = ?", [body, response["id"]])
+                _append(database, response["id"], response["output"], is_output=True)
+
+        await self._run(write, "IMMEDIATE")
+
+    def lock(self, response_id: str) -> Callable[[], None]:
+        """Mark a response as running, until the result is called or this process ends."""
+        return _hold(self._lock_path(response_id), 0)
+
+    async def is_running(self, response_id: str) -> bool:
+        def probe() -> bool:
+            try:
+                if (path := self._lock_path(response_id)).exists():
+                    _hold(path, 0.05)()  # It waits a little, in case the holder is only another probe.
+            except Timeout:
+                return True
+            return False
+
+        return await in_pool(probe, _POOL)
+
+    def _lock_path(self, response_id: str) -> Path:
+        name = hashlib.sha256(self._owner + ascii(response_id).encode()).hexdigest()
+        return self._path.with_name("running") / f"{name}.lock"
 
     async def response(self, response_id: str) -> Json | None:
         def read(database: sqlite3.Connection) -> Json | None:
@@ -116,8 +153,11 @@ class ResponseStore:
             query = "SELECT body FROM items WHERE response = ? AND is_output ORDER BY position"
             recall = _Recall(self._reserve)
             output = [recall.decode(item) for (item,) in database.execute(query, [response_id])]
-            return {**recall.decode(body), "output": output}
+            response = {**recall.decode(body), "output": output}
+            unfinished = running and response["error"] == _INTERRUPTED
+            return {**response, "status": "in_progress", "error": None} if unfinished else response
 
+        running = await self.is_running(response_id)  # First, because a response is stored before it is unlocked.
         return await self._run(read)
 
     async def conversation(self, response_id: str, with_output: bool = True) -> list[Json] | None:
@@ -199,6 +239,27 @@ class ResponseStore:
                 database.executescript(_SCHEMA)
             with suppress(FileExistsError):
                 os.link(draft, self._path)
+
+
+def _append(database: sqlite3.Connection, response_id: str, items: list[Json], *, is_output: bool) -> None:
+    (start,) = database.execute("SELECT count(*) FROM items WHERE response = ?", [response_id]).fetchone()
+    for position, item in enumerate(items, start):
+        checkpoint()
+        row = (response_id, position, item["id"], is_output, encode(item))
+        database.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?)", row)
+
+
+def _hold(path: Path, seconds: float) -> Callable[[], None]:
+    """Take a lock. The result gives it back, and removes its file."""
+    lock = FileLock(path, thread_local=False)
+    lock.acquire(seconds, poll_interval=0.01)
+
+    def release() -> None:
+        lock.release()
+        with suppress(OSError):
+            path.unlink()
+
+    return release
 
 
 class _Recall:

@@ -2,8 +2,12 @@
 
 from tokenwire.core.response import Headers
 
+STREAM_KEY, STREAM_AFTER, STREAM_GRACE = "tokenwire-stream-key", "tokenwire-stream-after", "tokenwire-stream-grace"
+
 _HOP_BY_HOP = frozenset(
     {
+        # A stream is resumed by its count of events, which a repair changes.
+        *map(str.encode, (STREAM_KEY, STREAM_AFTER, STREAM_GRACE)),
         b"connection",
         b"keep-alive",
         b"proxy-authenticate",

@@ -141,7 +141,7 @@ BAD = [
     ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "input[0].content[0]"),
     ({"input": [{"role": "user", "content": 7}]}, "input[0].content"),
     ({"input": [USER, {"type": "compaction_trigger"}]}, "input[1].type"),
-    ({"background": True}, "background"),
+    ({"background": True, "store": False}, "background"),
     ({"conversation": "conv_1"}, "conversation"),
     ({"prompt": {"id": "p"}}, "prompt"),
     ({"max_tokens": 5}, "max_tokens"),

@@ -11,7 +11,7 @@ from msgspec.json import encode
 from tokenwire import sse
 from tokenwire.core import events
 from tokenwire.core.answer import Answer
-from tokenwire.core.errors import ApiError, ContextOverflow
+from tokenwire.core.errors import CANCELLED, ApiError, ContextOverflow
 from tokenwire.core.json import Json
 from tokenwire.core.offload import checkpoint
 from tokenwire.dialects.chunks import error_body
@@ -21,6 +21,7 @@ from tokenwire.dialects.responses.toolbox import Toolbox
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _BROKEN_CALL = "The model called a custom tool with an input that is cut short or wrongly quoted."
+_UNDER_WAY = ("queued", "in_progress")
 _ERROR_CODES = {429: "rate_limit_exceeded", 400: "invalid_prompt"}
 # An event repeats the request's tools and instructions, so most pings are comments.
 _PINGS_PER_EVENT = 8
@@ -75,7 +76,7 @@ class ResponseEncoder:
             "object": "response",
             "created_at": int(time.time()),
             "completed_at": None,
-            "status": "in_progress",
+            "status": "queued" if context.echo["background"] else "in_progress",
             "error": None,
             "incomplete_details": None,
             "model": model,
@@ -94,10 +95,13 @@ class ResponseEncoder:
         # The last batch may be encoded on a thread while the event loop pings.
         self._encoding = threading.Lock()
         self._emit("response.created", response=self.response)
-        self._emit("response.in_progress", response=self.response)
+        self._emit(f"response.{self.response['status']}", response=self.response)
 
     def stream(self, batch: list[events.Event]) -> bytes:
         with self._encoding:
+            if batch and self.response["status"] == "queued" and not isinstance(batch[0], events.Failed):
+                self.response = {**self.response, "status": "in_progress"}
+                self._emit("response.in_progress", response=self.response)
             for event in batch:
                 checkpoint()
                 self._add(event)
@@ -115,14 +119,22 @@ class ResponseEncoder:
             if not due or self.response["status"] != "in_progress":
                 return sse.KEEP_ALIVE
             if not self._pending:
-                unfinished = [{**self._open.item("incomplete"), "status": "in_progress"}] if self._open else []
-                self._emit("response.in_progress", response={**self.response, "output": self._items + unfinished})
+                self._emit("response.in_progress", response=self._so_far())
             return self._flush()
+
+    def progress(self) -> Json | None:
+        """The response with its output so far, unless it has ended. This may wait for a batch, so use a thread."""
+        with self._encoding:
+            return self._so_far() if self.response["status"] in _UNDER_WAY else None
+
+    def _so_far(self) -> Json:
+        unfinished = [{**self._open.item("incomplete"), "status": "in_progress"}] if self._open else []
+        return {**self.response, "output": self._items + unfinished}
 
     def _flush(self) -> bytes:
         data = b"".join(map(_encoded, self._pending, count(self._sent)))
         # The last batch stays: if the response cannot be stored, that batch is held back and ends in a failure.
-        if self.response["status"] == "in_progress":
+        if self.response["status"] in _UNDER_WAY:
             self._sent += len(self._pending)
             self._pending = []
         return data
@@ -194,11 +206,15 @@ class ResponseEncoder:
     def _fail(self, error: ApiError) -> None:
         if self.response["status"] == "failed":
             return
-        if self.response["status"] != "in_progress":
+        if self.response["status"] not in _UNDER_WAY:
             self._pending.pop()
         if self._open:
             # It gets no `done` event, on which Codex would run half a call.
             self._items.append(self._open.item("incomplete"))
+            self._open = None
+        if error.code == CANCELLED:
+            self._end("cancelled")
+            return
         # The schema has the fields at the top, and the SDKs raise only if they are under `error`.
         self._emit("error", code=error.code, message=error.message, param=error.param, **error_body(error))
         # The schema does not list an overflow's code, but OpenAI sends it, and Codex compacts on it.
@@ -207,7 +223,8 @@ class ResponseEncoder:
 
     def _end(self, status: str, **fields: object) -> None:
         self.response = {**self.response, "status": status, "output": self._items, **fields}
-        self._emit(f"response.{status}", response=self.response)
+        # A stream has no event for a cancellation.
+        self._emit(f"response.{'incomplete' if status == 'cancelled' else status}", response=self.response)
 
     def _emit_steps(self, source: output.OutputItem, steps: list[output.Step]) -> None:
         for name, fields in steps:

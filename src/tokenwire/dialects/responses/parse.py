@@ -20,7 +20,6 @@ from tokenwire.dialects.responses.toolbox import Mode, Toolbox
 from tokenwire.dialects.tools import Effort
 
 _REFUSED = {
-    "background": "Background responses are not supported here. Use 'stream' to follow a long answer.",
     "conversation": "Conversation objects are not supported here. Use 'previous_response_id', or send the history.",
     "prompt": "Stored prompts are not supported here. Send the text as 'instructions'.",
     "context_management": "Compaction is not supported here. Leave out 'context_management'.",
@@ -75,6 +74,7 @@ class _Body(Parameters, kw_only=True):
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
+    background: bool = False
     include: list[str] = field(default_factory=list)
     max_output_tokens: int | None = None
     max_tool_calls: int | None = None
@@ -132,6 +132,9 @@ def parse(body: Json, options: Options, recalled: Recalled | None = None) -> Par
         top_logprobs=given.top_logprobs if logprobs else None,
     )
     echo = _echo(given, tools, stored=given.store and options.keep_responses > 0)
+    if given.background and not echo["store"]:
+        cause = "this server stores none" if given.store else "'store' is false"
+        raise unsupported("background", f"A background response must be stored, and {cause}.")
     context = ResponseContext(echo, toolbox, "reasoning.encrypted_content" in given.include, earlier, inputs)
     return ParsedRequest(request, given.stream, partial(ResponseEncoder, context))
 
@@ -223,7 +226,7 @@ def _echo(given: _Body, tools: list[Json], stored: bool) -> Json:
     if isinstance(choice, dict):
         choice = {"type": "function", **({"mode": "auto"} if "tools" in choice else {}), **choice}
     return {
-        "background": False,
+        "background": given.background,
         "frequency_penalty": given.frequency_penalty,
         "instructions": given.instructions,
         "max_output_tokens": given.max_output_tokens,

@@ -2,11 +2,14 @@
 
 The router owns the response for as long as the client is connected. A disconnect at any stage cancels the handler,
 and leaving its context ends whatever still runs. Starlette's streaming response would leave a generation running.
+Work that is meant to outlive the connection says so, and the request stays open until that has ended.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import compile_path
@@ -28,6 +31,12 @@ class Call:
     route: "Route"
     http: Request
     body: Body
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+
+    def outlive(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start work that a disconnect does not cancel. The request's memory and its log line wait for it."""
+        self.tasks.append(task := asyncio.create_task(work))
+        return task
 
 
 Opening = AbstractAsyncContextManager[Response]
@@ -65,6 +74,22 @@ def route_of(scope: Scope) -> str:
     return path.removeprefix(root) if path.startswith((root := scope.get("root_path", "")) + "/") else path
 
 
+@asynccontextmanager
+async def _joining(tasks: list[asyncio.Task[None]]) -> AsyncIterator[None]:
+    """Wait for the tasks after the block, however it ends. Only the request's own cancellation cancels them."""
+    try:
+        yield
+    finally:
+        try:
+            # By now `while_connected` has taken back the cancellation that stood for a disconnect.
+            for task in tasks:
+                if (request := asyncio.current_task()) and not request.cancelling():
+                    await asyncio.wait([task])
+        finally:
+            for task in tasks:
+                task.cancel()
+
+
 class Router:
     def __init__(self, routes: Sequence[Route]) -> None:
         self._routes = [(compile_path(route.path)[0], route) for route in routes]
@@ -78,7 +103,7 @@ class Router:
                 request = Request({**scope, "path_params": path_params}, receive)
                 data = await read_body(request, route.max_body, memory) if route.max_body else b""
                 call = Call(route, request, Body(data, request.headers.get("content-type", ""), memory))
-                async with while_connected(receive) as hang_up, route.handler(call) as response:
+                async with _joining(call.tasks), while_connected(receive) as hang_up, route.handler(call) as response:
                     started = True
                     if isinstance(response, Whole):
                         await send_whole(send, response)

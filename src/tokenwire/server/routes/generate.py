@@ -42,7 +42,7 @@ async def respond(
 ) -> AsyncIterator[Response]:
     async with backend.generate(parsed.request) as generation:
         # An answer may repeat its request, as a response does with the tools.
-        answering = _Answering(generation, encoder, keep, size=len(call.body.data))
+        answering = Answering(generation, encoder, keep, size=len(call.body.data))
         if parsed.streamed:
             async with aclosing(answering.pieces()) as pieces:
                 yield Stream(pieces, answering.ping)
@@ -50,7 +50,7 @@ async def respond(
             yield await answering.whole()
 
 
-class _Answering:
+class Answering:
     """Encodes one generation, and tells the record of its tokens, usage and failure."""
 
     def __init__(self, generation: Generation, encoder: Encoder, keep: Keeper | None, size: int) -> None:

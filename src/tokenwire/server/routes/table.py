@@ -1,21 +1,24 @@
 """The API's routes. `serve` and `proxy` have the same table, over different catalogs."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.record import current
-from tokenwire.core.response import Response, json_response
+from tokenwire.core.response import Response, Whole, json_response
 from tokenwire.dialects import completions
 from tokenwire.dialects.base import Options
 from tokenwire.dialects.chat import parse as chat
 from tokenwire.dialects.messages import parse as messages
+from tokenwire.server.background import Background
 from tokenwire.server.catalog import Catalog
 from tokenwire.server.failover import first_to_answer
 from tokenwire.server.http.exchange import MAX_BODY_BYTES, MAX_RELAYED_BYTES, check_size
 from tokenwire.server.http.router import Call, Handler, Route, route_of, whole
+from tokenwire.server.kept import KeptStreams
 from tokenwire.server.routes import embeddings, generate, rerank, responses, stored_responses, tokenizing
+from tokenwire.server.routes.streams import Resuming
 from tokenwire.server.targets import Api, Operation
 
 
@@ -24,9 +27,14 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
         limit = max(target.max_body(operation) for target in catalog.targets.values())
         return Route("POST", path, partial(_to_named_model, catalog, operation), limit)
 
+    def stored(look_up: Callable[..., Awaitable[stored_responses.Found]]) -> Handler:
+        return _stored(catalog, options, partial(look_up, background))
+
+    kept = KeptStreams()
+    background = Background(kept, has_fallback=lambda call: len(catalog.resolve(call.body.model)) > 1)
     of_conversations = {
         "/v1/chat/completions": Operation("chat", partial(generate.serve, chat.parse, options), generates=True),
-        "/v1/responses": Operation("responses", partial(responses.create, options), generates=True),
+        "/v1/responses": Operation("responses", partial(responses.create, options, background), generates=True),
         "/v1/responses/input_tokens": Operation("responses", partial(whole(responses.count_tokens), options)),
         "/v1/messages": Operation("messages", partial(generate.serve, messages.parse, options), generates=True),
         "/v1/messages/count_tokens": Operation("messages", whole(generate.count_message_tokens)),
@@ -43,8 +51,9 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
     routes = [model_route(path, operation) for path, operation in operations.items()]
     if catalog.continuing or not all(target.relays("responses") for target in catalog.targets.values()):
         routes += [
-            Route("GET", "/v1/responses/{id}", _stored(catalog, options, stored_responses.retrieve)),
-            Route("DELETE", "/v1/responses/{id}", _stored(catalog, options, stored_responses.delete)),
+            Route("GET", "/v1/responses/{id}", stored(stored_responses.retrieve)),
+            Route("DELETE", "/v1/responses/{id}", stored(stored_responses.delete)),
+            Route("POST", "/v1/responses/{id}/cancel", stored(stored_responses.cancel), MAX_BODY_BYTES),
             Route("GET", "/v1/responses/{id}/input_items", _stored(catalog, options, stored_responses.input_items)),
             Route("POST", "/v1/responses/compact", partial(_compact, catalog), MAX_RELAYED_BYTES),
         ]
@@ -52,7 +61,7 @@ def api_routes(catalog: Catalog, options: Options) -> list[Route]:
         routes += [Route("GET", path, partial(_models, catalog)) for path in ("/v1/models", "/v1/models/{name:path}")]
     if catalog.upstreams:
         routes.append(Route(None, "/v1/{path:path}", partial(_to_an_upstream, catalog), MAX_RELAYED_BYTES))
-    return routes
+    return Resuming(kept, options.resume_grace).routes(routes)
 
 
 async def _parse(call: Call) -> None:
@@ -118,8 +127,12 @@ def _stored(catalog: Catalog, options: Options, look_up: stored_responses.Lookup
     @asynccontextmanager
     async def handler(call: Call) -> AsyncIterator[Response]:
         response_id, store = call.http.path_params["id"], responses.store_of(call, options)
-        if store and (found := await look_up(call, store, response_id)):
+        found = await look_up(call, store, response_id) if store else None
+        if isinstance(found, Whole):
             yield found
+        elif found:
+            async with found as response:
+                yield response
         elif natives:
             async with first_to_answer(natives, call, Operation("responses")) as response:
                 yield response
