@@ -19,6 +19,8 @@ except ModuleNotFoundError as error:
         name="httpx2",
     ) from error
 
+from tokenwire.resuming import AsyncResumingTransport, CannotResume, GraceTimes, ResumingTransport
+
 _APIS: dict[str, ApiName] = {"completions": "chat", "responses": "responses", "messages": "messages"}
 _OF_A_RESPONSE = ("model", "input", "prompt")
 # The SDK applies these only to a client that it makes itself.
@@ -78,19 +80,20 @@ class AsyncRepairTransport(httpx2.AsyncBaseTransport):
         await self._inner.aclose()
 
 
-def http_client(*, parse_markup: bool = False, **options: Any) -> httpx2.Client:
+def http_client(*, parse_markup: bool = False, resume: bool = False, **options: Any) -> httpx2.Client:
     """The `http_client` of `openai.OpenAI` or `anthropic.Anthropic`.
 
+    With `resume`, an answer from a tokenwire server goes on over a new connection when its own drops.
     `options` are those of `httpx2.Client`, with the SDKs' defaults.
     """
     _require_hook(httpx2.Client)
-    return _Client(parse_markup, **_SDK_DEFAULTS | options)
+    return _Client(parse_markup, resume, **_SDK_DEFAULTS | options)
 
 
-def async_http_client(*, parse_markup: bool = False, **options: Any) -> httpx2.AsyncClient:
+def async_http_client(*, parse_markup: bool = False, resume: bool = False, **options: Any) -> httpx2.AsyncClient:
     """The same for `openai.AsyncOpenAI` or `anthropic.AsyncAnthropic`, with the options of `httpx2.AsyncClient`."""
     _require_hook(httpx2.AsyncClient)
-    return _AsyncClient(parse_markup, **_SDK_DEFAULTS | options)
+    return _AsyncClient(parse_markup, resume, **_SDK_DEFAULTS | options)
 
 
 def _require_hook(client: type) -> None:
@@ -104,21 +107,27 @@ def _require_hook(client: type) -> None:
 
 # Passing `transport=` would switch off the environment's proxies, so these wrap the transport that the client picks.
 class _Client(httpx2.Client):
-    def __init__(self, parse_markup: bool, **options: Any) -> None:
+    def __init__(self, parse_markup: bool, resume: bool, **options: Any) -> None:
         super().__init__(**options)
-        self._parse_markup = parse_markup
+        self._parse_markup, self._resume = parse_markup, resume
+        self._grace_times: GraceTimes = {}
 
     def _transport_for_url(self, url: httpx2.URL) -> httpx2.BaseTransport:
-        return RepairTransport(super()._transport_for_url(url), parse_markup=self._parse_markup)
+        inner = super()._transport_for_url(url)
+        inner = ResumingTransport(inner, self._grace_times) if self._resume else inner
+        return RepairTransport(inner, parse_markup=self._parse_markup)
 
 
 class _AsyncClient(httpx2.AsyncClient):
-    def __init__(self, parse_markup: bool, **options: Any) -> None:
+    def __init__(self, parse_markup: bool, resume: bool, **options: Any) -> None:
         super().__init__(**options)
-        self._parse_markup = parse_markup
+        self._parse_markup, self._resume = parse_markup, resume
+        self._grace_times: GraceTimes = {}
 
     def _transport_for_url(self, url: httpx2.URL) -> httpx2.AsyncBaseTransport:
-        return AsyncRepairTransport(super()._transport_for_url(url), parse_markup=self._parse_markup)
+        inner = super()._transport_for_url(url)
+        inner = AsyncResumingTransport(inner, self._grace_times) if self._resume else inner
+        return AsyncRepairTransport(inner, parse_markup=self._parse_markup)
 
 
 class _Stream(httpx2.SyncByteStream):
@@ -175,6 +184,8 @@ def _generates(api: ApiName, asked: Json | None) -> bool:
 
 
 def _cause(error: httpx2.RequestError) -> str:
+    if isinstance(error, CannotResume):
+        return f"The server's answer broke off before its end. {error}"
     return f"The server's answer broke off before its end ({type(error).__name__})."
 
 
