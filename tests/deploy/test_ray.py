@@ -14,6 +14,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import tokenwire
 from tests.deploy.cluster import local_ray
 from tests.deploy.streams import RELAYED, Reading, check_disconnect_cancels, check_lock_step, held
 from tests.support.api import CHAT, ask, content, refusal, streamed, whole
@@ -223,15 +224,16 @@ def test_a_killed_replica_loses_only_its_own_streams(ray, upstream):
         (engine,) = victim.children()
         streams = [(Reading(ray.http), replica_behind(ray, upstream.last) == victim) for _ in range(5)]
         assert {lost for _, lost in streams} == {True, False}
+        following = Reading(ray.http, waiting | {"stream": True}, "/responses")
+        following.until(b'"one"')
         victim.kill()
         assert refusal(unanswered.result(), 503)["code"] == "replica_lost"
+    assert [finding.rule for finding in tokenwire.check(following.rest())] == ["stream-failed"]
     gate.set()
     for stream, lost in streams:
         if lost:
-            with pytest.raises(httpx2.RemoteProtocolError):
-                stream.rest()
-            chunks, done = events(stream.body)
-            assert not done
+            (*chunks, last), done = events(stream.rest())
+            assert (last["error"]["code"], done) == ("replica_lost", False)
             assert not any(each["choices"][0]["finish_reason"] for each in chunks)
         else:
             assert texts(exact_chunks(stream.rest())) == ["one", "two"]

@@ -23,6 +23,7 @@ from tokenwire.core.errors import ApiError
 from tokenwire.core.offload import in_thread, offload
 from tokenwire.core.response import Whole
 from tokenwire.ray.affinity import Affinity, Prefix, read_prompt
+from tokenwire.ray.ending import Ending
 from tokenwire.server.http.exchange import MAX_BODY_BYTES, read_body, send_whole, while_connected
 from tokenwire.server.http.failures import error_response
 from tokenwire.server.http.router import route_of
@@ -74,6 +75,7 @@ class Front:
         ticket, started, stores = self._affinity.open(prefixes, pinned), False, route_of(scope) == "/v1/responses"
         # Ray's proxy adds this header to every answer.
         request_id = (b"x-request-id", Headers(scope=scope).get("x-request-id", "").encode("latin-1"))
+        ending = Ending(route_of(scope))
         answer = self._answer.remote(ticket, {key: scope[key] for key in _FORWARDED if key in scope}, body)
         try:
             async for batch in answer:
@@ -89,14 +91,18 @@ class Front:
                     elif stores and (found := _RESPONSE_IN_BODY.search(message.get("body", b""))):
                         self._affinity.stored(ticket, found[1].decode())
                         stores = False
+                    ending.add(message)
                     await send(message)
         except (RayError, RayServeException) as error:
             log.warning(
                 "id=%r lost replica %s: %s", request_id[1].decode("latin-1"), ticket.replica, type(error).__name__
             )
-            # An answer that has begun is left without its end, and Ray's proxy then cuts the connection.
             if not started:
                 raise _refusal(error) from None
+            lost = ApiError("The replica was lost in mid-answer.", status=503, code="replica_lost")
+            # Any other answer is left without its end, and Ray's proxy then cuts the connection.
+            if (rest := await in_thread(lambda: ending.rest(lost), 0)) is not None:
+                await send({"type": "http.response.body", "body": rest})
         except BaseException:
             answer.cancel()
             raise

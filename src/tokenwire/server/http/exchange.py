@@ -22,7 +22,7 @@ BODY_BYTES_PER_SECOND = 16 * 1024
 KEEP_ALIVE_SECONDS = 2.0
 STALL_SECONDS = 60.0
 
-_EVENT_STREAM_HEADERS = {
+EVENT_STREAM_HEADERS = {
     b"content-type": b"text/event-stream; charset=utf-8",
     b"cache-control": b"no-cache, no-transform",
     b"x-accel-buffering": b"no",
@@ -96,7 +96,7 @@ class StreamSender:
 
     async def run(self) -> None:
         stream = self._stream
-        fixed = _EVENT_STREAM_HEADERS if stream.ping else {}
+        fixed = EVENT_STREAM_HEADERS if stream.ping else {}
         headers = [*fixed.items(), *(header for header in stream.headers if header[0] not in fixed)]
         await self._send({"type": "http.response.start", "status": stream.status, "headers": headers})
         watchdog = asyncio.create_task(self._watch())
