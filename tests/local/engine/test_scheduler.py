@@ -81,6 +81,15 @@ class Rig:
             self.step()
 
 
+def test_requests_on_probation_take_their_steps_alone_and_in_turn():
+    rig = Rig(4)
+    first, second, *others = (rig.add([number] * 5, generate=9) for number in range(4))
+    first.alone_until = second.alone_until = 5 + 3
+    steps = [set(rig.step()) for _ in range(15)]
+    assert steps[:9] == [{first}, {second}, set(others)] * 3
+    assert steps[-1] == {first, second, *others}
+
+
 prompts = st.builds(
     lambda runs: [t for t, n in runs for _ in range(n)],
     st.lists(st.tuples(st.integers(0, 2), st.sampled_from([1, 7, 40, 100])), min_size=1, max_size=4),

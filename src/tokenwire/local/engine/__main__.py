@@ -23,6 +23,7 @@ from tokenwire.local.engine.messages import (
     Measure,
     Notice,
     Prepare,
+    Running,
     Settings,
     Stop,
     Submit,
@@ -66,6 +67,13 @@ def main() -> None:
 
 
 def _serve(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any], send: Callable[[object], None]) -> None:
+    announced: set[int] = set()
+
+    def announce(groups: set[int]) -> None:
+        nonlocal announced
+        if groups != announced:
+            send(Running(announced := groups))
+
     def handle(message: Any) -> None:
         if isinstance(message, Stop):
             if isinstance(engine, Engine):
@@ -79,6 +87,7 @@ def _serve(engine: Engine | EmbeddingEngine, inbox: SimpleQueue[Any], send: Call
         if engine.busy and (outputs := engine.step()):
             send(outputs)
 
+    engine.announce = announce
     while True:
         if not engine.busy:
             handle(_wait_for_message(engine, inbox))

@@ -37,9 +37,13 @@ class CompileQueue:
         self._in_use: dict[int, GrammarReady] = {}
         self._cache: OrderedDict[Grammar, Future[CompiledGrammar]] = OrderedDict()
 
-    def add(self, group: int, grammar: Grammar) -> None:
-        self._waiting[group] = grammar
-        self._admit()
+    def add(self, group: int, grammar: Grammar, *, had_room: bool = False) -> None:
+        """A grammar that `had_room` in an earlier worker does not wait for memory again."""
+        if had_room:
+            self._start(group, grammar)
+        else:
+            self._waiting[group] = grammar
+            self._admit()
 
     def remove(self, group: int) -> None:
         """Forget a request that has ended. Its grammar is not compiled, unless that has begun."""

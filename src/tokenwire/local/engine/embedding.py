@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire.local.batch import MAX_BATCH_TOKENS
-from tokenwire.local.engine.messages import Cancel, Embed, Output
+from tokenwire.local.engine.messages import Announce, Cancel, Embed, Output
 from tokenwire.local.llama import BackendFailed, EngineError
 
 
@@ -20,10 +20,12 @@ class Pooler(Protocol):
 class _Job:
     waiting: deque[list[int]]
     dimensions: int
+    alone: bool
 
 
 class EmbeddingEngine:
     def __init__(self, pooler: Pooler, slots: int, *, normalize: bool = True) -> None:
+        self.announce: Announce = lambda _: None
         self._pooler = pooler
         self._normalize = normalize
         self._slots = slots
@@ -35,8 +37,8 @@ class EmbeddingEngine:
 
     def handle(self, message: Embed | Cancel, post: object) -> None:
         match message:
-            case Embed(job_id, inputs, dimensions):
-                self._line[job_id] = _Job(deque(inputs), dimensions)
+            case Embed(job_id, inputs, dimensions, alone):
+                self._line[job_id] = _Job(deque(inputs), dimensions, alone)
             case Cancel(ids):
                 for job_id in ids:
                     self._line.pop(job_id, None)
@@ -44,6 +46,7 @@ class EmbeddingEngine:
     def step(self) -> list[Output]:
         batch = self._plan()
         outputs = {job_id: Output(job_id, finished=not job.waiting) for job_id, job, _ in batch}
+        self.announce(set(outputs))
         try:
             rows = self._pooler.embed([tokens for _, _, tokens in batch])
         except BackendFailed:
@@ -66,7 +69,7 @@ class EmbeddingEngine:
         while self._line and len(batch) < self._slots:
             job_id, job = next(iter(self._line.items()))
             room -= len(job.waiting[0])
-            if batch and room < 0:
+            if batch and (room < 0 or (job is not (first := batch[0][1]) and (job.alone or first.alone))):
                 break
             batch.append((job_id, job, job.waiting.popleft()))
             del self._line[job_id]

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import TYPE_CHECKING
 
+from tokenwire.local.engine.messages import Announce
 from tokenwire.local.engine.scheduler import NextTile, Sequence
 from tokenwire.local.images.files import BadImage, pixels_of
 from tokenwire.local.images.layout import Layout, PromptImage, Shape
@@ -60,7 +61,7 @@ class ImageEncoder:
         for digest in self._tiled.keys() - {each.tile.image.digest for each in next_tiles}:
             self._tiled.pop(digest).cancel()
 
-    def encode_next(self, take_turn: Callable[[], bool]) -> bool:
+    def encode_next(self, take_turn: Callable[[], bool], announce: Announce) -> bool:
         """Encode a tile, and say whether one was ready for that. It is given up once nobody waits for it.
 
         Half of the time goes to `take_turn`, for as long as that says that it found work.
@@ -69,6 +70,9 @@ class ImageEncoder:
             return False
         resumed = perf_counter()
 
+        def waiting() -> set[int]:
+            return {sequence.group for sequence in self._waiting_for(tile)}
+
         def pause() -> bool:
             nonlocal resumed
             self._owed_seconds += perf_counter() - resumed
@@ -76,8 +80,10 @@ class ImageEncoder:
                 started, found_work = perf_counter(), take_turn()
                 self._owed_seconds = self._owed_seconds - (perf_counter() - started) if found_work else 0
             resumed = perf_counter()
-            return bool(self._waiting_for(tile))
+            announce(groups := waiting())
+            return bool(groups)
 
+        announce(waiting())
         try:
             embeddings = self._projector.encode(self._tiled[tile.image.digest].result(), tile.number, pause)
         except BackendFailed:

@@ -11,7 +11,7 @@ from tokenwire.local.engine.compiling import CompileQueue, GrammarReady
 from tokenwire.local.engine.constraint import MAX_GRAMMAR_SECONDS, Compiler, Constraint, GrammarError
 from tokenwire.local.engine.encoder import EncodingFailed, ImageEncoder
 from tokenwire.local.engine.job import Job
-from tokenwire.local.engine.messages import Cancel, LimitCache, Measure, Output, Prepare, Submit
+from tokenwire.local.engine.messages import Announce, Cancel, LimitCache, Measure, Output, Prepare, Submit
 from tokenwire.local.engine.sampler import Floats
 from tokenwire.local.engine.scheduler import Batch, Scheduler
 from tokenwire.local.engine.speculation.speculator import Speculator
@@ -49,6 +49,7 @@ class Engine:
         speculator: Speculator | None = None,
         encoder: ImageEncoder | None = None,
     ) -> None:
+        self.announce: Announce = lambda _: None
         self._cache = cache
         self._context = context
         self._scheduler = scheduler
@@ -58,7 +59,7 @@ class Engine:
         self._groups: dict[int, _Group] = {}
         self._jobs: dict[int, Job] = {}
         self._scheduled: set[int] = set()
-        """The jobs that are not waiting for their grammar."""
+        """The jobs that the scheduler knows of. A new request joins them once it has its grammar."""
         self._deferred: list[_Logits] = []
         self._replies: list[Output] = []
         """Failures and measurements, which leave with the next step's outputs."""
@@ -79,14 +80,8 @@ class Engine:
         match message:
             case Prepare(markers):
                 self._grammars = CompileQueue(Compiler(self._vocabulary, frozenset(markers)).compile, post)
-            case Submit(ids):
-                jobs = {job_id: Job(message, index, self._vocabulary.size) for index, job_id in enumerate(ids)}
-                self._jobs |= jobs
-                self._groups[message.group] = _Group(jobs)
-                if message.grammar:
-                    self._grammars.add(message.group, message.grammar)
-                else:
-                    self._schedule(jobs)
+            case Submit():
+                self._add(message)
             case GrammarReady(group, _, matcher) if group in self._groups:
                 jobs = self._groups[group].jobs
                 if error := matcher.exception():
@@ -94,8 +89,10 @@ class Engine:
                     return
                 for job in jobs.values():
                     job.constraint = Constraint(matcher.result(), job.end_tokens)
+                    job.sequence.ready = True
                 self._schedule(jobs)
             case Measure(reply_id, shape) if self._encoder:
+                self.announce({reply_id})
                 try:
                     self._replies.append(Output(reply_id, finished=True, layout=self._encoder.measure(shape)))
                 except EngineError as error:
@@ -111,17 +108,34 @@ class Engine:
         """Write conversations to the disk cache, and say whether some are left."""
         return self._cache.persist(closing=closing)
 
+    def _add(self, submit: Submit) -> None:
+        jobs = {
+            job_id: Job(submit, index, self._vocabulary.size)
+            for index, job_id in enumerate(submit.ids)
+            if not (submit.progress and submit.progress[index].finished)
+        }
+        self._jobs |= jobs
+        self._groups[submit.group] = _Group(jobs)
+        if submit.grammar:
+            self._grammars.add(submit.group, submit.grammar, had_room=bool(submit.progress))
+            for job in jobs.values():
+                job.sequence.ready = False
+        # An answer that has begun must not lose its slot to the queue while its grammar is compiled again.
+        if submit.progress or not submit.grammar:
+            self._schedule(jobs)
+
     def _schedule(self, jobs: dict[int, Job]) -> None:
-        self._scheduled.update(jobs)
-        for job in jobs.values():
-            self._scheduler.add(job.sequence)
+        for job_id, job in jobs.items():
+            if job_id not in self._scheduled:
+                self._scheduled.add(job_id)
+                self._scheduler.add(job.sequence)
 
     def step(self) -> list[Output]:
         outputs, self._replies = self._replies, []
         try:
-            outputs += self._run(self._with_drafts(self._scheduler.plan()))
+            outputs += self._run(self._with_drafts(self._scheduler.plan(self.announce)))
         except BackendFailed:
-            raise  # That ends the worker, and the next request starts another.
+            raise  # That ends the worker, and the server starts another.
         except (EngineError, SlotsLost) as error:
             outputs += [_failure(lost.id, error) for lost in self._scheduler.reset()]
             if self._speculator:
@@ -144,7 +158,7 @@ class Engine:
             return self.busy and not self._blocked
 
         try:
-            encoded = self._encoder and self._encoder.encode_next(found_work)
+            encoded = self._encoder and self._encoder.encode_next(found_work, self.announce)
         except EncodingFailed as error:
             self._replies += [_failure(sequence.id, error) for sequence in error.sequences]
             return
@@ -193,6 +207,8 @@ class Engine:
             self._groups[job.sequence.group].recent_seconds += seconds
             if output:
                 outputs.append(output)
+            elif not job.is_prefill(feed):  # It is still catching up with an earlier worker.
+                self._deferred.append(_Logits(job, feed, rows.copy()))
         self._overspent = spent > SAMPLING_SECONDS_PER_STEP
         return outputs
 

@@ -1,5 +1,7 @@
 """What the server and a worker say to each other: MessagePack, each message behind its length."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, msgpack
 
 from tokenwire.core.kinds import Kind
@@ -71,6 +73,15 @@ class CallGate(Struct, frozen=True):
     """Tokens that would open a call without its marker, and so open neither."""
 
 
+class Progress(Struct, array_like=True):
+    """How far a choice came in an earlier worker."""
+
+    tokens: list[int] = []
+    draws: int = 0
+    """How many random numbers it has used."""
+    finished: bool = False
+
+
 class Submit(_Message):
     """One request. Each prompt is continued for an equal share of the ids, in their order."""
 
@@ -89,6 +100,10 @@ class Submit(_Message):
     images: list[tuple[int, PromptImage]] = []
     """Each behind the index of its first token. A request with images has one prompt."""
     call_gate: CallGate | None = None
+    progress: list[Progress] = []
+    """One for each id, if the request goes on from an earlier worker."""
+    probation: int = 0
+    """Until each choice has so many more tokens, no other request shares its steps."""
 
     @property
     def group(self) -> int:
@@ -107,6 +122,8 @@ class Embed(_Message):
     id: int
     inputs: list[list[int]]
     dimensions: int
+    alone: bool = False
+    """No other request shares its steps."""
 
 
 class Cancel(_Message):
@@ -127,6 +144,16 @@ class Notice(_Message):
     """From a worker, for the server's log. It holds nobody's text."""
 
     message: str
+
+
+class Running(_Message):
+    """From a worker, before it turns to other requests. A crash is blamed on those that it named last."""
+
+    groups: set[int]
+
+
+Announce = Callable[[set[int]], None]
+"""Told which requests the engine is about to work for."""
 
 
 class Loaded(_Message):
@@ -188,6 +215,8 @@ class Output(Struct, array_like=True):
     """How many of the drafted tokens are among `tokens`."""
     layout: Layout = []
     """The answer to `Measure`."""
+    draws: int = 0
+    """How many random numbers the sequence has used so far."""
 
 
 def frame(message: object) -> bytes:

@@ -72,10 +72,14 @@ class Sampler:
         banned: list[int],
         size: int,
         gate: CallGate | None = None,
+        draws: int = 0,
     ) -> None:
+        """With the `draws` of an earlier sampler, a seeded one goes on where that stopped."""
+        self.draws = draws
         self._gate = gate
         self._sampling = sampling
-        self._random = np.random.default_rng(None if sampling.seed is None else [sampling.seed, choice])
+        bits = np.random.PCG64(None if sampling.seed is None else [sampling.seed, choice]).advance(draws)
+        self._random = np.random.Generator(bits)
         self._generated: set[int] = set()
         # Bias, bans and the additive penalties all live in one vector.
         self._offsets: Floats | None = None
@@ -142,9 +146,9 @@ class Sampler:
         likely = logits >= floor
         head = likely.nonzero()[0]
         totals = np.exp((logits[head] - peak) / temperature).cumsum(dtype=np.float64)
-        while (point := (1 - self._random.random()) * (totals[-1] + _TAIL_BOUND)) > totals[-1]:
-            token = int(self._random.random() * size)
-            if not likely[token] and self._random.random() < math.exp((float(logits[token]) - floor) / temperature):
+        while (point := (1 - self._uniform()) * (totals[-1] + _TAIL_BOUND)) > totals[-1]:
+            token = int(self._uniform() * size)
+            if not likely[token] and self._uniform() < math.exp((float(logits[token]) - floor) / temperature):
                 return token
         return int(head[totals.searchsorted(point)])
 
@@ -155,4 +159,8 @@ class Sampler:
 
     def _pick(self, weights: Floats) -> int:
         totals = weights.cumsum(dtype=np.float64)
-        return int(totals.searchsorted((1 - self._random.random()) * totals[-1]))
+        return int(totals.searchsorted((1 - self._uniform()) * totals[-1]))
+
+    def _uniform(self) -> float:
+        self.draws += 1
+        return self._random.random()

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from tokenwire.local.batch import MAX_BATCH_TOKENS, Feed
 from tokenwire.local.engine.cache.entry import as_tokens, common_prefix
 from tokenwire.local.engine.cache.prompt_cache import COPY_ADVANTAGE, PromptCache
-from tokenwire.local.engine.messages import Boundaries
+from tokenwire.local.engine.messages import Announce, Boundaries
 from tokenwire.local.images.tokens import EncodedTile, PlacedTile
 
 _STEPS_BEFORE_PACKING = 4
 # Each scored token returns a whole row of logits.
 _SCORED_CHUNK = 64
+# Stands for all the requests that are not on probation. No group is negative.
+_THE_REST = -1
 
 
 @dataclass(eq=False)
@@ -32,10 +34,15 @@ class Sequence:
     reused: int = 0
     admitted: int = 0
     """The step in which it got its slot."""
-    prompt_length: int = field(init=False)
+    alone_until: int = 0
+    """While it has fewer tokens, its request is on probation after a crash, and takes its steps alone."""
+    ready: bool = True
+    """If not, it keeps its place in the line, and is given no slot yet."""
+    prefill_length: int = field(init=False)
+    """The tokens that it came with: the prompt, and what an earlier worker generated."""
 
     def __post_init__(self) -> None:
-        self.prompt_length = len(self.tokens)
+        self.prefill_length = len(self.tokens)
 
     def next_tile(self, length: int) -> PlacedTile | None:
         """The first tile that is not complete in so many tokens."""
@@ -64,6 +71,9 @@ class Scheduler:
         self._solo_chunk = solo_chunk
         self._step = 0
         self._steps_with_gap = 0
+        self._last_turn = _THE_REST
+        self._rounds = 0
+        """How often every request has had its turn. With nobody on probation, that is each step."""
 
     def add(self, sequence: Sequence) -> None:
         self._waiting.setdefault(sequence.group, []).append(sequence)
@@ -80,22 +90,39 @@ class Scheduler:
         self._cache.clear()
         return lost
 
-    def plan(self) -> Batch:
-        """The next batch, in slot order. The caller must decode it, and then `commit` it."""
+    def plan(self, announce: Announce = lambda _: None) -> Batch:
+        """The next batch, in slot order. The caller must decode it, and then `commit` it.
+
+        `announce` hears whose step it is before any state is touched.
+        """
         self._step += 1
         self._cache.moved = 0
-        self._admit()
+        entering = [sequence for sequence in self._next_in_line() if sequence.ready] if self._waiting else []
+        announce(turn := self._next_turn([*self._running.values(), *entering]))
+        self._admit([sequence for sequence in entering if sequence.group in turn])
         self._pack()
         batch = []
-        for slot, count in sorted(self._token_counts().items()):
+        for slot, count in sorted(self._token_counts(turn).items()):
             sequence, start = self._running[slot], self._cache.length(slot)
-            if start + count < sequence.prompt_length:
+            if start + count < sequence.prefill_length:
                 outputs = count if sequence.scores_prompt else 0
             else:
                 outputs = int(start + count == len(sequence.tokens))
             if count:
                 batch.append((sequence, self._feed(slot, count, outputs)))
         return batch
+
+    def _next_turn(self, sequences: list[Sequence]) -> set[int]:
+        """The requests of this step. Each one on probation has a turn to itself, and the rest share one.
+
+        So if one of them crashes the worker again, no other is blamed, and none waits for another to finish.
+        """
+        suspects = {sequence.group for sequence in sequences if len(sequence.tokens) < sequence.alone_until}
+        rest = {sequence.group for sequence in sequences} - suspects
+        turns = sorted(suspects | {_THE_REST} if rest or not suspects else suspects)
+        self._last_turn = next((turn for turn in turns if turn > self._last_turn), turns[0])
+        self._rounds += self._last_turn == turns[0]
+        return rest if self._last_turn == _THE_REST else {self._last_turn}
 
     def _feed(self, slot: int, count: int, outputs: int) -> Feed:
         sequence, start = self._running[slot], self._cache.length(slot)
@@ -128,25 +155,28 @@ class Scheduler:
     def _to_prefill(self, slot: int) -> int:
         # The prompt's last token is decoded like a generated one. A repeated request then does the very
         # same arithmetic from the cache as the first did, and siblings can copy the slot as it stands.
-        return max(0, self._running[slot].prompt_length - 1 - self._cache.length(slot))
+        return max(0, self._running[slot].prefill_length - 1 - self._cache.length(slot))
 
     @property
     def _copying(self) -> int:
         """What this step's copies of state cost, in prompt tokens. Streams wait for both, so they share a chunk."""
         return self._cache.moved // COPY_ADVANTAGE
 
-    def _token_counts(self) -> dict[int, int]:
-        counts, prefilling = {}, []
+    def _token_counts(self, turn: set[int]) -> dict[int, int]:
+        counts, prefilling, streaming = {}, [], False
         for slot, sequence in self._running.items():
-            if self._to_prefill(slot):
+            streaming |= (writes := not self._to_prefill(slot))
+            if sequence.group not in turn:
+                continue
+            if not writes:
                 prefilling.append(slot)
             else:
                 pending = len(sequence.tokens) - self._cache.length(slot)
                 counts[slot] = min(pending, MAX_BATCH_TOKENS // len(self._cache))
-        chunk = max(self._shared_chunk - self._copying, 0) if counts else self._solo_chunk
+        chunk = max(self._shared_chunk - self._copying, 0) if streaming else self._solo_chunk
         room = min(chunk, MAX_BATCH_TOKENS - sum(counts.values()))
         # Taking turns between shortest and oldest lets a short prompt pass a long one, and starves neither.
-        prefilling.sort(key=lambda slot: self._to_prefill(slot) if self._step % 2 else self._running[slot].admitted)
+        prefilling.sort(key=lambda slot: self._to_prefill(slot) if self._rounds % 2 else self._running[slot].admitted)
         for slot in prefilling:
             most = _SCORED_CHUNK if self._running[slot].scores_prompt else room
             count = min(self._to_prefill(slot), room, most, self._cache.until_checkpoint(slot) or room)
@@ -165,9 +195,9 @@ class Scheduler:
             return 0
         return min(count, tile.end - start) if sequence.embeddings.causal else tile.end - start
 
-    def _admit(self) -> None:
+    def _admit(self, entering: list[Sequence]) -> None:
         # A sequence that waits for a prefix keeps its claim on a slot, so nothing overtakes it for ever.
-        for sequence in self._next_in_line() if self._waiting else ():
+        for sequence in entering:
             if self._copying >= self._shared_chunk // 2:
                 return
             slot = self._cache.acquire(sequence.tokens[:-1], sequence.boundaries, reuse=not sequence.scores_prompt)

@@ -80,8 +80,8 @@ class Speculator:
 
     def _drafter(self, job: Job) -> Drafter:
         if job not in self._drafters:
-            sequence, rates = job.sequence, self._rates[job.is_greedy]
-            self._drafters[job] = Drafter(sequence.tokens, sequence.prompt_length, job.prediction, rates)
+            rates = self._rates[job.is_greedy]
+            self._drafters[job] = Drafter(job.sequence.tokens, job.prompt_length, job.prediction, rates)
         return self._drafters[job]
 
 
