@@ -212,8 +212,7 @@ def test_the_real_model_in_a_terminal(model_path):
         terminal.say("/clear")
         shown = terminal.say("What is the capital of France?")
         assert "the process was killed" in shown
-        # Whether that message already waits for the new worker depends on when the death is noticed.
-        assert "Paris" in (terminal.say(UP) if "not kept" in shown else shown)
+        assert "Paris" in shown
         (worker,) = chat.children()
         terminal.type(CTRL_D)
         assert (terminal.process.wait(PATIENCE), worker.is_running()) == (0, False)

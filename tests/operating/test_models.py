@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.api import CHAT, ask, content, refusal, streamed, whole
-from tests.support.exact import events, exact_chunks, finish
+from tests.support.exact import exact_chunks, finish
 from tests.support.process import STARTER, eventually, running, tokenwire
 
 
@@ -70,19 +70,17 @@ def test_a_model_that_cannot_load_is_a_503_that_names_no_path(one_at_a_time):
     assert whole(one_at_a_time, ask(model="sturdy"))["model"] == "a"
 
 
-def test_a_crash_ends_only_that_models_streams(model_path, tmp_path):
+def test_a_crash_reloads_only_that_model(model_path, tmp_path):
     (tmp_path / "twin.gguf").symlink_to(model_path)
     with running("serve", STARTER, tmp_path / "twin.gguf", "--context", 512, "--threads", 1) as server:
         before, doomed = content(server, ask()), server.worker
         long = ask(max_tokens=150, ignore_eos=True, stream=True)
         with (
             server.http.stream("POST", CHAT, json=long | {"model": "twin"}) as spared,
-            server.http.stream("POST", CHAT, json=long) as lost,
+            server.http.stream("POST", CHAT, json=long) as struck,
         ):
             doomed.kill()
-            chunks, done = events(lost.read())
-            assert (chunks[-1]["error"]["type"], done) == ("server_error", False)
-            assert finish(exact_chunks(spared.read())) == "length"
+            assert finish(exact_chunks(struck.read())) == finish(exact_chunks(spared.read())) == "length"
         assert content(server, ask()) == before
         assert [server.metric("model_loads_total", model=name) for name in (STARTER, "twin")] == [2, 1]
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.api import CHAT, ask, content
-from tests.support.exact import events, exact_chunks, texts
+from tests.support.exact import exact_chunks, texts
 from tests.support.process import STARTER, eventually, running
 from tests.support.upstream import HANG, Reply, chunk, exact_stream
 
@@ -58,13 +58,11 @@ def clients_of(server):
 
 
 def test_a_crashed_model_reloads_beside_a_stalled_reader(model_path):
-    with running(*ENGINE, program=PATIENT) as server, stalled(server, BULKY | {"max_tokens": 900}) as response:
+    with running(*ENGINE, program=PATIENT) as server, stalled(server, BULKY | {"max_tokens": 900}):
         content(server, ask(max_tokens=32, ignore_eos=True))  # Meanwhile the stalled stream fills its buffers.
         server.worker.kill()
-        # Until the server has noticed the death, a request may still get a 503.
-        eventually(lambda: not server.workers and " ended: " in server.log)
         assert server.http.post(CHAT, json=ask(max_tokens=1), timeout=60).status_code == 200
-        assert events(response.read())[0][-1]["error"]["type"] == "server_error"
+        eventually(lambda: server.metric("recovered_requests_total"))
 
 
 def test_a_model_unloads_before_its_answer_is_read(model_path):

@@ -250,13 +250,16 @@ def test_a_small_request_passes_a_big_one_and_a_disconnect_cancels(embedder):
     assert post(embedder, {"input": "a"}).status_code == 200
 
 
-def test_a_crashed_engine_fails_its_requests_and_comes_back(embedder):
-    before = vectors(embedder, "Hello")
-    with working(embedder) as connection:
+def test_a_batch_goes_on_after_a_crash_with_each_vector_in_its_place(embedder):
+    texts, spent = [f"{number} ships. " + "word " * 200 for number in range(20)], embedder.worker.cpu_times().user
+    expected = vectors(embedder, texts)
+    half_way = 1.5 * embedder.worker.cpu_times().user - 0.5 * spent
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(vectors, embedder, texts * 2)
+        until(lambda: embedder.worker.cpu_times().user > half_way)
         embedder.worker.kill()
-        status, error = answer_on(connection)
-    assert (status, error["type"]) == (500, "server_error")
-    assert (vectors(embedder, "Hello") == before).all()
+        assert found.result() == pytest.approx(np.concatenate([expected, expected]), abs=1e-3)
+    assert embedder.metric("recovered_requests_total") == 1
 
 
 def test_shared_passes_keep_requests_apart_and_a_signal_ends_them(reference):

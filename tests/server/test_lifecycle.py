@@ -1,4 +1,4 @@
-"""Queues, disconnects, signals and crashes, on the real engine."""
+"""Queues, disconnects and signals, on the real engine."""
 
 import json
 import signal
@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from tests.support.api import CHAT, USAGE, ask, complete, content, refusal, streamed, whole
+from tests.support.api import CHAT, USAGE, ask, complete, refusal, streamed, whole
 from tests.support.exact import events, exact_chunks, finish
 from tests.support.process import STARTER, running
 
@@ -104,15 +104,6 @@ def test_usage_on_finish_is_only_for_those_who_did_not_ask(single):
         assert chunks[-1]["usage"]["completion_tokens"] == 6
     chunks = streamed(single, ask(**USAGE))
     assert [chunk["choices"] for chunk in chunks if chunk["usage"]] == [[]]
-
-
-def test_a_crashed_engine_fails_its_streams_and_comes_back(single):
-    before = content(single, ask("What is the capital of France?"))
-    with generating(single) as (first, rest):
-        single.worker.kill()
-        chunks, done = events(first + b"".join(rest))
-    assert (chunks[-1]["error"]["type"], done) == ("server_error", False)
-    assert content(single, ask("What is the capital of France?")) == before
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])

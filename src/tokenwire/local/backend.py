@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -29,12 +29,15 @@ from tokenwire.local.images.files import BadImage
 from tokenwire.local.images.layout import Layout, Shape
 from tokenwire.local.images.reader import ImageReader
 from tokenwire.local.llama import Vocabulary
-from tokenwire.local.pool import Pool
+from tokenwire.local.measuring import Measurement
+from tokenwire.local.pool import Lease, Pool
 from tokenwire.local.preview import preview
 from tokenwire.local.prompt import Images, Prompter
+from tokenwire.local.recovery import Supervisor
 from tokenwire.local.reranking import PairEncoder, ranking
 from tokenwire.local.sampling import ModelSampling
 from tokenwire.local.tokenizer import Tokenizer
+from tokenwire.local.work import Work
 from tokenwire.local.worker import Worker
 
 # About what a vocabulary takes in its file. Reading one then holds up no small request.
@@ -75,7 +78,7 @@ class LocalBackend:
         self._grammars = GrammarBuilder()
         self._admitted = self._loads = 0
         self._drafts = DraftCounts()
-        self._open: set[LocalGeneration | LocalEmbedding] = set()
+        self._supervisor = Supervisor()
         self._closed = False
         self._read_header()
 
@@ -93,14 +96,14 @@ class LocalBackend:
             await worker.stop()
             raise
         self._worker, self.loaded = worker, worker.loaded
-        self._images = ImageReader(self._measure) if self.loaded.reads_images else None
+        self._images = ImageReader() if self.loaded.reads_images else None
         self.size = self.loaded.weight_bytes + self.loaded.cache_bytes
         # A later worker must have the context that clients were told of.
         self._settings = replace(self._settings, context=self.loaded.context, parallel=self.loaded.parallel)
         self._loads += 1
         if self._prompter:
             worker.submit(Prepare(list(self._prompter.markers)))
-        worker.on_death(lambda: self._pool.retire(self))
+        worker.on_exit(partial(self._worker_ended, worker))
         shape = f"{self.loaded.parallel} x {self.loaded.context} tokens, {self.size / 2**20:.0f} MiB"
         log.info("Loaded %s in %.1f s: %s", self.name, time.monotonic() - started, shape)
 
@@ -110,6 +113,10 @@ class LocalBackend:
 
     def limit_cache(self, size: int) -> None:
         self._worker.submit(LimitCache(size))
+
+    def _worker_ended(self, worker: Worker) -> None:
+        self._pool.retire(self)
+        self._supervisor.worker_ended(worker)
 
     def _file_stamp(self) -> tuple[int, int]:
         stat = Path(self._settings.path).stat()
@@ -144,17 +151,18 @@ class LocalBackend:
             log.warning(_SKIPPED_SAMPLING, self.name, ", ".join(self.sampling.skipped))
 
     def status(self) -> Status:
-        loaded = self.loaded
+        loaded, open_work = self.loaded, self._supervisor.open
         alive = loaded is not None and self._worker.alive
-        running = min(len(self._open), loaded.parallel) if loaded else 0
+        running = min(len(open_work), loaded.parallel) if loaded and alive else 0
         slots = loaded.parallel if loaded and alive else 0
-        wanted = sum(work.slots if isinstance(work, LocalGeneration) else 1 for work in self._open)
+        wanted = sum(work.slots for work in open_work)
         return Status(
             context_length=loaded.context if loaded else self.preview.context,
             memory=self.size if alive else 0,
             running=running,
             queued=self._admitted - running,
             loads=self._loads,
+            recovered=self._supervisor.recovered,
             slots=slots,
             busy_slots=min(wanted, slots),
             drafted_tokens=self._drafts.drafted,
@@ -168,23 +176,22 @@ class LocalBackend:
         """End every open request with an error, and refuse new ones."""
         self._closed = True
         self._grammars.interrupt()
-        for work in self._open:
+        for work in self._supervisor.open:
             work.fail(shutting_down())
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[Generation]:
-        async with self._admission() as release:
+        async with self._admission() as lease:
             if not self._prompter:
                 raise self._is_no("generator")
-            request, images = await self._read_images(self.sampling.fill(request), self._prompter.check_images)
+            request, images = await self._read_images(self.sampling.fill(request), lease, self._prompter.check_images)
             prompts = await _PROMPT_THREADS.run(partial(self._prompter.build, request, images), _size(request))
             if spec := prompts[0].grammar_spec:
                 prompts = [dataclasses.replace(prompts[0], grammar=await self._grammars.build(spec))]
+            generation = LocalGeneration(request, prompts, self._tokenizer.vocabulary, self._drafts)
             # The model is let go with its last token, so that a stalled reader holds up no reload and no eviction.
-            generation = LocalGeneration(
-                request, prompts, self._tokenizer.vocabulary, self._running_worker(), release, self._drafts
-            )
-            with self._tracking(generation):
+            generation.on_end.append(lease.release)
+            with self._running(generation, lease):
                 yield generation
 
     async def count_tokens(self, request: Request) -> int:
@@ -206,7 +213,7 @@ class LocalBackend:
         return await _PROMPT_THREADS.run(partial((await self._known_tokenizer()).detokenize, tokens), len(tokens))
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
-        async with self._admission():
+        async with self._admission() as lease:
             if not self._inputs:
                 raise self._is_no("embedder")
             most = self._worker.loaded.dimensions
@@ -214,24 +221,24 @@ class LocalBackend:
                 message = f"Invalid 'dimensions': this model's vectors have {most}."
                 raise ApiError(message, param="dimensions", code="invalid_value")
             inputs = await _PROMPT_THREADS.run(partial(self._inputs.encode, request), _size(request))
-            return Embeddings(await self._pooled(inputs, dimensions), sum(map(len, inputs)))
+            return Embeddings(await self._pooled(inputs, dimensions, lease), sum(map(len, inputs)))
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        async with self._admission():
+        async with self._admission() as lease:
             if not self._pairs:
                 raise self._is_no("reranker")
             # The query is read again with each document.
             size = _size(request) + len(request.query) * len(request.documents)
             pairs = await _PROMPT_THREADS.run(partial(self._pairs.encode, request), size)
-            return ranking(await self._pooled(pairs, 1), sum(map(len, pairs)))
+            return ranking(await self._pooled(pairs, 1, lease), sum(map(len, pairs)))
 
     async def _read_images(
-        self, request: Request, check_length: Callable[[int, float], None] = lambda *_: None
+        self, request: Request, lease: Lease, check_length: Callable[[int, float], None] = lambda *_: None
     ) -> tuple[Request, Images]:
         """The request with its images numbered, and the images. A model without a projector leaves them as they are."""
         if not (self._images and isinstance(request.input, Conversation)):
             return request, ()
-        conversation, images = await self._images.read(request.input, check_length)
+        conversation, images = await self._images.read(request.input, partial(self._measure, lease), check_length)
         return replace(request, input=conversation), images
 
     async def _read_images_alone(self, request: Request) -> tuple[Request, Images]:
@@ -239,20 +246,19 @@ class LocalBackend:
         assert isinstance(request.input, Conversation)
         if not (self._images and any(message.has_media for message in request.input.messages)):
             return request, ()
-        async with self._admission():
-            return await self._read_images(request)
+        async with self._admission() as lease:
+            return await self._read_images(request, lease)
 
-    async def _measure(self, shape: Shape) -> Layout:
-        reply = await self._running_worker().measure(shape)
+    async def _measure(self, lease: Lease, shape: Shape) -> Layout:
+        with self._running(measurement := Measurement(shape), lease):
+            reply = await measurement.result
         if reply.error is not None:
-            self._running_worker()  # If the worker has gone, that is no fault of the image.
             raise BadImage(reply.error)
         return reply.layout
 
-    async def _pooled(self, inputs: list[list[int]], dimensions: int) -> list[bytes]:
-        embedding = LocalEmbedding(inputs, dimensions, self._running_worker())
-        with self._tracking(embedding):
-            return await embedding.vectors
+    async def _pooled(self, inputs: list[list[int]], dimensions: int, lease: Lease) -> list[bytes]:
+        with self._running(embedding := LocalEmbedding(inputs, dimensions), lease):
+            return await embedding.result
 
     async def _known_tokenizer(self) -> Tokenizer:
         """The tokenizer, which takes a first load and needs no weights after that."""
@@ -272,38 +278,41 @@ class LocalBackend:
         return wrong_kind(self.name, self.loaded.kind, wanted=wanted)
 
     @asynccontextmanager
-    async def _admission(self) -> AsyncIterator[Callable[[], None]]:
-        """Hold a place in the queue, and the model in memory. What it yields lets go of the model early."""
+    async def _admission(self) -> AsyncIterator[Lease]:
+        """Hold a place in the queue, and the model in memory."""
         if self._admitted >= (capacity := (self._settings.parallel or 1) + self._queue):
             message = f"The server is busy with {capacity} requests, running or queued. Try again soon."
             raise ApiError(message, status=429, code="rate_limit_exceeded", retry_after=1)
         self._admitted += 1
         try:
             async with AsyncExitStack() as stack:
-                try:
-                    release = await stack.enter_async_context(self._pool.hold(self))
-                except SetupError as error:
-                    # The cause may name a path, so it goes to the log alone.
-                    log.error("Cannot load %s: %s", self.name, error)
-                    raise self._unavailable("cannot be loaded. The server's log has the cause") from None
-                yield release
+                with self._explaining_failed_loads():
+                    lease = await stack.enter_async_context(self._pool.hold(self))
+                yield lease
         finally:
             self._admitted -= 1
 
     @contextmanager
-    def _tracking(self, work: LocalGeneration | LocalEmbedding) -> Iterator[None]:
-        self._open.add(work)
+    def _explaining_failed_loads(self) -> Iterator[None]:
         try:
             yield
-        finally:
-            self._open.remove(work)
-            work.cancel()
+        except SetupError as error:
+            # The cause may name a path, so it goes to the log alone.
+            log.error("Cannot load %s: %s", self.name, error)
+            raise self._unavailable("cannot be loaded. The server's log has the cause") from None
 
-    def _running_worker(self) -> Worker:
+    def _running(self, work: Work, lease: Lease) -> AbstractContextManager[None]:
         if self._closed:
             raise shutting_down()
-        if not self._worker.alive:
-            raise self._unavailable("has just crashed. Try again")
+        return self._supervisor.run(work, self._worker, partial(self._reload, lease))
+
+    async def _reload(self, lease: Lease) -> Worker:
+        """The worker that follows a dead one, if it can go on from that one's tokens."""
+        stamp, read_images = self._stamp, self._worker.loaded.reads_images
+        with self._explaining_failed_loads():
+            await lease.renew()
+        if self._stamp != stamp or (read_images and not self._worker.loaded.reads_images):
+            raise self._unavailable("crashed, and its files have changed since this request began. Try again")
         return self._worker
 
     def _unavailable(self, problem: str) -> ApiError:

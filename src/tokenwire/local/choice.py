@@ -5,7 +5,7 @@ from bisect import bisect_left
 from tokenwire.core import events
 from tokenwire.core.request import Prompts, Request
 from tokenwire.core.stops import TextPiece
-from tokenwire.local.engine.messages import Output, Score
+from tokenwire.local.engine.messages import Output, Progress, Score
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.lookup import Lookup
 from tokenwire.local.parts import PartWriter
@@ -27,6 +27,8 @@ class ChoiceWriter:
         if prompt.turn and prompt.turn.json_answer:
             stops = ()  # Cut JSON would pass for a finished answer.
         self._parts = PartWriter(index, prompt.turn.parser(prompt.grammar) if prompt.turn else None, stops)
+        self._tokens: list[int] = []
+        self._draws = 0
         self._token_starts: list[int] = []
         self.predicted: set[int] = set()
         """The places in the prediction that guessed one of its tokens. No timing and no draft changes them."""
@@ -37,6 +39,11 @@ class ChoiceWriter:
         return len(self._token_starts)
 
     @property
+    def progress(self) -> Progress:
+        """Where another worker would go on. Tokens whose text is still held back count too."""
+        return Progress(finished=True) if self.finished else Progress(self._tokens, self._draws)
+
+    @property
     def reasoning_tokens(self) -> int:
         return bisect_left(self._token_starts, self._parts.thought_until)
 
@@ -44,6 +51,8 @@ class ChoiceWriter:
         parts = self._parts
         if not self._started:
             self._start(output)
+        self._tokens += output.tokens
+        self._draws = output.draws
         for position, token in enumerate(output.tokens):
             if parts.stops.matched is None:
                 self._token_starts.append(parts.length)

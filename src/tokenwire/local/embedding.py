@@ -1,6 +1,5 @@
 """An embedding request on the server's side: from its inputs to tokens, and from a worker's outputs to vectors."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 
 from tokenwire.core.embedding import EmbeddingRequest, Truncation
@@ -8,6 +7,7 @@ from tokenwire.core.errors import ApiError, ContextOverflow
 from tokenwire.core.offload import checkpoint
 from tokenwire.local.engine.messages import Embed, Output
 from tokenwire.local.tokenizer import Excerpt, Tokenizer
+from tokenwire.local.work import AwaitedWork
 from tokenwire.local.worker import Worker
 
 MAX_REQUEST_TOKENS = 300_000
@@ -69,27 +69,25 @@ def too_long(param: str, count: int, context: int, *, estimated: bool, beside: s
     )
 
 
-class LocalEmbedding:
-    """One request on a worker."""
+class LocalEmbedding(AwaitedWork[list[bytes]]):
+    """The vectors of one request's inputs."""
 
-    def __init__(self, inputs: list[list[int]], dimensions: int, worker: Worker) -> None:
-        self._worker = worker
-        self._received: list[bytes] = []
-        self.vectors: asyncio.Future[list[bytes]] = asyncio.get_running_loop().create_future()
-        self._id = worker.listen(self._receive)
-        worker.submit(Embed(self._id, inputs, dimensions))
+    def __init__(self, inputs: list[list[int]], dimensions: int) -> None:
+        super().__init__()
+        self._inputs = inputs
+        self._dimensions = dimensions
+        self._vectors: list[bytes] = []
 
-    def cancel(self) -> None:
-        self._worker.cancel([self._id])
+    @property
+    def subject(self) -> object:
+        return self._inputs
 
-    def fail(self, error: ApiError) -> None:
-        self.cancel()
-        if not self.vectors.done():
-            self.vectors.set_exception(error)
+    def _message(self, ids: list[int], worker: Worker, probation: int) -> Embed:
+        return Embed(ids[0], self._inputs[len(self._vectors) :], self._dimensions, alone=probation > 0)
 
-    def _receive(self, output: Output) -> None:
-        self._received += output.vectors
+    def _receive(self, index: int, output: Output) -> None:
+        self._vectors += output.vectors
         if output.error is not None:
             self.fail(ApiError(f"The model failed: {output.error}.", status=500))
-        elif output.finished and not self.vectors.done():
-            self.vectors.set_result(self._received)
+        elif output.finished:
+            self._finish(self._vectors)

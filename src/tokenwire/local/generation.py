@@ -1,10 +1,10 @@
-"""One request on a worker, as a stream of event batches."""
+"""One request for text: what a worker is asked, and its outputs as a stream of event batches."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
+
+from msgspec.structs import replace
 
 from tokenwire.core import events
 from tokenwire.core.errors import ApiError
@@ -14,6 +14,7 @@ from tokenwire.local.engine.messages import Output, Submit
 from tokenwire.local.grammar.turn import schema_error
 from tokenwire.local.llama import Vocabulary
 from tokenwire.local.prompt import Prompt, scores_prompts
+from tokenwire.local.work import Work
 from tokenwire.local.worker import Worker
 
 # The engine never waits for a reader. One that falls this many events behind loses its stream.
@@ -26,36 +27,27 @@ class DraftCounts:
     accepted: int = 0
 
 
-class LocalGeneration:
+class LocalGeneration(Work):
     def __init__(
-        self,
-        request: Request,
-        prompts: list[Prompt],
-        vocabulary: Vocabulary,
-        worker: Worker,
-        on_end: Callable[[], None] = lambda: None,
-        drafts: DraftCounts | None = None,
+        self, request: Request, prompts: list[Prompt], vocabulary: Vocabulary, drafts: DraftCounts | None = None
     ) -> None:
-        """Submit the request. `on_end` is called once the worker is done, maybe long before the events are read."""
+        super().__init__(request.choices)
         self._drafts = drafts or DraftCounts()
-        self._on_end = on_end
         self._request = request
         self._prompts = prompts
-        self._worker = worker
+        self._vocabulary = vocabulary
         self._backlog: list[events.Event] = []
         self._ready = asyncio.Event()
-        self._started = self._ended = False
+        self._started = False
         self._choices = [
             ChoiceWriter(index, request, prompts[index // request.n], vocabulary) for index in range(request.choices)
         ]
-        self._ids = [worker.listen(partial(self._receive, choice)) for choice in self._choices]
-        worker.submit(_submission(self._ids, request, prompts, vocabulary, worker.loaded.context))
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> list[events.Event]:
-        if self._ended and not self._backlog:
+        if self.ended and not self._backlog:
             raise StopAsyncIteration
         await self._ready.wait()
         self._ready.clear()
@@ -64,22 +56,23 @@ class LocalGeneration:
 
     @property
     def slots(self) -> int:
-        """How many slots it holds or waits for: one for each choice that has not finished."""
-        return 0 if self._ended else sum(not choice.finished for choice in self._choices)
+        """One for each choice that has not finished."""
+        return 0 if self.ended else sum(not choice.finished for choice in self._choices)
 
-    def cancel(self) -> None:
-        self._ended = True
-        self._worker.cancel(self._ids)
-        self._on_end()
+    @property
+    def subject(self) -> object:
+        request, grammar = self._request, self._prompts[0].grammar
+        return [prompt.tokens for prompt in self._prompts], request.max_tokens, grammar and grammar.source
 
-    def fail(self, error: ApiError) -> None:
-        if not self._ended:
-            self.cancel()
-            self._emit([events.Failed(error)])
+    def _message(self, ids: list[int], worker: Worker, probation: int) -> Submit:
+        submit = _submission(ids, self._request, self._prompts, self._vocabulary, worker.loaded.context)
+        progress = [choice.progress for choice in self._choices] if self._started else []
+        return replace(submit, progress=progress, probation=probation)
 
-    def _receive(self, choice: ChoiceWriter, output: Output) -> None:
-        if self._ended:
-            return
+    def _report(self, error: ApiError) -> None:
+        self._emit([events.Failed(error)])
+
+    def _receive(self, index: int, output: Output) -> None:
         if output.grammar_failed and (spec := self._prompts[0].grammar_spec):
             self.fail(schema_error(spec.param, output.error))
         elif output.error is not None:
@@ -87,7 +80,7 @@ class LocalGeneration:
         elif len(self._backlog) > MAX_BACKLOG:
             self.fail(ApiError("The stream was read too slowly.", status=500, code="slow_reader"))
         else:
-            self._advance(choice, output)
+            self._advance(self._choices[index], output)
 
     def _advance(self, choice: ChoiceWriter, output: Output) -> None:
         if not self._started:
@@ -96,11 +89,10 @@ class LocalGeneration:
         self._drafts.drafted += output.drafted
         self._drafts.accepted += output.accepted
         self._emit(choice.add(output))
-        if choice.finished:
-            self._worker.cancel([output.id])  # The worker knows nothing of stop strings.
+        if choice.finished and self.worker:
+            self.worker.cancel([output.id])  # The worker knows nothing of stop strings.
             if all(choice.finished for choice in self._choices):
-                self._ended = True
-                self._on_end()
+                self._complete()
                 self._emit([self._usage()])
 
     def _emit(self, batch: list[events.Event]) -> None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import NamedTuple, Protocol
 
@@ -53,6 +54,24 @@ class _Failure(NamedTuple):
     retry_at: float
 
 
+class Lease:
+    """One user's hold on a model in memory."""
+
+    def __init__(self, acquire: Callable[[], Awaitable[Callable[[], None]]]) -> None:
+        self._acquire = acquire
+        self._release: Callable[[], None] | None = None
+
+    async def renew(self) -> None:
+        """Hold the model anew, which loads it again if it was retired. `SetupError` if it cannot load."""
+        self.release()
+        self._release = await self._acquire()
+
+    def release(self) -> None:
+        release, self._release = self._release, None
+        if release:
+            release()
+
+
 class Pool:
     def __init__(self, models: int = 1, budget: int | None = None) -> None:
         self._models = models
@@ -67,8 +86,17 @@ class Pool:
         self._interrupted = False
 
     @asynccontextmanager
-    async def hold(self, model: Loadable) -> AsyncIterator[Callable[[], None]]:
-        """Keep the model in memory until the block ends or calls what it is given. `SetupError` if it cannot load."""
+    async def hold(self, model: Loadable) -> AsyncIterator[Lease]:
+        """Keep the model in memory until the block ends or releases its lease. `SetupError` if it cannot load."""
+        lease = Lease(partial(self._acquire, model))
+        try:
+            await lease.renew()
+            yield lease
+        finally:
+            lease.release()
+
+    async def _acquire(self, model: Loadable) -> Callable[[], None]:
+        """Become a user of the model. Returns what ends that."""
         while not self._interrupted and any(self._open.get(model) in each.victims for each in self._open.values()):
             await self._changed.wait()
         if self._interrupted:
@@ -82,12 +110,14 @@ class Pool:
             self._tasks.add(residency.task)
             residency.task.add_done_callback(self._tasks.discard)
         residency.users += 1
-        with ExitStack() as held:
-            held.callback(self._release, residency)
+        try:
             await residency.settled.wait()
             if residency.error:
                 raise residency.error
-            yield held.close
+        except BaseException:
+            self._release(residency)
+            raise
+        return partial(self._release, residency)
 
     def retire(self, model: Loadable) -> None:
         """Unload the model when its present users are done. Later ones load it again."""

@@ -25,14 +25,14 @@ from tokenwire.local.engine.messages import (
     Notice,
     Output,
     Prepare,
+    Running,
     Settings,
     Stop,
     Submit,
     frame,
 )
-from tokenwire.local.images.layout import Shape
 
-_decoder = msgpack.Decoder(list[Output] | Notice | Loaded | LoadFailed)
+_decoder = msgpack.Decoder(list[Output] | Running | Notice | Loaded | LoadFailed)
 # How long a worker that is told to stop may go on writing its disk cache.
 _PERSIST_SECONDS = 20
 
@@ -48,14 +48,16 @@ def environment() -> dict[str, str]:
 
 
 class Worker(asyncio.SubprocessProtocol):
-    """Hands each output to whoever listens for its id. When the process dies, they all get an error."""
+    """Hands each output to whoever listens for its id."""
 
     def __init__(self, path: str) -> None:
         self.alive = True
+        self.running: set[int] = set()
+        """The requests that it works for at this moment, each by its first id."""
         self._path = path
         self._ids = count()
         self._listeners: dict[int, Callable[[Output], None]] = {}
-        self._on_death: Callable[[], None] = lambda: None
+        self._on_exit: Callable[[], None] = lambda: None
         self._received = bytearray()
         self._printed: deque[str] = deque(maxlen=50)
         loop = asyncio.get_running_loop()
@@ -85,9 +87,9 @@ class Worker(asyncio.SubprocessProtocol):
     def loaded(self) -> Loaded:
         return self._loading.result()
 
-    def on_death(self, callback: Callable[[], None]) -> None:
-        """Call `callback` if the process ends without being told to."""
-        self._on_death = callback
+    def on_exit(self, callback: Callable[[], None]) -> None:
+        """Call `callback` when the process has ended, and all that it sent has been handed out."""
+        self._on_exit = callback
         if not self.alive:
             asyncio.get_running_loop().call_soon(callback)
 
@@ -99,11 +101,6 @@ class Worker(asyncio.SubprocessProtocol):
 
     def submit(self, message: Submit | Prepare | Measure | Embed | LimitCache) -> None:
         self._send(message)
-
-    async def measure(self, shape: Shape) -> Output:
-        reply: asyncio.Future[Output] = asyncio.get_running_loop().create_future()
-        self._send(Measure(self.listen(reply.set_result), shape))
-        return await asyncio.shield(reply)  # The answer comes even if the caller has left.
 
     def cancel(self, ids: list[int]) -> None:
         if running := [sequence_id for sequence_id in ids if self._listeners.pop(sequence_id, None)]:
@@ -145,6 +142,8 @@ class Worker(asyncio.SubprocessProtocol):
                     find = self._listeners.pop if output.finished else self._listeners.get
                     if listener := find(output.id, None):
                         listener(output)
+            case Running(groups):
+                self.running = groups
             case Notice(message):
                 warn_once(message)
             case LoadFailed(message, shortfall):
@@ -157,13 +156,11 @@ class Worker(asyncio.SubprocessProtocol):
             self._loading.set_exception(SetupError(f"Cannot load {self._path}: {self._cause_of_death()}"))
         elif self.alive:
             log.error("The process of %s ended: %s", self._path, self._cause_of_death())
-            self._on_death()
         self.alive = False
-        listeners, self._listeners = self._listeners, {}
-        for sequence_id, listener in listeners.items():
-            listener(Output(sequence_id, finished=True, error="the model's process ended unexpectedly"))
+        self._listeners.clear()
         self._transport.close()
         self._gone.set_result(None)
+        self._on_exit()
 
     def _cause_of_death(self) -> str:
         code = self._transport.get_returncode() or 0

@@ -33,7 +33,7 @@ def answer(vocabulary, monkeypatch):
         asked = request([ASK], temperature=0, max_tokens=60, **fields)
         (prompt,), worker = prompter.build(asked), Mock(**{"loaded.context": 2048, "listen.return_value": 0})
         prompt = replace(prompt, grammar=build_grammar(prompt.grammar_spec))
-        LocalGeneration(asked, [prompt], vocabulary, worker)
+        LocalGeneration(asked, [prompt], vocabulary).start(worker)
         (submit,) = worker.submit.call_args.args
         job, choice = Job(submit, 0, vocabulary.size), ChoiceWriter(0, asked, prompt, vocabulary)
         matcher = Compiler(vocabulary, prompter.markers).compile(submit.grammar.source)

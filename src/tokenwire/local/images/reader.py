@@ -23,6 +23,7 @@ _DECODING_THREADS = SizeClasses(2**20, 2**23)
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
+Measurer = Callable[[Shape], Awaitable[Layout]]
 
 
 class _Recent(Generic[Key, Value]):
@@ -46,14 +47,13 @@ class _Decoded(NamedTuple):
 class ImageReader:
     """Reads images for one model. A conversation sends all of them again each turn, so it remembers what it found."""
 
-    def __init__(self, measure: Callable[[Shape], Awaitable[Layout]]) -> None:
-        self._measure = measure
+    def __init__(self) -> None:
         self._decoded = _Recent[tuple[bytes, bool], _Decoded | str]()
         """By a file's digest and the detail. A string says what is wrong with the file."""
         self._layouts = _Recent[Shape, Layout]()
 
     async def read(
-        self, conversation: Conversation, check_length: Callable[[int, float], None]
+        self, conversation: Conversation, measure: Measurer, check_length: Callable[[int, float], None]
     ) -> tuple[Conversation, list[PromptImage]]:
         """The conversation with a number in place of each image, and the images.
 
@@ -69,7 +69,7 @@ class ImageReader:
                 contents[index] = list(messages[index].parts)
                 messages[index] = replace(messages[index], content=contents[index])
             try:
-                images.append(await self._image(part))
+                images.append(await self._image(part, measure))
             except BadImage as problem:
                 contents[index][place] = _note_or_refusal(part, problem)
             else:
@@ -78,13 +78,13 @@ class ImageReader:
                 check_length(length, done / len(found))
         return replace(conversation, messages=messages), images
 
-    async def _image(self, part: ImagePart) -> PromptImage:
+    async def _image(self, part: ImagePart, measure: Measurer) -> PromptImage:
         low_detail = (part.detail or "").strip().lower() == "low"
         file, file_digest = await offload(partial(_unpack, part.url), len(part.url))
         decoded = await self._decoded.get((file_digest, low_detail), partial(_decode, file, low_detail))
         if isinstance(decoded, str):
             raise BadImage(decoded)
-        layout = await self._layouts.get(decoded.shape, partial(self._measure, decoded.shape))
+        layout = await self._layouts.get(decoded.shape, partial(measure, decoded.shape))
         return PromptImage(file, decoded.shape, decoded.digest, layout)
 
 
