@@ -15,6 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import tokenwire
+from bench.soak.cutting import CuttingRelay, seeded_cuts
 from tests.deploy.cluster import local_ray
 from tests.deploy.streams import RELAYED, Reading, check_disconnect_cancels, check_lock_step, held
 from tests.support.api import CHAT, ask, content, refusal, streamed, whole
@@ -114,6 +115,28 @@ def test_a_request_has_one_id_and_one_log_line(ray):
     answer = ray.http.post(CHAT, json=ask(max_tokens=1))
     (request_id,) = answer.headers.get_list("x-request-id")
     assert f"id={request_id} client=127.0.0.1 method=POST path=/v1/chat/completions" in logged(ray, request_id)[1]
+
+
+def test_a_cut_stream_finds_its_replica_and_is_generated_once(ray, upstream):
+    upstream.answer(Reply(exact_stream(*"abcdefgh")))
+    with (
+        CuttingRelay(ray.cluster.port, seeded_cuts("ray", longest=1200)) as relay,
+        tokenwire.http_client(resume=True, base_url=relay.url, headers=ray.http.headers) as http,
+    ):
+        for _ in range(10):
+            assert "".join(texts(exact_chunks(http.post(CHAT, json=RELAYED).content))) == "abcdefgh"
+    assert relay.cuts_made >= len(upstream.requests) == 10
+
+
+def test_background_responses_are_polled_streamed_and_cancelled_where_they_run(ray, upstream):
+    upstream.answer(Reply([*exact_stream("One")[:2], HANG]))
+    responses = ray.client.responses
+    for response in [responses.create(model="relayed", input=f"{n} " * 50, background=True) for n in range(6)]:
+        with responses.retrieve(response.id, stream=True, starting_after=1) as stream:
+            assert next(event.delta for event in stream if event.type == "response.output_text.delta") == "One"
+        assert responses.retrieve(response.id).output_text == "One"
+        assert responses.cancel(response.id).status == "cancelled"
+    assert all(received.abandoned.wait(PATIENCE) for received in upstream.requests)
 
 
 def test_the_guard_holds(ray):

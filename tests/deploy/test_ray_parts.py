@@ -4,15 +4,19 @@ import asyncio
 import json
 import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.testclient import TestClient
 
 import tokenwire
+from tests.resuming.calls import AFTER, BODIES, CHAT, new_key
 from tests.support.api import refusal
+from tests.support.upstream import Reply, exact_stream
 from tokenwire.config.schema import Config, LocalModel, UpstreamModel
 from tokenwire.core.errors import SetupError
 from tokenwire.factory.build import build_hosted
@@ -76,25 +80,59 @@ def test_a_node_that_lacks_the_deployers_key_does_not_start():
         asyncio.run(Replica.__init__(SimpleNamespace(), Config(), needs_key=True))
 
 
+class Answer:
+    """What Ray makes of a call to a replica, in this process."""
+
+    def __init__(self, replica, *arguments):
+        self.batches = Replica.answer(replica, *arguments)
+
+    def __aiter__(self):
+        return self.batches
+
+    def cancel(self):
+        pass
+
+
+def front_over(remote):
+    return Front(SimpleNamespace(options=lambda **_: SimpleNamespace(remote=remote))).__serve_build_asgi_app__()
+
+
 def test_without_a_key_the_front_serves_loopback_only():
     """In one process, because the test cluster listens on no other interface."""
     replica = SimpleNamespace(_service=build_hosted(Config(models={"m": UpstreamModel(url="http://127.0.0.1:1")})))
-
-    class Call:
-        def __init__(self, *arguments):
-            self.batches = Replica.answer(replica, *arguments)
-
-        def __aiter__(self):
-            return self.batches
-
-        def cancel(self):
-            pass
-
-    app = Front(SimpleNamespace(options=lambda **_: SimpleNamespace(remote=Call))).__serve_build_asgi_app__()
+    app = front_over(partial(Answer, replica))
     with TestClient(app, "http://192.0.2.1") as wide, TestClient(app, "http://127.0.0.1") as local:
         assert refusal(wide.get("/v1/models", headers={"host": "localhost"}), 403)["code"] == "no_api_key"
         assert refusal(local.get("/v1/models", headers={"host": "llm.example"}), 403)["code"] == "foreign_host"
         assert local.get("/v1/models").status_code == 200
+
+
+def test_a_front_that_knows_no_holder_asks_each_replica(upstream):
+    config = Config(models={"m": UpstreamModel(url=upstream.url)})
+    replicas, alive = {name: SimpleNamespace(_service=build_hosted(config)) for name in "abc"}, ["c"]
+
+    def remote(ticket, *arguments):
+        return Answer(replicas[ticket.affinity.rank(ticket, alive)[0]], None, *arguments)
+
+    async def through_a_new_front(method, route, headers, **options):
+        app = front_over(remote)
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1/v1") as http:
+            return await http.request(method, route, headers=headers, **options)
+
+    async def run():
+        upstream.answer(Reply(exact_stream("One")))
+        for holder in replicas:
+            alive[:], key = [holder], new_key()
+            whole = await through_a_new_front("POST", CHAT, key, json=BODIES[CHAT])
+            alive[:], again = replicas, partial(through_a_new_front, "POST", CHAT, key | {AFTER: "0"})
+            assert (await again(json=BODIES[CHAT])).content == whole.content
+            assert (await again(json={})).status_code == 409
+            assert (await through_a_new_front("DELETE", "/streams", key)).status_code == 200
+            assert (await again(json=BODIES[CHAT])).status_code == 404
+            await replicas[holder]._service.lifespan.close()
+        assert len(upstream.requests) == 3
+
+    asyncio.run(run())
 
 
 def prefixes(*said, **fields):
@@ -126,6 +164,12 @@ def test_a_turn_keeps_the_prefixes_of_the_one_before(said, more):
 def test_the_largest_and_the_deepest_bodies_cost_little():
     assert 100 < len(prefixes("x" * 16 * 2**20)) < 400
     assert read_prompt(b'{"messages":' + b"[" * 10**6) == ([], None)
+
+
+def test_a_stream_key_is_pinned_before_anything_is_answered():
+    affinity = Affinity()
+    affinity.rank(affinity.open([], stream=b"key"), "b")
+    assert {affinity.rank(affinity.open([], stream=b"key"), "abc")[0] for _ in range(9)} == {"b"}
 
 
 def test_a_short_shared_prompt_only_breaks_ties():

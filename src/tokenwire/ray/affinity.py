@@ -16,6 +16,7 @@ BYTES_PER_REQUEST = 2048
 MAX_LEAD = 2
 MAX_PREFIXES = 2**14
 MAX_RESPONSES = 2**17
+MAX_STREAMS = 2**16
 
 _SMALLEST_STEP = 64
 
@@ -61,6 +62,8 @@ class Ticket:
     prefixes: list[Prefix] = field(default_factory=list)
     pinned: str | None = None
     """The replica to use whatever its load, if that is alive."""
+    stream: bytes | None = None
+    """The digest of its stream key."""
     replica: str | None = None
     """Where it went."""
 
@@ -77,6 +80,7 @@ class Affinity:
         self._open: set[Ticket] = set()
         self._prefixes: dict[str, OrderedDict[Prefix, None]] = {}
         self._responses: OrderedDict[str, str] = OrderedDict()
+        self._streams: OrderedDict[bytes, str] = OrderedDict()
 
     @property
     def replicas(self) -> list[str]:
@@ -84,9 +88,10 @@ class Affinity:
         with self._lock:
             return list(self._prefixes)
 
-    def open(self, prefixes: list[Prefix], pinned: str | None = None) -> Ticket:
+    def open(self, prefixes: list[Prefix], pinned: str | None = None, stream: bytes | None = None) -> Ticket:
         with self._lock:
-            self._open.add(ticket := Ticket(self, prefixes, pinned))
+            pinned = pinned or self._streams.get(stream or b"")
+            self._open.add(ticket := Ticket(self, prefixes, pinned, stream))
         return ticket
 
     def close(self, ticket: Ticket) -> None:
@@ -112,6 +117,8 @@ class Affinity:
 
             ranked = sorted(replicas, key=cost)
             ticket.replica = ranked[0]
+            if ticket.stream:  # Already now, because a client may lose its connection before any answer.
+                _keep(self._streams, ticket.stream, ticket.replica, MAX_STREAMS)
             return ranked
 
     def accepted(self, ticket: Ticket) -> None:

@@ -1,6 +1,7 @@
 """The deployment that takes HTTP. Ray's proxy routes by headers alone, so the prompt has to be read here."""
 
 import asyncio
+import hashlib
 import logging
 import re
 from collections.abc import Iterable
@@ -27,12 +28,15 @@ from tokenwire.ray.ending import Ending
 from tokenwire.server.http.exchange import MAX_BODY_BYTES, read_body, send_whole, while_connected
 from tokenwire.server.http.failures import error_response
 from tokenwire.server.http.router import route_of
+from tokenwire.upstream.headers import STREAM_AFTER, STREAM_KEY, caller_of
 
 # "server" is the address that the request reached Ray's proxy on, so a replica's guard knows if that was loopback.
 _FORWARDED = ("type", "http_version", "method", "scheme", "path", "raw_path", "root_path", "query_string", "headers",
               "client", "server")  # fmt: skip
-_RESPONSE_IN_PATH = re.compile(r"/v1/responses/([^/]+)")
+_RESPONSE_IN_PATH = re.compile(r"/v1/responses/(resp_[^/]+)")
 _RESPONSE_IN_BODY = re.compile(rb'"id":"(resp_\w{1,128})"')
+# How a replica says that it does not hold a stream, or that another one runs a response.
+_NOT_HERE = (404, 409, 410)
 
 log = logging.getLogger("ray.serve")
 
@@ -66,13 +70,38 @@ class Front:
                 prefixes, previous = await offload(lambda: read_prompt(body), len(body))
                 named = _RESPONSE_IN_PATH.match(route_of(scope))
                 pinned = self._affinity.holder(previous or (named and named[1]))
-                await self._relay(scope, body, send, prefixes, pinned)
+                cancels = (scope["method"], route_of(scope)) == ("DELETE", "/v1/streams")
+                if named or cancels or STREAM_AFTER in Headers(scope=scope):
+                    await self._find_holder(scope, body, send, pinned if named else None)
+                else:
+                    await self._relay(scope, body, send, prefixes, pinned)
         except ApiError as error:
             await send_whole(send, error_response(error, scope))
 
+    async def _find_holder(self, scope: Scope, body: bytes, send: Send, pinned: str | None) -> None:
+        """Ask the replica that is known to hold a stream or a response, then the others. A new front knows none."""
+        refusals: list[list[Message]] = []
+        asked: set[str | None] = set()
+
+        async def unless_refused(message: Message) -> None:
+            if refusals[-1] or message.get("status") in _NOT_HERE:
+                refusals[-1].append(message)
+            else:
+                await send(message)
+
+        while pinned or not asked:
+            refusals.append([])
+            asked |= {pinned, await self._relay(scope, body, unless_refused, [], pinned)}
+            if not refusals[-1]:
+                return
+            pinned = next((replica for replica in self._affinity.replicas if replica not in asked), None)
+        for message in max(refusals, key=lambda messages: messages[0]["status"]):  # A 404 says the least.
+            await send(message)
+
     async def _relay(self, scope: Scope, body: bytes, send: Send, prefixes: list[Prefix], pinned: str | None) -> str:
         """Returns the replica's name. Raises `ApiError` only before anything is sent."""
-        ticket, started, stores = self._affinity.open(prefixes, pinned), False, route_of(scope) == "/v1/responses"
+        ticket = self._affinity.open(prefixes, pinned, _stream_of(scope))
+        started, stores = False, route_of(scope) == "/v1/responses"
         # Ray's proxy adds this header to every answer.
         request_id = (b"x-request-id", Headers(scope=scope).get("x-request-id", "").encode("latin-1"))
         ending = Ending(route_of(scope))
@@ -132,6 +161,11 @@ class Front:
         registry.register(_Merged(dict([(first, messages), *answers])))
         text = await in_thread(lambda: generate_latest(registry), 0)
         await send_whole(send, Whole(text, [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())]))
+
+
+def _stream_of(scope: Scope) -> bytes | None:
+    key = Headers(scope=scope).get(STREAM_KEY)
+    return hashlib.sha256(ascii((caller_of(scope["headers"]), key)).encode()).digest()[:16] if key else None
 
 
 def _refusal(error: Exception) -> ApiError:
