@@ -84,9 +84,6 @@ class Prompter:
         else:
             prompts = [self._fitting(self._raw(item, given), request, "prompt") for item in given.items]
             _check_echo(request, prompts)
-        if capture := current().capture:
-            shown = [self.show(given, False, images)] if isinstance(given, Conversation) else prompts
-            capture.prompt = "\n".join(each.text for each in shown)
         # No answer is longer than the context, so the rest of a prediction is not even tokenized.
         predicted = (request.prediction or "")[: self._context * _SURELY_TOO_LONG]
         prediction = self._vocabulary.encode(predicted, True)[: self._context]
