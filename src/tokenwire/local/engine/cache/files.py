@@ -1,4 +1,12 @@
-"""The file that holds one conversation on disk. docs/architecture.md describes the format."""
+"""The file that holds one conversation on disk.
+
+It is named `KEY-HASH.v1`, where `KEY` stands for the model's settings and `HASH` for the conversation. Version 1 is:
+
+    preamble   16 bytes of magic, then the version, the header's length and its CRC-32, as little-endian 32-bit numbers
+    header     `_Header` as a MessagePack map. `tokens` holds little-endian 32-bit ids, which for an image are negative,
+               and `history_length` counts the tokens that the next turn will repeat
+    blocks     llama.cpp's saved states, in the header's order
+"""
 
 import os
 import struct
