@@ -147,7 +147,7 @@ def test_an_overflow_is_recognisable_wherever_it_comes(relay, upstream, api):
 
 def test_an_alias_fails_over_until_the_first_token(upstream, api, tmp_path):
     models = "".join(f'[models.{name}]\nurl = "{upstream.url}/{api}"\n' for name in "ab")
-    (config := tmp_path / "tokenwire.toml").write_text(models + '[aliases]\nm = ["a", "b"]')
+    (config := tmp_path / "tokenwire.toml").write_text(models + '[aliases]\nm = ["a", "b"]\n[server]\ncooldown = 0')
     stream, seen = exact(api), threading.Event()
     failure = named({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}})
     with running("serve", "--config", config) as server:
