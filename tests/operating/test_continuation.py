@@ -11,7 +11,7 @@ import pytest
 
 import tokenwire
 from tests.support.api import CHAT, ask, whole
-from tests.support.process import STARTER
+from tests.support.process import STARTER, eventually
 from tests.support.strict import check_messages, function_call, message_events, response_events, said, text, tool_use
 from tests.support.upstream import (
     DIE,
@@ -196,6 +196,37 @@ def test_the_official_sdks_see_one_answer(gateway, upstream, backup):
         client.messages.stream(model="messages-claude", messages=QUESTION, max_tokens=99) as events,
     ):
         assert [block.text for block in events.get_final_message().content] == [STORY]
+
+
+@pytest.mark.parametrize("first", ["chat", "responses"])
+def test_a_background_response_is_continued_with_nobody_connected(gateway, upstream, backup, first):
+    upstream.answer(cut(first, STORY[:10], [gate := threading.Event(), DIE]))
+    backup.answer(storyteller)
+    responses = gateway.client.responses
+    begun = responses.create(model=f"{first}-marked", input="Tell me.", background=True)
+    gate.set()
+    eventually(lambda: responses.retrieve(begun.id).status not in ("queued", "in_progress"))
+    ended = responses.retrieve(begun.id)
+    assert (ended.status, ended.output_text, ended.continued_by) == ("completed", STORY, ["marked"])
+
+
+def test_a_background_response_that_fails_at_once_is_continued_too(gateway, upstream, backup):
+    upstream.answer(Reply([b"".join([ROLE, chunk("The"), *ENDINGS["an error"]])]))
+    backup.answer(storyteller)
+    assert stream(gateway, "responses", "chat-marked", background=True).text == STORY
+
+
+def test_a_messages_upstream_gets_the_callers_cache_marks(gateway, upstream):
+    mark = {"cache_control": {"type": "ephemeral"}}
+    fields = {
+        "system": [text("Be brief.") | mark],
+        "tools": TOOLS["messages"],
+        "messages": [{"role": "user", "content": [text("Tell me.") | mark]}],
+        "metadata": {"user_id": "u"},
+    }
+    upstream.answer(Reply(message_events(text("Hi"))))
+    stream(gateway, "messages", "messages-claude", **fields)
+    assert {name: upstream.last.json[name] for name in fields} == fields
 
 
 def test_the_limit_and_the_usage_are_those_of_the_whole_answer(gateway, upstream, backup):

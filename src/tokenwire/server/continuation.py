@@ -44,8 +44,6 @@ async def open_continued(attempt: Attempt, lineup: Lineup, call: Call, operation
     """
     target, serve, fields = attempt.target, operation.serve, call.body.require_fields()
     relays = target.relays(operation.api)
-    # A background response can be streamed later.
-    streamed = wants_stream(fields, "") or (operation.api == "responses" and fields.get("background") is True)
     # A conversation in the other two APIs holds ids and signatures, so all of its turns must take the same way.
     may_relay = relays and operation.api == "chat"
     continuing: _Continuing | None = None
@@ -53,7 +51,7 @@ async def open_continued(attempt: Attempt, lineup: Lineup, call: Call, operation
     def serve_continuing(call: Call, fields: Json, backend: Backend) -> Opening:
         nonlocal continuing
         assert serve
-        continuing = _Continuing(backend, attempt, lineup, call, operation, streamed=streamed, may_relay=may_relay)
+        continuing = _Continuing(backend, attempt, lineup, call, operation, may_relay=may_relay)
         return serve(call, fields, continuing)
 
     async with AsyncExitStack() as stack:
@@ -86,7 +84,6 @@ class _Continuing:
         call: Call,
         operation: Operation,
         *,
-        streamed: bool,
         may_relay: bool,
     ) -> None:
         self.name = first.name
@@ -97,7 +94,10 @@ class _Continuing:
         self._lineup = lineup
         self._call = call
         self._api = operation.api
-        self._streamed = streamed
+        fields = call.body.require_fields()
+        self._background = operation.api == "responses" and fields.get("background") is True
+        """Its response is stored before its first event is read, and can be streamed at any time."""
+        self._streamed = self._background or wants_stream(fields, "")
         self._may_relay = may_relay
         self._present = AsyncExitStack()
         """Holds the generation of the model that is writing."""
@@ -136,7 +136,8 @@ class _Continuing:
             self._attempt.end(failure.error)
             original, name = original or failure.error, self._attempt.target.name
             # While nothing has been sent, failover has the next model write the whole answer.
-            if self._lineup.committed and (transcript.successor or _is_mishap(failure.error)) and transcript.can_go_on:
+            committed = self._lineup.committed or self._background
+            if committed and (transcript.successor or _is_mishap(failure.error)) and transcript.can_go_on:
                 if events:
                     yield events
                 if isinstance(failure.error, NotContinued):
