@@ -2,8 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Literal, Protocol
@@ -143,7 +142,6 @@ class Capture:
         self.attempts: list[CapturedAttempt] = []
         self.prompt: Tape | None = None
         self._on_end = on_end
-        self._holders = 1
 
     def begin_attempt(self, model: str, origin: str, request: CapturedRequest) -> CapturedAttempt:
         self.attempts.append(attempt := CapturedAttempt(model, origin, request, self.memory))
@@ -167,22 +165,8 @@ class Capture:
         if attempt := next((each for each in reversed(self.attempts) if each.is_open), None):
             attempt.findings = findings
 
-    @contextmanager
-    def kept_open(self) -> Iterator[None]:
-        """Put off the end, for work that may outlive its connection. Enter it before the connection ends."""
-        self._holders += 1
-        try:
-            yield
-        finally:
-            self._let_go()
-
     def end(self, request_id: str, outcome: Outcome) -> None:
-        """The connection has ended, with this id and outcome in its log line."""
+        """The request has ended, with this id and outcome in its log line."""
         self.id, self.outcome = request_id, outcome
-        self._let_go()
-
-    def _let_go(self) -> None:
-        self._holders -= 1
-        if not self._holders:
-            self._on_end(self)
-            del self._on_end  # It may hold this capture, and a cycle would keep the bodies until the next collection.
+        self._on_end(self)
+        del self._on_end  # It may hold this capture, and a cycle would keep the bodies until the next collection.

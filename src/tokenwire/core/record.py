@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from time import monotonic
 
@@ -57,10 +56,6 @@ class Record:
         """Keep the end of a request's prompt, where a conversation's news is."""
         if said := {name: request[name] for name in _PROMPT_FIELDS if name in request}:
             self.prompt = json.dumps(said, ensure_ascii=False)[-_LOGGED_PROMPT:]
-
-    def kept_open(self) -> AbstractContextManager[None]:
-        """Keep the exchange's recording going, for work that may outlive its connection."""
-        return self.capture.kept_open() if self.capture else nullcontext()
 
     def fail(self, error: ApiError) -> None:
         """Note the error's code, if it is a plain one. An upstream's own might hold anything."""
