@@ -72,7 +72,7 @@ def test_every_public_name_is_documented():
 
 def test_the_example_config_is_valid(tmp_path):
     example, continuing = re.findall(r"```toml\n(.*?)```", page("serving.md"), re.DOTALL)
-    (tmp_path / "tokenwire.toml").write_text(example +  continuing.removeprefix("[aliases]"))
+    (tmp_path / "tokenwire.toml").write_text(example + continuing.removeprefix("[aliases]"))
     config = read_config(tmp_path / "tokenwire.toml")
     assert config.aliases == {"gpt-4": ["large", "small"], "sturdy": ["large", "small"]}
     assert config.continuing == ["sturdy"]

@@ -176,6 +176,28 @@ def test_a_client_that_leaves_before_any_answer(proxy, upstream):
     assert "holds no answer" in tokenwire("accumulate", recorded.folder).stderr
 
 
+def test_an_answer_that_outlives_its_connection_is_recorded_to_its_end(proxy, upstream):
+    left = threading.Event()
+    upstream.answer(Reply([*EXACT[:2], left, *EXACT[2:]]))
+    headers = dict.fromkeys(["tokenwire-stream-key", "x-request-id"], "one-name-for-both")
+    with proxy.server.http.stream("POST", "/chat/completions", json=CHAT, headers=headers) as answer:
+        next(answer.iter_raw())
+    left.set()
+    assert files(proxy.find("one-name-for-both"))["upstream.sse"] == b"".join(EXACT)
+    rest, resumed = proxy.ask(headers={"tokenwire-stream-key": "one-name-for-both", "tokenwire-stream-after": "2"})
+    assert (files(resumed)["client.sse"], resumed.exchange.attempts) == (rest.content, [])
+    assert resumed.exchange.request.headers["tokenwire-stream-after"] == "2"
+
+
+def test_a_background_response_keeps_its_upstreams_whole_answer(proxy, upstream):
+    queued = threading.Event()
+    upstream.answer(Reply([*EXACT[:2], queued, *EXACT[2:]]))
+    answer = proxy.server.http.post("/responses", json={"model": "m", "input": "Hi", "background": True})
+    queued.set()
+    saved = files(proxy.find(answer.headers["x-request-id"]))
+    assert (saved["client.json"], saved["upstream.sse"]) == (answer.content, b"".join(EXACT))
+
+
 def test_ids_may_repeat_or_look_like_paths(proxy, upstream):
     ids = ["..", "Same", "same", "same", "a:b"]
     upstream.answer(Reply(EXACT))

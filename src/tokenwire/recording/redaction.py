@@ -16,13 +16,15 @@ from tokenwire.core.response import Headers
 
 _SAFE_HEADER = re.compile(
     rb"accept|content-(type|encoding)|user-agent|server|last-event-id|(x-)?request-id|retry-after(-ms)?|x-should-retry"
-    rb"|(x|anthropic)-ratelimit-[a-z-]+|(anthropic|openai)-(beta|version)|openai-processing-ms"
+    rb"|(x|anthropic)-ratelimit-[a-z-]+|(anthropic|openai)-(beta|version)|openai-processing-ms|tokenwire-stream-after"
 )
 _SAFE_PARAMETER = re.compile(
     r"stream|starting_after|limit|order|(after|before)(_id)?|include(\[\]|%5B%5D)?|beta|api-version|purpose"
 )
 _PARAMETER_NAME = re.compile(r"[\w.%\[\]-]{1,24}")
 _SECRET_NAME = re.compile(rb"key|token|secret|auth|sig|pass|credential|jwt|^code$", re.IGNORECASE)
+# These hold no credential, and may hold the id that a recording is found by.
+_NAMES_A_REQUEST = (b"idempotency-key", b"tokenwire-stream-")
 # Gateways take a key in the body, and so do the tools that call an MCP server.
 _SECRET_FIELD = re.compile(rb'"(?:api_key|x-api-key|X-API-Key|[Aa]uthorization(?:_token)?)" ?: ?"([^"]{8,4096})"')
 _SEARCH_WINDOW = 2**20
@@ -135,7 +137,7 @@ class Redactor:
 
 def _header_secrets(headers: Headers) -> Iterator[bytes]:
     for name, value in headers:
-        if _SECRET_NAME.search(name):
+        if _SECRET_NAME.search(name) and not name.startswith(_NAMES_A_REQUEST):
             scheme, _, rest = value.strip().partition(b" ")
             yield rest.strip() or scheme
             if scheme.lower() == b"basic":
