@@ -118,6 +118,20 @@ def test_an_upstream_that_dies_fails_the_response(proxy, upstream):
     assert polled(proxy, response_id, "failed").output_text == "One"
 
 
+def test_an_alias_passes_over_a_refusal_and_continues_a_broken_answer(upstream, tmp_path):
+    models = "".join(f'models.{name} = {{ url = "{upstream.url}", prefill = true }}\n' for name in "abc")
+    (config := tmp_path / "tokenwire.toml").write_text(
+        models + 'aliases.m = { models = ["a", "b", "c"], continuation = true }'
+    )
+    broken = Reply([*WORDS[:2], gate := threading.Event(), DIE])
+    upstream.answer(Reply(status=503), broken, Reply(exact_stream(" two")))
+    with running("serve", "--config", config) as server:
+        response_id = begun(server)
+        gate.set()
+        assert polled(server, response_id, "completed").output_text == "One two"
+    assert [received.json["model"] for received in upstream.requests] == ["a", "b", "c"]
+
+
 def test_it_is_private_and_only_for_background_responses(proxy, upstream):
     upstream.answer(held(HANG), Reply(WORDS))
     path = f"/responses/{begun(proxy)}"

@@ -1,5 +1,6 @@
 """Streams with a key, as a client without our transport uses them."""
 
+import gc
 import threading
 
 import pytest
@@ -7,8 +8,9 @@ import pytest
 from tests.resuming.calls import AFTER, BODIES, CHAT, GRACE, KEY, begin, code_of, events_of, in_process, new_key, post
 from tests.support.process import eventually
 from tests.support.upstream import DIE, HANG, PATIENCE, Reply, chunk, exact_stream, json_reply
-from tokenwire.server import kept
+from tokenwire.server import background, kept
 from tokenwire.server.http import exchange
+from tokenwire.server.http.router import Call
 
 WORDS = exact_stream("One", " two", " three")
 
@@ -95,6 +97,33 @@ def test_the_grace_time_ends_a_stream_but_not_while_it_is_read(upstream, monkeyp
         assert [event.event for event in events[-3:]] == ["ping"] * 3
         assert upstream.last.abandoned.wait(PATIENCE)
         assert post(http, key, 2, "/messages").status_code == 404
+
+
+def test_nothing_is_left_of_requests_however_they_end(upstream, monkeypatch):
+    """Not even for the cycle collector, which may not run for long while large bodies wait."""
+    monkeypatch.setattr(background, "EVENTS_SECONDS", 0.05)
+    in_background = {"route": "/responses", "background": True, "stream": False}
+
+    def alive(*kinds):
+        return [each for each in gc.get_objects() if type(each) in kinds]
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive(kept.KeptStream, Call, kept.KeptStreams)
+        with in_process(upstream, resume_grace=0.05) as http:
+            for reply in Reply(WORDS), Reply(status=400):
+                upstream.answer(reply)
+                post(http, new_key(), route="/messages")
+                post(http, {}, **in_background)
+            upstream.answer(held(HANG))
+            begin(http, new_key(), 1)
+            http.post(f"/responses/{post(http, {}, **in_background).json()['id']}/cancel").raise_for_status()
+            earlier = set(map(id, before))
+            eventually(lambda: earlier.issuperset(map(id, alive(kept.KeptStream, Call))), PATIENCE)
+            assert [each.size for each in alive(kept.KeptStreams) if id(each) not in earlier] == [0]
+    finally:
+        gc.enable()
 
 
 def test_no_grace_time_turns_it_off(upstream):

@@ -146,6 +146,7 @@ class Run:
                     yield batch
         except ApiError as error:
             self._refusal = error.with_traceback(None)
+            error.__context__ = None  # Like the traceback, its frames would form a cycle that holds the body.
         except Exception:
             log.exception("A background response failed")
             self._refusal = internal_error()

@@ -86,8 +86,9 @@ async def _joining(tasks: list[asyncio.Task[None]]) -> AsyncIterator[None]:
                 if (request := asyncio.current_task()) and not request.cancelling():
                     await asyncio.wait([task])
         finally:
-            for task in tasks:
-                task.cancel()
+            # Popped, because a cancelled task's frames hold the call, and the cycle would keep its body.
+            while tasks:
+                tasks.pop().cancel()
 
 
 class Router:

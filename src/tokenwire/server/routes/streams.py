@@ -56,6 +56,7 @@ class Resuming:
             async with (await self._find_or_start(handler, call, after)).read(after or 0) as stream:
                 yield replace(stream, headers=[*stream.headers, *self._headers])
         except ApiError as error:
+            error.__traceback__ = None  # As in the router: its frames hold the body.
             # The header tells a client that this is our refusal, and not a gateway's.
             yield error_response(error, call.http.scope, self._headers)
 
