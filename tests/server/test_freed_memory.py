@@ -47,8 +47,9 @@ def uncollected(caplog):
     gc.enable()
 
 
+@pytest.mark.parametrize("continuation", ["false", "true"], ids=["plain", "continued"])
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_no_ending_leaves_a_body_behind(tmp_path, uncollected, ending):
+def test_no_ending_leaves_a_body_behind(tmp_path, uncollected, ending, continuation):
     async def kept(app):
         sizes, messages = {}, [{"role": "user", "content": "x" * SIZE}]
         routes = {"chat/completions": "messages", "messages": "messages", "responses": "input"}
@@ -66,6 +67,7 @@ def test_no_ending_leaves_a_body_behind(tmp_path, uncollected, ending):
 
     with scripted() as upstream:
         upstream.answer(ENDINGS[ending])
-        models = "".join(f'[models.{name}]\nurl = "{upstream.url}"\n' for name in "ab")
-        (config := tmp_path / "tokenwire.toml").write_text(f'version = 1\n{models}[aliases]\nboth = ["a", "b"]\n')
+        models = "".join(f'[models.{name}]\nurl = "{upstream.url}"\nprefill = true\n' for name in "ab")
+        alias = f'[aliases.both]\nmodels = ["a", "b"]\ncontinuation = {continuation}\n'
+        (config := tmp_path / "tokenwire.toml").write_text(f"version = 1\n{models}{alias}")
         assert asyncio.run(kept(tokenwire.create_app(config))) == {}

@@ -84,8 +84,9 @@ class UpstreamBackend:
         self._upstream = upstream
         self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
         self._headers = for_translation(headers, anthropic=self._api.anthropic)
-        self._fields = fields
+        self._settings: Json | None = None
         if fields is not None:
+            self._settings = {name: value for name, value in omit(fields, _REWRITTEN).items() if value is not None}
             self._headers = [*self._headers, *(header for header in headers if header[0] in _BETA_HEADERS)]
         self._keys = credentials(self._headers)
         self._question = ""
@@ -179,9 +180,8 @@ class UpstreamBackend:
         asked = replace(asked, messages=self._cache.with_extras(asked.messages))
         request = replace(request, input=asked, max_tokens=own_limit or request.max_tokens)
         body, fallbacks = self._api.write(request, self._recipient()), self._api.fallbacks(asked)
-        if self._fields is not None:
-            settings = {name: value for name, value in omit(self._fields, _REWRITTEN).items() if value is not None}
-            body = {name: value for name, value in body.items() if name in _REWRITTEN} | settings
+        if self._settings is not None:
+            body = {name: value for name, value in body.items() if name in _REWRITTEN} | self._settings
         for fallback in fallbacks:
             if fallback.lasting and self._cache.needs_fallback(fallback.name):
                 body = fallback.apply(body)

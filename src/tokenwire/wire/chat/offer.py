@@ -30,12 +30,20 @@ def _name(tool: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
+def _call_ids(messages: list[Any]) -> Iterator[Any]:
+    for message in messages:
+        yield lookup(message, "tool_call_id")
+        yield from (lookup(call, "id") for call in _listed(lookup(message, "tool_calls")))
+
+
 class Offer:
     def __init__(self, request: Mapping[str, Any] | None = None) -> None:
         request = request or {}
         tools, choice = _listed(request.get("tools")), request.get("tool_choice")
-        self._messages = _listed(request.get("messages"))
-        self.known = bool(tools or self._messages)
+        messages = _listed(request.get("messages"))
+        self.used_ids = {each for each in _call_ids(messages) if isinstance(each, str)}
+        """The call ids that the history holds. The history itself is large, and must not live as long as a reader."""
+        self.known = bool(tools or messages)
         """Whether this is a whole request, so that what it leaves out was not offered."""
         self.functions: dict[str, Tool] = {}
         for tool in tools:
@@ -76,13 +84,3 @@ class Offer:
     def required_arguments(self, name: str) -> list[str]:
         required = self.functions[name].parameters.get("required") if name in self.functions else None
         return [key for key in _listed(required) if isinstance(key, str)]
-
-    @cached_property
-    def used_ids(self) -> set[str]:
-        """The call ids that the history holds."""
-        return {each for each in self._ids() if isinstance(each, str)}
-
-    def _ids(self) -> Iterator[Any]:
-        for message in self._messages:
-            yield lookup(message, "tool_call_id")
-            yield from (lookup(call, "id") for call in _listed(lookup(message, "tool_calls")))
