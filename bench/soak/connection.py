@@ -3,13 +3,14 @@
 import asyncio
 import socket
 import struct
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from httptools import HttpResponseParser
 
 from bench.processes import HOST
-from bench.soak.judge import Received
+from bench.soak.judge import TOKEN, Received
 
 
 class Connection:
@@ -54,6 +55,8 @@ class Connection:
 
     def on_body(self, piece: bytes) -> None:
         self.received.body += piece
+        if TOKEN.search(piece):
+            self.received.arrivals.append(time.monotonic())
 
     def on_message_complete(self) -> None:
         self.received.complete = self.received.status != 100

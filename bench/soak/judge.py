@@ -1,12 +1,14 @@
 """Whether an answer that has ended is the known one, or the start of it and then a proper error."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 from bench.soak import readers
 from bench.soak.readers import Reading, Violation, require
 from bench.soak.script import TOOL, Answer
 
+TOKEN = re.compile(rb'"(?:content|text|delta|arguments|partial_json)": ?"[^"]')
 _READERS = {
     "chat": (readers.chunks, readers.completion),
     "completions": (readers.chunks, readers.completion),
@@ -22,6 +24,8 @@ class Received:
     body: bytearray = field(default_factory=bytearray)
     complete: bool = False
     """The HTTP body came to its proper end."""
+    arrivals: list[float] = field(default_factory=list)
+    """When each piece of the body that has a token was read."""
 
 
 def judge(received: Received, api: str, streamed: bool, known: Answer) -> Reading:

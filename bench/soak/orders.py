@@ -8,8 +8,8 @@ from typing import Literal
 from bench.soak.readers import Json
 from bench.soak.script import TOOL, Answer
 
-Target = Literal["engine", "alias", "upstream", "proxy"]
-"""The first three are models of `tokenwire serve`, and have these names there."""
+Target = Literal["engine", "alias", "continuing", "upstream", "proxy"]
+"""The first four are models of `tokenwire serve`, and have these names there."""
 
 PATHS = {
     "chat": "/v1/chat/completions",

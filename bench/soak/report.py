@@ -3,6 +3,7 @@
 import platform
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from statistics import median
 
 import psutil
 
@@ -23,6 +24,17 @@ def _tally(name: str, trials: Sequence[Trial]) -> list[str]:
     outcomes, reached = Counter(trial.outcome for trial in trials), sum(trial.reached for trial in trials)
     figures = (len(trials), reached, outcomes["exact"], outcomes["error"], outcomes["left"] + outcomes["cut"])
     return [name, *(f"{figure:,}" if figure else "" for figure in figures)]
+
+
+def _recoveries(trials: Sequence[Trial]) -> list[str]:
+    def row(fault: str) -> list[object]:
+        struck = [trial for trial in trials if trial.fault == fault]
+        pauses = [trial.pause for trial in struck if trial.outcome == "exact"]
+        seconds = [f"{measure(pauses):.2f}" if pauses else "" for measure in (median, max)]
+        return [fault, len(struck), len(pauses), *seconds]
+
+    faults = sorted({trial.fault for trial in trials if trial.fault})
+    return _table(["Fault", "Streams", "Recovered", "Median pause, s", "Worst pause, s"], *map(row, faults))
 
 
 def _holdings(result: Result) -> list[str]:
@@ -49,7 +61,7 @@ def _verdict(violations: Sequence[str]) -> list[str]:
 
 
 def render(result: Result, plan: Plan) -> str:
-    trials, violations, outages = result.ledger.trials, result.ledger.violations, result.ledger.outages
+    trials, violations, kills = result.ledger.trials, result.ledger.violations, result.ledger.kills
     names = sorted({trial.scenario for trial in trials})
     lines = [
         *_table(
@@ -57,10 +69,11 @@ def render(result: Result, plan: Plan) -> str:
             *(_tally(name, [trial for trial in trials if trial.scenario == name]) for name in names),
             _tally("**All**", trials),
         ),
+        *_recoveries(trials),
         *_holdings(result),
         f"- Targets: {_shares(trial.order.target for trial in trials)}",
         f"- APIs: {_shares(trial.order.api for trial in trials)}",
-        f"- Kills: model {len(outages['model'])}, upstream {len(outages['upstream'])}",
+        f"- Kills: model {kills['model']}, upstream {kills['upstream']}",
         f"- Run: seed {plan.seed}, `--rounds {plan.rounds} --threads {plan.threads}`, {result.seconds:.0f} s",
         *_verdict(violations),
     ]

@@ -25,11 +25,18 @@ from bench.soak.readers import Violation
 SLOTS, QUEUE, CONTEXT = 4, 12, 1024
 # For what should take a moment. It is far below the 60 s for which a stalled reader may hold something up.
 PATIENCE = 30.0
+# Ended streams are kept this long, and many of them would pass for a leak.
+_GRACE_SECONDS = 10
 
 T = TypeVar("T")
 _FIELD = re.compile(r'(\w+)=("(?:\\.|[^"\\])*"|\S+)')
 # The model's cache of conversations is in use, but too small to pass for a leak.
+# Without a cooldown, every request to an alias meets the upstream and its own fault there.
 _CONFIG = """
+[server]
+cooldown = 0
+resume_grace = {grace}
+
 [models.engine]
 source = {source}
 threads = {threads}
@@ -45,6 +52,7 @@ model = "scripted"
 
 [aliases]
 alias = ["upstream", "engine"]
+continuing = {{ models = ["upstream", "engine"], continuation = true }}
 """
 
 
@@ -188,7 +196,8 @@ class Rig:
 
 def _write_config(folder: str, model_file: Path, threads: int, url: str) -> Path:
     path, source = Path(folder, "tokenwire.toml"), json.dumps(str(model_file), ensure_ascii=False)
-    text = _CONFIG.format(source=source, threads=threads, slots=SLOTS, queue=QUEUE, context=CONTEXT, url=url)
+    sizes = {"slots": SLOTS, "queue": QUEUE, "context": CONTEXT, "grace": _GRACE_SECONDS}
+    text = _CONFIG.format(source=source, threads=threads, url=url, **sizes)
     path.write_text(text, encoding="utf-8")
     return path
 
@@ -207,5 +216,6 @@ async def assembled(program: Sequence[str], model_file: Path, threads: int) -> A
         stack.push_async_callback(rig.upstream.kill)
         await rig.upstream.start()
         await rig.serve.start([*program, "serve", f"--config={config}", "--port=0"], environment, stack)
-        await rig.proxy.start([*program, "proxy", url, "--port=0"], environment, stack)
+        grace = f"--resume-grace={_GRACE_SECONDS}"
+        await rig.proxy.start([*program, "proxy", url, "--port=0", grace], environment, stack)
         yield rig

@@ -12,7 +12,7 @@ from random import Random
 
 import psutil
 
-from bench.soak import leaks, mix, scenes, stalls
+from bench.soak import leaks, mix, recoveries, scenes, stalls
 from bench.soak.leaks import Holdings
 from bench.soak.orders import PATHS
 from bench.soak.readers import Violation
@@ -21,6 +21,7 @@ from bench.soak.trial import Job, Ledger, Scenario, Victim
 
 _ENGINE_CLIENTS, _OTHER_CLIENTS = SLOTS + 2, 12
 _JOB_SECONDS = 180
+_MODEL_KILLS = (recoveries.kills_the_model, recoveries.kills_the_model_twice, scenes.kills_the_loading_model)
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,15 @@ class _Soak:
 
         async def on_the_engine() -> None:
             if victim == "model":
-                await self._job(f"{number}.kill", scenes.kills_the_model)
-            await self._mix(f"{number}.e", mix.ON_THE_ENGINE, self._plan.engine_jobs, _ENGINE_CLIENTS)
+                for kill in _MODEL_KILLS:
+                    await self._job(f"{number}.{kill.__name__}", kill)
+            shares = mix.ON_THE_ENGINE | recoveries.ON_THE_ENGINE
+            await self._mix(f"{number}.e", shares, self._plan.engine_jobs, _ENGINE_CLIENTS)
             for scene in (stalls.resumes_the_engine, scenes.full_queue, scenes.leaves_in_prefill, scenes.every_slot):
                 await self._job(f"{number}.{scene.__name__}", scene)
 
         async def elsewhere() -> None:
-            shares = {**mix.ELSEWHERE, stalls.resumes_a_relay: 1}
+            shares = {**mix.ELSEWHERE, **recoveries.ELSEWHERE, stalls.resumes_a_relay: 1}
             killer = scenes.kills_the_upstream if victim == "upstream" else None
             await self._mix(f"{number}.u", shares, self._plan.other_jobs, _OTHER_CLIENTS, killer)
 

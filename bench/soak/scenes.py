@@ -83,35 +83,14 @@ async def every_slot(job: Job) -> None:
     trial.outcome, trial.reached = "exact", True
 
 
-async def _kill(job: Job, worker: psutil.Process) -> None:
-    with job.ledger.outage("model"):
-        worker.kill()
-        await eventually(lambda: not worker.is_running(), "the model's process has not been reaped")
-        await job.rig.serve.metrics()  # The server has had a turn in which to notice.
-
-
-async def kills_the_model(job: Job) -> None:
-    """With a stream open in each API, and one request that is not streamed."""
-    worker, name = await job.rig.worker(), "Killed model: requests open"
-    # Long enough to outlast the kill. Only its start must be right.
-    streams = [orders.counting(job.random, "engine", _ENDLESS, api=api, streamed=True) for api in orders.PATHS]
-    victims = [await _sent(job, name, order) for order in streams]
-    for victim in victims:
-        await victim.head_arrives()
-    victims.append(await _sent(job, name, orders.counting(job.random, "engine", _ENDLESS, streamed=False)))
-    await victims[0].tokens_arrive(2)
-    await _kill(job, worker)
-    for victim in victims:
-        victim.reached = (await victim.finish()).error is not None
-    await _reload(job, worker)
-
-
-async def _reload(job: Job, dead: psutil.Process) -> None:
+async def kills_the_loading_model(job: Job) -> None:
     """Each new worker is stopped where it stands. The first is killed, and clients leave while the second loads."""
+    await job.kill_model(dead := await job.rig.worker())
     doomed = await _sent(job, "Killed model: while it loads", orders.counting(job.random, "engine"))
     (worker := await job.rig.worker(dead)).suspend()
     loading = not (await job.rig.serve.metrics())["model_memory_bytes"]
-    await _kill(job, worker)
+    with job.ledger.outage("model"):
+        await job.kill_model(worker)
     doomed.reached = (await doomed.finish()).error is not None and loading
 
     patient = await _sent(job, "Engine: waits for the reload", orders.counting(job.random, "engine"))
@@ -138,6 +117,7 @@ async def kills_the_upstream(job: Job) -> None:
             await victim.send()
     await asyncio.gather(*(victim.upstream_says("hold") for victim in victims))
     with job.ledger.outage("upstream"):
+        job.ledger.kills["upstream"] += 1
         await upstream.kill()
         try:
             for victim in victims:

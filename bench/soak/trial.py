@@ -3,18 +3,20 @@
 import asyncio
 import json
 import math
-import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 from typing import Any, Literal
 
+import psutil
 from msgspec.structs import replace
 
 from bench.soak.connection import Connection
-from bench.soak.judge import Received, judge
+from bench.soak.judge import TOKEN, Received, judge
 from bench.soak.orders import PATHS, Order
 from bench.soak.readers import Reading, Violation, require
 from bench.soak.rig import Rig, eventually
@@ -23,11 +25,9 @@ from bench.soak.script import HEADER, Script
 Outcome = Literal["exact", "error", "left", "cut"]
 Victim = Literal["model", "upstream"]
 
-_TOKEN = re.compile(rb'"(?:content|text|delta|arguments|partial_json)": ?"[^"]')
-
 
 def tokens_in(received: Received) -> int:
-    return len(_TOKEN.findall(received.body))
+    return len(TOKEN.findall(received.body))
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Ledger:
     trials: list["Trial"] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
     outages: dict[Victim, list[list[float]]] = field(default_factory=lambda: {"model": [], "upstream": []})
+    kills: Counter[Victim] = field(default_factory=Counter)
 
     @contextmanager
     def outage(self, victim: Victim) -> Iterator[None]:
@@ -56,6 +57,10 @@ class Trial:
         self.headers = {"host": "localhost", "x-request-id": self.id} | ({HEADER: script.packed()} if script else {})
         self.reached = False
         """There is evidence that the scenario took place as it is named."""
+        self.fault: str | None = None
+        """What struck it in mid-stream, if it should recover from that."""
+        self.pause = 0.0
+        """Its longest wait between two tokens, in seconds."""
         self.outcome: Outcome | None = None
         self.log_lines = 1
         self.connection: Connection | None = None
@@ -93,12 +98,14 @@ class Trial:
         return tokens_in(received) >= count and not received.complete
 
     async def finish(self, *, may_fail: bool = False) -> Reading:
-        """Read to the end, and judge. An error needs `may_fail`, or a killed process that the request needed."""
+        """Read to the end, and judge. An error needs `may_fail`, or an outage of what the request needed."""
         self._job.latest = self
         received = await self.link.read()
         self.status, order = received.status, self.order
-        # The alias outlives the upstream, but not in mid-stream.
-        needed = {"engine": ["model"], "alias": ["model", "upstream"] if self.status == 200 else ["model"]}
+        self.pause = max((later - earlier for earlier, later in pairwise(received.arrivals)), default=0)
+        # Both aliases outlive the upstream, but only one does in mid-stream.
+        needed = {target: ["model"] for target in ("engine", "alias", "continuing")}
+        needed["alias"] += ["upstream"] if self.status == 200 else []
         struck = any(map(self.overlaps, needed.get(order.target, ["upstream"])))
         # An upstream that is killed just after its finish has given a whole answer, but no usage.
         uncounted = order.target != "engine" and self.overlaps("upstream")
@@ -157,6 +164,12 @@ class Job:
         self._trials.append(trial := Trial(self, scenario, order, script, request_id))
         self.ledger.trials.append(trial)
         return trial
+
+    async def kill_model(self, worker: psutil.Process) -> None:
+        self.ledger.kills["model"] += 1
+        worker.kill()
+        await eventually(lambda: not worker.is_running(), "the model's process has not been reaped")
+        await self.rig.serve.metrics()  # The server has had a turn in which to notice.
 
     async def run(self, scenario: "Scenario", seconds: float) -> None:
         try:

@@ -40,6 +40,9 @@ def test_a_small_soak_finds_nothing(model_path):
     result = asyncio.run(soak(plan, print))
     assert not result.ledger.violations, render(result, plan)
     assert f"| **All** | {len(result.ledger.trials)} |" in render(result, plan)
+    recovered = {trial.fault for trial in result.ledger.trials if trial.fault and trial.outcome == "exact"}
+    assert len(recovered) == 3
+    assert all(f"| {fault} | " in render(result, plan) for fault in recovered)
     assert list(result.marks) == ["start", "warm", "later", "end"]
 
 
