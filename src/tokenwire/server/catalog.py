@@ -64,6 +64,8 @@ class Catalog:
         answers = (target.status().chats for target in targets if isinstance(target, LocalTarget))
         if (chats := next((answer for answer in answers if answer is not None), None)) is not None:
             described["chat"] = chats
+        if isinstance(targets[0], LocalTarget):
+            described["vision"] = targets[0].status().reads_images
         return described
 
     def listing(self) -> Json:
