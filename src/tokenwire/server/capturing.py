@@ -94,7 +94,8 @@ class Capturing:
 
     def _begin(self, scope: Scope, receive: Receive, send: Send, token: str | None) -> "_Tap":
         record, key = current(), self.key_of(scope["headers"])
-        keep = self.kept.expect(key, token) if token else None
+        # A request that is repeated only joins the first one's stream, and it is the first that reached the upstream.
+        keep = self.kept.expect(key, token) if token and not self.kept.get(key, token) else None
 
         def end(capture: Capture) -> None:
             record.capture = None  # A timer or a kept connection may hold the request's context for long.
