@@ -48,7 +48,7 @@ def test_the_table_of_routes_is_the_routers(monkeypatch):
     monkeypatch.setattr(service, "Router", lambda given, *rest: routes.extend(given) or router(given, *rest))
     build_hosted(Config(models={"m": UpstreamModel(url="http://127.0.0.1:1")}))
     served = {
-        (route.method or "ANY", re.sub(r"^/page/[^/]+\.\w+$", "/page/{file}", route.path.replace(":path}", "}")))
+        (route.method or "ANY", re.sub(r"^/page/.+\.\w+$", "/page/{file}", route.path.replace(":path}", "}")))
         for route in routes
     }
     assert set(re.findall(r"`([A-Z]+) (/[^`]*)`", section("api.md", "Routes"))) == served

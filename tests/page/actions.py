@@ -1,11 +1,16 @@
 """What a user does on the page, and streams to do it with."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.support.upstream import DONE, call_chunk, chunk, event
+from tests.support.process import eventually
+from tests.support.upstream import DONE, Reply, call_chunk, chunk, event, json_reply
 
+IN_FIREFOX = os.environ.get("PAGE_BROWSER") == "firefox"
+PHONE = {"width": 380, "height": 740}
 CASES = Path(__file__).parent.parent / "wire" / "cases"
 MARKUP = '<img src="x" onerror="document.title=1"><b id="injected">`x`</b></textarea><script>document.title=1</script>'
 USAGE = event(
@@ -24,6 +29,41 @@ def stream(*chunks, finish="stop"):
     return [chunk("", role="assistant"), *chunks, chunk(finish=finish), USAGE, DONE]
 
 
+def saying(*texts):
+    return Reply(stream(*map(chunk, texts)))
+
+
+def with_null_usage(step):
+    """As an exact server writes its chunks when it is asked for usage, as it is by the page."""
+    return step.replace(b'"choices":[{', b'"usage":null,"choices":[{') if isinstance(step, bytes) else step
+
+
+def script(upstream, *replies, models=("m",)):
+    """The upstream lists these models, each a name or an entry, whenever it is asked. The last reply repeats."""
+    listing = json_reply({"data": [{"id": each} if isinstance(each, str) else each for each in models]})
+
+    def reply(request):
+        if request.method == "GET":
+            return listing
+        given = replies[min(len(asked(upstream)), len(replies)) - 1]
+        return replace(given, body=list(map(with_null_usage, given.body))) if b"usage" in request.body else given
+
+    upstream.answer(reply)
+
+
+def asked(upstream):
+    """The requests for an answer."""
+    return [request for request in upstream.requests if request.method == "POST"]
+
+
+def last_asked(upstream):
+    return eventually(lambda: asked(upstream))[-1]
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
 def thought(text):
     return chunk(delta={"reasoning_content": text})
 
@@ -36,9 +76,17 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def go_to(page, view):
+    page.get_by_role("navigation").get_by_role("link", name=view).click()
+
+
+def draft(page):
+    return page.get_by_label("Message", exact=True)
+
+
 def send(page, text):
     expect(button(page, "Send")).to_be_visible()
-    page.get_by_label("Message").fill(text)
+    draft(page).fill(text)
     page.keyboard.press("Enter")
 
 
@@ -72,8 +120,8 @@ def assert_no_markup(page):
 
 
 def assert_fits(page):
-    """Nothing scrolls sideways but a text field."""
-    too_wide = """() => [...document.querySelectorAll("html, body *:not(textarea, select, input)")]
+    """Nothing scrolls sideways but a text field, or an answer's code or table."""
+    too_wide = """() => [...document.querySelectorAll("html, body *:not(textarea, select, input, .markdown *)")]
         .filter((each) => each === document.documentElement || getComputedStyle(each).overflowX === "auto")
         .filter((each) => each.scrollWidth > each.clientWidth)
         .map((each) => each.id || each.className || each.tagName)"""

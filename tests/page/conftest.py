@@ -1,4 +1,5 @@
-import os
+"""The browser is Chromium, or with PAGE_BROWSER=firefox Debian's firefox-esr."""
+
 import re
 import shutil
 from contextlib import contextmanager
@@ -6,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.page.actions import IN_FIREFOX, script
+from tests.support.needs import missing
 from tests.support.process import running
 from tests.support.upstream import json_reply, scripted
 
@@ -20,16 +23,36 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "toolkit.telemetry.enabled": False,
+    "toolkit.telemetry.unified": False,
+    "telemetry.fog.test.localhost_port": -1,
+    "dom.events.testing.asyncClipboard": True,
+}
+PATIENCE_MS = 60_000
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=PATIENCE_MS)
+
+
+def launch(playwright, path):
+    if not IN_FIREFOX:
+        return playwright.chromium.launch(executable_path=path, args=OFFLINE)
+    # This channel drives a stock Firefox over WebDriver BiDi. From 1.65 on, Playwright sends a command that 153 lacks.
+    return playwright.firefox.launch(
+        executable_path=path, channel="moz-firefox", firefox_user_prefs=FIREFOX_PREFERENCES
+    )
 
 
 # Not for the session: Playwright keeps an event loop running, and other folders' tests start their own.
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("The page's tests need chromium.")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as started:
+    program = "firefox-esr" if IN_FIREFOX else "chromium"
+    if not (path := shutil.which(program)):
+        missing(f"The page's tests need {program}.")
+    with sync_playwright() as playwright, launch(playwright, path) as started:
         yield started
 
 
@@ -40,18 +63,20 @@ def visit(browser):
     @contextmanager
     def visiting(root, fragment="", *, refusals=(), **options):
         complaints, urls = [], []
-        with browser.new_context(**options) as context:
-            context.set_default_timeout(60_000)
+        permissions = [] if IN_FIREFOX else ["clipboard-read", "clipboard-write"]
+        with browser.new_context(permissions=permissions, **options) as context:
+            context.set_default_timeout(PATIENCE_MS)
             page = context.new_page()
             page.on("console", lambda said: said.type in ("error", "warning") and complaints.append(said.text))
             page.on("pageerror", lambda error: complaints.append(str(error)))
             page.on("request", lambda request: urls.append(request.url))
             page.goto(f"{root}/{fragment}")
             yield page
-        # The browser itself logs each request that fails.
-        expected = [rf"Failed to load resource.*{refusal}" for refusal in refusals]
+        # The browser itself logs each request that fails. After a stop, the server may close the stream before it does.
+        expected = [rf"Failed to load resource.*{refusal}" for refusal in (*refusals, "INCOMPLETE_CHUNKED")]
         assert [text for text in complaints if not any(re.match(each, text) for each in expected)] == []
-        assert [url for url in urls if not url.startswith((f"{root}/", "blob:")) or "?" in url] == []
+        allowed = rf"(blob|data):.*|{re.escape(root)}/([^?]*|traffic\?(&?(faults|before)=[\w.-]+)+)"
+        assert [url for url in urls if not re.fullmatch(allowed, url)] == []
 
     return visiting
 
@@ -78,14 +103,13 @@ def proxy(upstream):
 
 @pytest.fixture
 def chat(visit, upstream, proxy):
-    """Opens the proxy's page, and then has the upstream give these replies."""
+    """Opens the proxy's page, whose upstream gives these replies."""
 
     @contextmanager
     def chatting(*replies, models=("m",), **options):
-        upstream.answer(json_reply({"data": [{"id": name} for name in models]}))
+        script(upstream, *replies, models=models)
         with visit(proxy.root, **options) as page:
-            expect(page.locator("#model")).to_have_value(models[0])
-            upstream.answer(*replies)
+            expect(page.locator("#model option").first).to_be_attached()
             yield page
 
     return chatting
@@ -94,5 +118,5 @@ def chat(visit, upstream, proxy):
 @pytest.fixture
 def capture_page(visit, upstream, proxy):
     upstream.answer(json_reply({"data": []}))
-    with visit(proxy.root, "#capture", permissions=["clipboard-read", "clipboard-write"]) as page:
+    with visit(proxy.root, "#capture") as page:
         yield page

@@ -4,7 +4,18 @@ import pytest
 from playwright.sync_api import expect
 
 import tokenwire
-from tests.page.actions import CASES, MARKUP, assert_fits, assert_no_markup, button, open_file, paste, saved, stream
+from tests.page.actions import (
+    CASES,
+    MARKUP,
+    PHONE,
+    assert_fits,
+    assert_no_markup,
+    button,
+    open_file,
+    paste,
+    saved,
+    stream,
+)
 from tests.support.upstream import DONE, chunk, event, exact_stream
 
 FAULTY = b"".join([chunk("Hé", role="assistant"), chunk("llo", role="assistant"), chunk(finish="stop")])
@@ -24,7 +35,7 @@ def test_a_paste_shows_what_the_library_gives(capture_page):
     assert saved(page, "Save repaired") == b"".join(tokenwire.repair(FAULTY))
     assert json.loads(saved(page, "Save JSON")) == tokenwire.accumulate(FAULTY)
 
-    page.get_by_label("Changes only").check()
+    page.get_by_role("checkbox", name="Changes only").check()
     expect(page.locator("#comparison tbody th")).to_have_text(["2", ""])
     button(page, "Event 2").click()
     expect(page.locator("#comparison tr:focus")).to_contain_text("llo")
@@ -93,7 +104,7 @@ def test_what_cannot_be_inspected_is_said_plainly(capture_page, tmp_path):
 
 def test_a_capture_stays_text_and_fits_a_narrow_view(capture_page):
     page, long = capture_page, MARKUP + "w" * 300
-    page.set_viewport_size({"width": 380, "height": 740})
+    page.set_viewport_size(PHONE)
     paste(page, (f"{long}\n".encode() + chunk(long) + event({"error": long})).decode())
     expect(page.locator("#answer .content")).to_have_text(long)
     expect(page.locator("#answer .problem")).to_have_text(f"The stream failed: {long}")
@@ -120,7 +131,8 @@ def test_a_long_paste_is_paged_and_a_finding_leads_to_its_event(capture_page):
 def test_the_comparison_drops_no_line_and_counts_events_as_the_checker_does(capture_page):
     compare = """async (pairs) => {
         const { align, differences } = await import("./page/align.js");
-        const all = await Promise.all(pairs.map((pair) => align(...pair, new AbortController().signal)));
+        const { signal } = new AbortController();
+        const all = await Promise.all(pairs.map((pair) => align(...pair.map((text) => [{ text }]), signal)));
         return JSON.stringify(all.map((rows) => rows.map(({ original, repaired }) => {
             const sides = differences(original?.raw ?? "", repaired?.raw ?? "");
             return [original?.number, ...sides.map((runs) => runs.map(([text]) => text).join(""))];
@@ -139,3 +151,58 @@ def test_the_comparison_drops_no_line_and_counts_events_as_the_checker_does(capt
             assert found["stream-failed"].event == max(row[0] or 0 for row in rows), capture
             numbered += 1
     assert numbered > 20
+
+
+def test_each_call_is_beside_its_own_repair(capture_page):
+    page = capture_page
+    open_file(page, CASES / "tool-index-missing.sse")
+    expect(page.locator("#answer .call")).to_have_count(2)
+    rows = page.locator("#comparison tbody tr").evaluate_all("rows => rows.map((row) => row.cells[1].textContent)")
+    repairs = page.locator("#comparison td.ins").all_text_contents()
+    beside, original = {}, None
+    for text, repair in zip(rows, repairs, strict=True):
+        original = text or original
+        beside[original] = beside.get(original, "") + repair
+    for word in ("set_kettle", "degrees", "dim_lamp", "attic"):
+        assert [word in text for text in beside] == [word in repair for repair in beside.values()], word
+
+
+def test_a_report_is_stale_once_its_input_changes(capture_page):
+    page, stale = capture_page, capture_page.get_by_text("This report is stale")
+    paste(page, FAULTY.decode())
+    expect(rules(page)).to_have_count(2)
+    expect(stale).to_be_hidden()
+    page.keyboard.type(":")
+    expect(stale).to_be_visible()
+    page.keyboard.press("Backspace")
+    expect(stale).to_be_hidden()
+
+    summary = page.locator("#capture-form summary")
+    summary.click()
+    expect(summary.get_by_text("in use")).to_be_hidden()
+    page.get_by_label("The request's JSON").fill('{"n": 2}')
+    summary.click()
+    expect(summary.get_by_text("in use")).to_be_visible()
+    expect(stale).to_be_visible()
+    button(page, "Inspect").click()
+    expect(page.locator("#report")).to_be_visible()
+    expect(stale).to_be_hidden()
+
+
+@pytest.mark.parametrize("seed", [2**64 - 1, -(2**63), 2**53 + 1])
+def test_saved_json_keeps_a_long_number(capture_page, seed):
+    capture = b"".join([chunk("Hi", role="assistant", seed=seed), chunk(finish="stop", seed=seed), DONE])
+    paste(capture_page, capture.decode())
+    assert json.loads(saved(capture_page, "Save JSON"))["seed"] == seed
+
+
+@pytest.mark.parametrize("size", [PHONE, {"width": 1280, "height": 720}], ids=["phone", "desktop"])
+def test_the_next_page_begins_at_its_first_event(capture_page, size):
+    page, numbers = capture_page, capture_page.locator("#comparison tbody th")
+    page.set_viewport_size(size)
+    paste(page, b"".join(stream(*(chunk(f" w{number}") for number in range(400)))).decode())
+    for first in ("101", "201"):
+        numbers.nth(90).scroll_into_view_if_needed()
+        button(page, "Next").click()
+        expect(numbers.first).to_have_text(first)
+        expect(numbers.first).to_be_in_viewport(ratio=0.9)

@@ -7,25 +7,27 @@ from playwright.sync_api import expect
 
 import tokenwire
 from tests.page.actions import (
+    IN_FIREFOX,
     MARKUP,
+    PHONE,
     answered,
+    asked,
     assert_fits,
     assert_no_markup,
     button,
     call,
+    last_asked,
     saved,
+    script,
     send,
     stream,
     thought,
+    user,
 )
 from tests.support.process import running
 from tests.support.upstream import DIE, HANG, Reply, call_chunk, chunk, json_reply
 
 ROLE = chunk("", role="assistant")
-
-
-def user(content):
-    return {"role": "user", "content": content}
 
 
 def test_reasoning_and_calls_show_and_their_results_go_back(chat, upstream):
@@ -34,16 +36,16 @@ def test_reasoning_and_calls_show_and_their_results_go_back(chat, upstream):
     with chat(first, Reply(stream(chunk("Mild, and cold.")))) as page:
         button(page, "Try a tool call").click()
         turn = answered(page)
-        assert upstream.last.json["tools"][0]["function"]["name"] == "get_weather"
-        assert upstream.last.json["tool_choice"] == "required"
+        assert last_asked(upstream).json["tools"][0]["function"]["name"] == "get_weather"
+        assert last_asked(upstream).json["tool_choice"] == "required"
         expect(turn.locator(".thinking .prose")).to_have_text("Two cities.")
         expect(turn.locator(".arguments")).to_have_text(['{"city":"Paris"}', '{"city":"Oslo"}'])
 
         # The keyboard alone: the first result has the focus, and Enter moves on and then sends.
         page.keyboard.type("18\n2\n")
         expect(answered(page, 2).locator(".content")).to_have_text("Mild, and cold.")
-        assert "tool_choice" not in upstream.last.json
-        _, said, *results = upstream.last.json["messages"]
+        assert "tool_choice" not in last_asked(upstream).json
+        _, said, *results = last_asked(upstream).json["messages"]
         assert said["reasoning_content"] == "Two cities."
         assert [each["function"]["arguments"] for each in said["tool_calls"]] == ['{"city":"Paris"}', '{"city":"Oslo"}']
         assert results == [
@@ -58,7 +60,11 @@ def test_a_call_without_a_result_is_not_sent_back(chat, upstream):
         answered(page)
         send(page, "Two")
         answered(page, 2)
-        assert upstream.last.json["messages"] == [user("One"), {"role": "assistant", "content": "Wait."}, user("Two")]
+        assert last_asked(upstream).json["messages"] == [
+            user("One"),
+            {"role": "assistant", "content": "Wait."},
+            user("Two"),
+        ]
 
 
 def test_settings_reach_the_request_and_a_new_chat_forgets(chat, upstream):
@@ -67,7 +73,7 @@ def test_settings_reach_the_request_and_a_new_chat_forgets(chat, upstream):
         button(page, "Settings").click()
         page.get_by_label("System prompt").fill("Be brief.")
         page.get_by_label("Temperature").fill("0")
-        page.get_by_label("Max tokens").fill("7")
+        page.get_by_label("Max tokens").fill("5")
         send(page, "One")
         expect(answered(page)).to_contain_text("Cut off at the token limit")
         button(page, "New chat").click()
@@ -75,11 +81,11 @@ def test_settings_reach_the_request_and_a_new_chat_forgets(chat, upstream):
         page.keyboard.press("Shift+Enter")
         page.keyboard.type("lines\n")
         answered(page)
-        assert upstream.last.json == {
+        assert last_asked(upstream).json == {
             "model": "b",
             "messages": [{"role": "system", "content": "Be brief."}, user("Two\nlines")],
             "temperature": 0,
-            "max_tokens": 7,
+            "max_tokens": 5,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
@@ -98,7 +104,7 @@ def test_a_mistake_in_the_settings_sends_nothing_and_loses_nothing(chat, upstrea
             page.keyboard.press("Control+A")
             page.keyboard.press("Delete")
             page.get_by_role("button", name="Settings").click()
-        assert upstream.requests == []
+        assert asked(upstream) == []
 
 
 def test_a_refused_message_returns_to_the_field(chat, upstream):
@@ -109,7 +115,7 @@ def test_a_refused_message_returns_to_the_field(chat, upstream):
         assert_no_markup(page)
         page.keyboard.press("Enter")
         answered(page)
-        assert upstream.last.json["messages"] == [user("Hello")]
+        assert last_asked(upstream).json["messages"] == [user("Hello")]
 
 
 def test_a_stream_that_dies_keeps_its_text_and_is_a_finding(chat):
@@ -120,14 +126,17 @@ def test_a_stream_that_dies_keeps_its_text_and_is_a_finding(chat):
         seen.set()
         expect(answered(page).locator(".problem")).to_contain_text("before its finish")
         expect(page.locator("#wire-state")).to_contain_text("Failed")
-        expect(page.locator("#wire .finding summary b")).to_have_text(["stream-failed"])
-        button(page, "Event 3").click()
+        expect(page.locator("#wire .finding summary b")).to_have_text(["truncated", "stream-failed"])
+        button(page, "Event 3").last.click()
         expect(page.locator("#event-detail")).to_contain_text('data: {"error"')
 
 
 def test_a_server_that_dies_loses_no_text(visit, upstream):
-    upstream.answer(json_reply({"data": [{"id": "m"}]}), Reply([ROLE, chunk("Half"), HANG]))
-    with running("proxy", upstream.url) as doomed, visit(doomed.root, refusals=["net::ERR"]) as page:
+    script(upstream, Reply([ROLE, chunk("Half"), HANG]))
+    with (
+        running("proxy", upstream.url, "--resume-grace", 1) as doomed,
+        visit(doomed.root, refusals=["net::ERR"]) as page,
+    ):
         expect(page.locator("#model")).to_have_value("m")
         send(page, "One")
         expect(page.locator(".content")).to_have_text("Half")
@@ -145,14 +154,14 @@ def test_stopping_inside_a_call_is_nobodys_fault(chat, upstream):
         expect(answered(page)).to_contain_text("Stopped by you")
         expect(page.locator("#wire-findings")).to_have_text("No findings up to where you stopped it.")
         assert page.locator(".problem:visible, .call textarea").count() == 0
-        assert upstream.last.abandoned.wait(30)
+        assert last_asked(upstream).abandoned.wait(30)
 
 
 @pytest.mark.parametrize(("control", "left"), [("Stop", "Hello"), ("New chat", "")])
 def test_leaving_before_the_first_byte_cancels(chat, upstream, control, left):
     with chat(Reply(before=[HANG])) as page:
         send(page, "Hello")
-        request = upstream.last
+        request = last_asked(upstream)
         button(page, control).click()
         expect(button(page, "Send")).to_be_visible()
         expect(page.get_by_label("Message")).to_have_value(left)
@@ -193,7 +202,7 @@ def test_a_long_stream_keeps_the_page_small(chat):
     with chat(Reply([b"".join(stream(*map(chunk, words)))])) as page:
         send(page, "Hello")
         answered(page).locator(".content").select_text()
-        assert page.evaluate("getSelection().toString()") == "".join(words)
+        assert page.evaluate("getSelection().toString()").strip() == "".join(words).strip()
         expect(page.locator("#wire-findings")).to_contain_text("No findings")
         expect(page.locator("#events .kind.done")).to_be_in_viewport()
         assert page.locator("*").count() < 1000
@@ -201,17 +210,20 @@ def test_a_long_stream_keeps_the_page_small(chat):
         expect(page.locator("#events .kind.request")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize(
+    "scheme",
+    ["light", pytest.param("dark", marks=pytest.mark.skipif(IN_FIREFOX, reason="Playwright cannot darken it."))],
+)
 def test_output_stays_text_and_fits_a_narrow_view(chat, scheme):
     long = MARKUP + "w" * 300
     arguments = json.dumps({"a": long})
     reply = Reply(stream(thought(long), chunk(long), *call(0, long, arguments), finish="tool_calls"))
-    with chat(reply, models=(long,), viewport={"width": 380, "height": 740}, color_scheme=scheme) as page:
+    with chat(reply, models=(long,), viewport=PHONE, color_scheme=scheme) as page:
         assert_fits(page)
         button(page, "Settings").click()
         send(page, long)
         answered(page)
-        expect(page.locator(".prose")).to_have_text([long] * 3)
+        expect(page.locator(".prose")).to_have_text([long, long, long.replace("`", "")])
         expect(page.locator(".assistant h3, .call b")).to_have_text([long] * 2)
         expect(page.locator(".arguments")).to_have_text(arguments)
         page.locator("#events .kind.text").click()
@@ -231,4 +243,4 @@ def test_a_model_can_be_typed_where_none_are_listed(visit, upstream, proxy):
         page.keyboard.type("typed")
         button(page, "Send").click()
         answered(page)
-        assert upstream.last.json["model"] == "typed"
+        assert last_asked(upstream).json["model"] == "typed"

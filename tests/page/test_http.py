@@ -45,18 +45,30 @@ def test_the_files_need_no_key_and_are_all_in_use(http):
         reached.add(path := waiting.pop())
         response = http.get(path)
         assert response.status_code == 200
-        kinds = {"": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-        assert response.headers["content-type"].startswith(kinds[path.partition(".")[2]])
+        kinds = {
+            "": "text/html",
+            "js": "text/javascript",
+            "mjs": "text/javascript",
+            "css": "text/css",
+            "svg": "image/svg+xml",
+        }
+        assert response.headers["content-type"].startswith(kinds[Path(path).suffix[1:]])
         assert response.headers["x-content-type-options"] == "nosniff"
         policy = response.headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert set(re.findall(r"-src ([^;]+)", policy)) == {"'none'", "'self'", "'self' data:"}
         assert http.get(path, headers={"if-none-match": response.headers["etag"]}).status_code == 304
-        waiting += {f"/page/{name}" for name in re.findall(r'"(?:page|\.)/([\w.-]+)"', response.text)} - reached
+        waiting += {f"/page/{name}" for name in re.findall(r'"(?:page|\.)/([\w./-]+\.\w+)"', response.text)} - reached
     assert reached == PUBLIC_PATHS
 
 
 def test_nothing_else_is_public(http):
-    for method, path in [("POST", "/inspect"), ("GET", "/page/"), ("GET", "/page/inspection.py")]:
+    for method, path in [
+        ("POST", "/inspect"),
+        ("GET", "/page/"),
+        ("GET", "/page/access"),
+        ("GET", "/page/inspection.py"),
+    ]:
         assert http.request(method, path).status_code == 401
     assert http.get("/page/inspection.py", headers={"x-api-key": KEY}).status_code == 404
     assert http.post("/inspect", headers={"x-api-key": KEY, "origin": "https://other.example"}).status_code == 403
@@ -119,11 +131,13 @@ def test_the_limits(http):
     assert "64 MiB" in response.json()["error"]["message"]
 
 
-def test_the_wheel_has_the_files(tmp_path):
+def test_the_wheel_has_the_files_and_their_licences(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT]
     built = subprocess.run(build, capture_output=True, text=True)
     assert built.returncode == 0, built.stdout + built.stderr
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        shipped = {name.rpartition("/")[2] for name in archive.namelist() if "/server/page/static/" in name}
-    assert shipped == {path.rpartition("/")[2] or "index.html" for path in PUBLIC_PATHS}
+        shipped = {name.partition("/page/static/")[2] for name in archive.namelist() if "/page/static/" in name}
+    served = {path.partition("/page/")[2] or "index.html" for path in PUBLIC_PATHS}
+    bundled = ["markdown-it", "entities", "linkify-it", "mdurl", "punycode.js", "uc.micro"]
+    assert shipped == served | {"vendor/README.md", *(f"vendor/licenses/{name}.txt" for name in bundled)}

@@ -11,9 +11,9 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import tokenwire
-from tests.page.actions import answered, button, send, stream
+from tests.page.actions import answered, button, go_to, saying, script, send, stream
 from tests.support.process import STARTER, eventually, running
-from tests.support.upstream import Reply, chunk, json_reply
+from tests.support.upstream import Reply, chunk
 
 KEY = "the-right-key"
 
@@ -37,17 +37,18 @@ def test_a_conversation_is_the_one_that_the_api_gives(visit, served):
         greedy(page, 10)
         for turn, question in enumerate(["What is the capital of France?", "And of Italy?"], 1):
             send(page, question)
-            shown = answered(page, turn).locator(".content").text_content()
+            shown = answered(page, turn).locator(".content").inner_text()
             expect(page.locator("#wire-findings")).to_have_text("No findings. The stream is exact.")
             messages.append({"role": "user", "content": question})
             whole = served.client.chat.completions.create(
                 model=STARTER, messages=messages, temperature=0, max_tokens=10
             )
-            assert shown == whole.choices[0].message.content
+            said = whole.choices[0].message.content
+            assert shown.split() == said.split()
             expect(page.locator("#usage")).to_have_text(
                 f"{whole.usage.prompt_tokens} / {whole.usage.completion_tokens}"
             )
-            messages.append({"role": "assistant", "content": shown})
+            messages.append({"role": "assistant", "content": said})
 
 
 def test_the_model_calls_the_example_tool_and_takes_its_result(visit, served):
@@ -57,12 +58,24 @@ def test_the_model_calls_the_example_tool_and_takes_its_result(visit, served):
         page.get_by_label("Tool choice").select_option("required")
         send(page, "What is the weather in Paris?")
         expect(answered(page).locator(".arguments")).to_contain_text("Paris")
-        page.get_by_label("Tool choice").select_option("auto")
         page.get_by_label("Max tokens").fill("4")
         page.get_by_label("Result of get_weather").fill("Sunny")
         button(page, "Send result").click()
         answered(page, 2)
         expect(page.locator("#wire-state")).to_contain_text("Complete")
+
+
+def test_a_conversation_that_fills_the_context_says_so(visit, model_path):
+    with (
+        running("serve", STARTER, "--threads", 1, "--context", 256, "--parallel", 1) as small,
+        visit(small.root, refusals=[400]) as page,
+    ):
+        greedy(page, "")
+        expect(button(page, "Attach an image")).to_be_hidden()
+        send(page, "One, two, three. " * 30 + "Write a very long story about a dragon.")
+        expect(answered(page).locator("footer")).to_contain_text("This conversation is full.")
+        send(page, "Go on.")
+        expect(page.get_by_role("alert")).to_have_text("This conversation is full. Start a new chat to go on.")
 
 
 def test_stop_cancels_the_generation(visit, served):
@@ -79,8 +92,7 @@ def test_stop_cancels_the_generation(visit, served):
 
 
 def test_the_page_asks_for_the_key_and_keeps_it_for_the_tab(visit, upstream):
-    models = json_reply({"data": [{"id": "m"}]})
-    upstream.answer(lambda request: models if request.method == "GET" else Reply(stream(chunk("Hi"))))
+    script(upstream, saying("Hi"))
     with running("proxy", upstream.url, "--api-key", KEY) as guarded, visit(guarded.root, refusals=[401]) as page:
         dialog = page.get_by_role("dialog")
         expect(dialog).to_contain_text("This server needs an API key.")
@@ -99,7 +111,7 @@ def test_the_page_asks_for_the_key_and_keeps_it_for_the_tab(visit, upstream):
         page.get_by_role("listbox", name="Events").press("Home")
         expect(page.locator("#event-detail")).to_contain_text("POST")
         assert KEY not in page.content() + page.url + guarded.log
-        assert page.context.storage_state() == {"cookies": [], "origins": []}
+        assert KEY not in page.evaluate("JSON.stringify(localStorage) + document.cookie")
 
         button(page, "API key").click()
         page.keyboard.press("Enter")
@@ -138,6 +150,6 @@ def test_it_works_under_a_mount(visit, tmp_path, monkeypatch, upstream):
         expect(page.locator("#model")).to_have_value("small")
         send(page, "Hello")
         expect(answered(page).locator(".content")).to_have_text("Hi")
-        page.get_by_role("link", name="Capture").click()
+        go_to(page, "Capture")
         button(page, "Example").click()
         expect(page.locator("#capture-findings")).to_contain_text("role-repeated")

@@ -1,4 +1,4 @@
-"""The page at /: its files, which anyone may fetch, and the one route that it has to itself."""
+"""The page at /: its files, which anyone may fetch, and the routes that it has to itself."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -9,9 +9,15 @@ from tokenwire.server.http.router import Call, Route, whole
 from tokenwire.server.page.inspection import inspect
 
 # Not `mimetypes`: a machine's own table may call a script plain text, and a browser then refuses it.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = {
@@ -20,9 +26,10 @@ _HEADERS = {
     "x-frame-options": "DENY",
     "cache-control": "no-cache",
 }
+_STATIC = Path(__file__).with_name("static")
 _FILES = {
-    "/" if file.name == "index.html" else f"/page/{file.name}": file
-    for file in Path(__file__).with_name("static").iterdir()
+    "/" if file.name == "index.html" else f"/page/{file.relative_to(_STATIC).as_posix()}": file
+    for file in _STATIC.rglob("*")
     if file.suffix in _TYPES
 }
 
@@ -42,6 +49,15 @@ def _file_route(path: str, file: Path) -> Route:
     return Route("GET", path, whole(respond))
 
 
+async def _access(call: Call) -> Whole:
+    """Answers whoever the guard lets in, so that the page can tell this server's 401 from an upstream's."""
+    return Whole(b"{}")
+
+
 def routes() -> list[Route]:
     files = [_file_route(path, file) for path, file in _FILES.items()]
-    return [*files, Route("POST", "/inspect", whole(inspect), MAX_BODY_BYTES)]
+    return [
+        *files,
+        Route("GET", "/page/access", whole(_access)),
+        Route("POST", "/inspect", whole(inspect), MAX_BODY_BYTES),
+    ]

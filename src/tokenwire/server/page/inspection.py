@@ -14,6 +14,7 @@ from tokenwire.core.offload import checkpoint, in_pool
 from tokenwire.core.response import Whole
 from tokenwire.server.http.body import MAX_VALUES
 from tokenwire.server.http.router import Call
+from tokenwire.upstream.translation.overflow import read_overflow
 from tokenwire.wire import api, rules
 from tokenwire.wire.apis import ALL_RULES
 from tokenwire.wire.errors import StreamError
@@ -32,7 +33,7 @@ _END_UNSEEN = {rule.name for rule in (rules.DONE_MISSING, rules.USAGE_MISSING)}
 class _Options(msgspec.Struct, forbid_unknown_fields=True):
     request: Json | None = None
     live: bool = False
-    """The page's own chat read it. Such a stream is repaired already."""
+    """It is as it came off the wire, and the page has its repair already."""
     stopped: bool = False
     """The reader left before the end, perhaps inside an event. That is no fault of the stream's."""
 
@@ -59,7 +60,7 @@ def _report(body: bytes) -> bytes:
         raise ApiError(f"The body must start with a line of options, as the page sends it: {error}") from None
 
     if options.stopped:
-        capture = b"".join(capture.rpartition(b"\n\n")[:2])
+        capture = max((b"".join(capture.rpartition(blank)[:2]) for blank in (b"\n\n", b"\r\n\r\n")), key=len)
     repaired = None if options.live else _repaired(_Capture(capture), options.request)
     findings = api.check(_Capture(capture), options.request, live=options.live)
     try:
@@ -71,7 +72,8 @@ def _report(body: bytes) -> bytes:
         findings = [finding for finding in findings if finding.rule not in _CUT_SHORT | _END_UNSEEN]
     findings.sort(key=lambda finding: finding.severity != "error")
     listed = [{**vars(finding), "repair": ALL_RULES[finding.rule].repair} for finding in findings]
-    return dumps({"findings": listed, "answer": answer, "error": failure, "repaired": repaired})
+    overflow = bool(failure and read_overflow(failure, 400))
+    return dumps({"findings": listed, "answer": answer, "error": failure, "overflow": overflow, "repaired": repaired})
 
 
 def _repaired(capture: _Capture, request: Json | None) -> str:

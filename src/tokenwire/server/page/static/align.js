@@ -1,7 +1,7 @@
 // Which event of a repaired stream goes beside which of the original, and what differs between two.
 
 import { breathe } from "./dom.js";
-import { Splitter } from "./events.js";
+import { saidIn, Splitter } from "./events.js";
 
 const SLICE = 2 ** 16;
 // Repair moves an event only a little, so looking no further keeps the work linear.
@@ -9,22 +9,37 @@ const LOOKAHEAD = 12;
 const WORD = /\s*(?:"(?:[^"\\]|\\.)*"\s*:?|[\w.+-]+|\S)|\s+/g;
 const MAX_COMPARISONS = 100_000;
 
-async function eventsOf(text, signal) {
+async function eventsOf(reads, signal) {
   const events = [];
-  const splitter = new Splitter((event) => events.push(event));
-  const lines = text.replace(/\r\n?/g, "\n");
-  for (let start = 0; start < lines.length; start += SLICE) {
-    splitter.push(lines.slice(start, start + SLICE));
-    await breathe();
-    signal.throwIfAborted();
+  let time;
+  const splitter = new Splitter((event, chunk) => events.push({ ...event, time, said: saidIn(event, chunk) }));
+  let [unrested, afterReturn] = [0, false];
+  for (const read of reads) {
+    const lines = read.text.slice(afterReturn && read.text[0] === "\n" ? 1 : 0).replace(/\r\n?/g, "\n");
+    [time, afterReturn] = [read.time, read.text.endsWith("\r")];
+    for (let start = 0; start < lines.length; start += SLICE) {
+      const slice = lines.slice(start, start + SLICE);
+      splitter.push(slice);
+      if ((unrested += slice.length) < SLICE) continue;
+      unrested = 0;
+      await breathe();
+      signal.throwIfAborted();
+    }
   }
   splitter.end();
   return events;
 }
 
-// Repair may rename a finish or reword an error, and it is still the same event.
-const alike = (one, other) =>
-  one && one.kind === other?.kind && (one.text === other.text || one.kind === "finish" || one.kind === "error");
+/** Whether `repaired` is `original`, or the first of the events that it became. */
+function alike(original, repaired) {
+  if (!original || !repaired) return false;
+  const [was, is] = [original.said, repaired.said];
+  // Repair splits an event, joins a name that came in pieces, and drops the start of one that repeats itself.
+  if (was || is) return Boolean(was && is) && (was.startsWith(is) || is.startsWith(was) || was.endsWith(is));
+  // It may rename a finish or reword an error, and it is still the same event.
+  const { kind, text } = original;
+  return kind === repaired.kind && (text === repaired.text || kind === "finish" || kind === "error");
+}
 
 /** How many events to pass on each side to reach two that say the same. */
 function nextMatch(left, right, i, j) {
@@ -36,17 +51,25 @@ function nextMatch(left, right, i, j) {
   return null;
 }
 
-/** Rows of `{original, repaired, changed}`. Either side may be missing. */
-export async function align(originalText, repairedText, signal) {
-  const [left, right] = [await eventsOf(originalText, signal), await eventsOf(repairedText, signal)];
+/**
+ * Rows of `{original, repaired, changed, continued}`, from two lists of reads, each `{text, time}`.
+ * Either side may be missing. A row is `continued` if it holds more of what the original above it said.
+ */
+export async function align(originalReads, repairedReads, signal) {
+  const [left, right] = [await eventsOf(originalReads, signal), await eventsOf(repairedReads, signal)];
   const rows = [];
+  let unplaced = "";
   for (let i = 0, j = 0; i < left.length || j < right.length;) {
-    const [a, b] = nextMatch(left, right, i, j) ?? [0, 0];
+    const continued = Boolean(right[j]?.said) && unplaced.startsWith(right[j].said);
+    const [a, b] = continued ? [0, 1] : (nextMatch(left, right, i, j) ?? [0, 0]);
     // A line that is no event never becomes one.
-    const dropped = left[i] && !left[i].number && !alike(left[i], right[j]);
+    const dropped = !continued && left[i] && !left[i].number && !alike(left[i], right[j]);
     const original = a || !b || dropped ? left[i++] : undefined;
     const repaired = (b || !a) && !dropped ? right[j++] : undefined;
-    if (rows.push({ original, repaired, changed: original?.raw !== repaired?.raw }) % 2000 === 0) await breathe();
+    const said = continued ? unplaced : (original?.said ?? "");
+    unplaced = repaired && said.startsWith(repaired.said) ? said.slice(repaired.said.length) : "";
+    const changed = original?.raw !== repaired?.raw;
+    if (rows.push({ original, repaired, changed, continued }) % 2000 === 0) await breathe();
   }
   return rows;
 }

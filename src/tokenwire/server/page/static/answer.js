@@ -7,6 +7,7 @@ import { Message } from "./message.js";
 // The rest is in the saved JSON.
 const [SHOWN_CHOICES, SHOWN_CALLS, SHOWN_LENGTH] = [16, 32, 50_000];
 
+/** Returns the container. */
 export function showAnswer(container, { answer, error }) {
   const choices = choicesOf(answer);
   const json = h("pre", { tabIndex: 0 });
@@ -18,6 +19,7 @@ export function showAnswer(container, { answer, error }) {
     h("details", { ontoggle }, h("summary", {}, "JSON"), json),
   ];
   container.replaceChildren(...parts.filter(Boolean));
+  return container;
 }
 
 /** As `tokenwire accumulate` prints it. */

@@ -3,19 +3,32 @@
 import { align } from "./align.js";
 import { answerJson, showAnswer } from "./answer.js";
 import { inspect } from "./api.js";
-import { showComparison, showEvent } from "./comparison.js";
-import { $, count, save, say } from "./dom.js";
+import { Comparison } from "./comparison.js";
+import { $, count, onDroppedFiles, readBlob, save, say } from "./dom.js";
 import { EXAMPLE } from "./example.js";
-import { showFindings } from "./findings.js";
+import { findingsView } from "./findings.js";
+import { parseJson } from "./json.js";
 
 // A text field with more than this is slow to lay out.
 const EDITABLE_LENGTH = 200_000;
-const field = $("capture-text");
+const [field, requestField] = [$("capture-text"), $("capture-request")];
+const comparison = new Comparison($("repair"));
 const placeholder = field.placeholder;
 /** A file or a long paste, which stands in for the field's text. */
 let held = null;
 let report = null;
+/** What `inputs` gave for the report. */
+let inspected = [];
 let running = null;
+
+const inputs = () => [held ?? field.value, requestField.value.trim()];
+
+function markInputs() {
+  const stale = Boolean(report) && inputs().some((input, index) => input !== inspected[index]);
+  $("stale").hidden = !stale;
+  $("capture-view").classList.toggle("stale", stale);
+  $("request-in-use").hidden = !requestField.value.trim();
+}
 
 function hold(file) {
   held = file;
@@ -26,7 +39,7 @@ function hold(file) {
 function readRequest() {
   let request;
   try {
-    request = JSON.parse($("capture-request").value.trim() || "null");
+    request = parseJson(requestField.value.trim() || "null");
   } catch (error) {
     throw new Error(`The request is not valid JSON. ${error.message}`);
   }
@@ -34,20 +47,11 @@ function readRequest() {
   return request;
 }
 
-/** Only for showing: the server gets the bytes. Unlike `Blob.text`, this heeds a UTF-16 file's BOM. */
-function textOf(blob) {
-  const reader = new FileReader();
-  reader.readAsText(blob);
-  return new Promise((resolve, reject) => {
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(reader.error);
-  });
-}
-
 async function run() {
   running?.abort();
   const { signal } = (running = new AbortController());
   const capture = held ?? new Blob([field.value]);
+  inspected = inputs();
   show(null);
   say($("capture-problem"), null);
   $("capture-state").textContent = "Inspecting…";
@@ -56,7 +60,9 @@ async function run() {
     const found = await inspect([capture], { request: readRequest() }, signal);
     const unreadable = found.findings.find((finding) => finding.rule === "unreadable");
     if (unreadable) throw new Error(unreadable.actual);
-    const rows = await align(await textOf(capture), found.repaired, signal);
+    // Only for showing: the server got the bytes. Unlike `Blob.text`, this heeds a UTF-16 file's BOM.
+    const text = await readBlob(capture, "readAsText");
+    const rows = await align([{ text }], [{ text: found.repaired }], signal);
     signal.throwIfAborted();
     show(found, rows);
     const events = rows.findLast((row) => row.original?.number)?.original.number ?? 0;
@@ -71,9 +77,12 @@ async function run() {
 function show(found, rows = null) {
   report = found;
   $("report").hidden = $("save-repaired").disabled = !found;
-  showComparison(rows);
+  $("repair-empty").hidden = Boolean(found);
+  comparison.show(rows, { titles: ["Original", "Repaired"] });
+  markInputs();
   if (!found) return;
-  showFindings($("capture-findings"), found.findings, { onEvent: showEvent });
+  const onEvent = (number) => comparison.showEvent(number);
+  $("capture-findings").replaceChildren(...findingsView(found.findings, { onEvent }));
   showAnswer($("answer"), found);
 }
 
@@ -87,6 +96,7 @@ $("capture-form").onsubmit = (event) => {
   event.preventDefault();
   run();
 };
+$("capture-form").oninput = markInputs;
 field.oninput = (event) => {
   hold(null);
   if (event.inputType === "insertFromPaste") run();
@@ -109,12 +119,6 @@ $("capture-file").onchange = ({ target }) => {
   open(target.files[0]);
   target.value = ""; // So that the same file can be opened again.
 };
-$("capture-view").ondragover = (event) => {
-  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
-};
-$("capture-view").ondrop = (event) => {
-  if (event.dataTransfer.files.length) event.preventDefault();
-  open(event.dataTransfer.files[0]);
-};
+onDroppedFiles($("capture-view"), ([file]) => open(file));
 $("save-repaired").onclick = () => save("repaired.sse", [report.repaired]);
 $("save-answer").onclick = () => save("answer.json", [answerJson(report), "\n"]);

@@ -1,104 +1,138 @@
-// The conversation: sending, stopping, and giving back what the server did not take.
+// The chat: sending, stopping, and giving back what the server did not take.
 
-import { $, following, followThroughResizes, h, perFrame, say } from "./dom.js";
+import { AssistantTurn } from "./assistant-turn.js";
+import { draft, giveBack, setDraft } from "./composer.js";
+import { allTurns, messagesOf, restoreTurns, saveTurns, setTurns } from "./conversation.js";
+import { $, perFrame, say } from "./dom.js";
 import { partsOf } from "./events.js";
-import { Recording } from "./recording.js";
-import { addExampleTool, requestFor } from "./settings.js";
-import { Turn } from "./turn.js";
+import { Exchange } from "./exchange.js";
+import { Follower } from "./follower.js";
+import { checkTakesImages } from "./models.js";
+import { failureOf, outcomeOf, PAGE_CLOSED } from "./outcome.js";
+import { addExampleTool, newRequest } from "./settings.js";
+import { getFile, keepOnlyFiles, putFile } from "./store.js";
+import { UserTurn } from "./user-turn.js";
 import { redrawWire, showOnWire } from "./wire.js";
 
-const [prompt, transcript] = [$("prompt"), $("transcript")];
-/** Each has an `element` and its `messages`. */
-let turns = [];
-let stopper = null;
-let checked = Promise.resolve();
-let busy = false;
+const REPEATED = "The same call again. For an answer, set the tool choice to “none” in Settings.";
+const prompt = $("prompt");
+const follower = new Follower($("transcript"));
+const actions = { onResults: () => send(null), onShowWire: revealOnWire };
+/** The answer in progress: its `turn`, and its `stopper`. */
+let running = null;
+let onWire = null;
 
-function setBusy(now) {
+function setRunning(now) {
   const buttonHadFocus = [$("send"), $("stop")].includes(document.activeElement);
-  busy = now;
-  $("send").hidden = now;
+  running = now;
+  $("send").hidden = Boolean(now);
   $("stop").hidden = !now;
+  $("chat-link").classList.toggle("marked", Boolean(now));
+  $("follow-answer").hidden = true;
   if (buttonHadFocus) prompt.focus({ preventScroll: true });
 }
 
-function append(turn) {
-  turns.push(turn);
-  $("turns").append(turn.element);
-  $("welcome").hidden = true;
-  transcript.scrollTop = transcript.scrollHeight;
+function putOnWire(turn) {
+  if (onWire) onWire.element.ariaCurrent = null;
+  onWire = turn;
+  if (turn) turn.element.ariaCurrent = true;
+  $("follow-answer").hidden = !running || running.turn === turn;
+  showOnWire(turn?.exchange);
 }
 
-function showTurnOnWire(shown) {
-  for (const turn of turns) turn.element.ariaCurrent = turn === shown ? "true" : null;
-  showOnWire(shown.recording);
+/** Resolves to whether the turn's stream can be had. */
+async function loadExchange(turn) {
+  try {
+    turn.exchange ??= Exchange.restore(await getFile(turn.id));
+  } catch {
+    // It was never stored, or is damaged.
+  }
+  return Boolean(turn.exchange);
 }
 
-function userTurn(content) {
-  const element = h("article.turn.user", {}, h("h3", {}, "You"), h("div.prose", { dir: "auto" }, content));
-  return { element, messages: [{ role: "user", content }] };
+async function revealOnWire(turn) {
+  if (turn !== running?.turn && !(await loadExchange(turn))) {
+    return say($("chat-problem"), "The browser did not keep this answer's stream.");
+  }
+  putOnWire(turn);
+  $("wire").scrollIntoView({ block: "nearest" });
 }
 
-/** Sends `text`, or without it the results of the last turn's calls. `overrides` hold for this request alone. */
-async function send(text, overrides = {}) {
-  if (busy) return;
-  const [conversation, before, last] = [turns, turns.length, turns.at(-1)];
+/** Sends a message, or without one the results of the last turn's calls. `overrides` hold for this request alone. */
+async function send(message, { overrides, isDraft } = {}) {
+  if (running) return;
+  const before = allTurns();
+  const asked = message ? [...before, new UserTurn(message)] : before;
   let request;
   try {
-    request = { ...requestFor([]), ...overrides };
+    request = { ...newRequest({ withResults: !message }), ...overrides };
+    if (asked.some((turn) => turn.images?.length)) checkTakesImages();
   } catch (error) {
     return say($("chat-problem"), error.message);
   }
   say($("chat-problem"), null);
-  setBusy(true);
-  last?.close(!text);
-  if (text) {
-    append(userTurn(text));
-    prompt.value = "";
-  }
+  const turn = new AssistantTurn(request, actions);
+  setRunning({ turn, stopper: new AbortController() });
+  setTurns([...asked, turn]);
+  if (isDraft) setDraft({ text: "", images: [] });
+  follower.goTo();
   prompt.focus({ preventScroll: true });
-  const turn = await answer(request, conversation);
-  setBusy(false);
-  if (conversation !== turns) return;
-  if (turn.recording.tokens.length || turn.recording.state === "complete") return finish(turn);
 
-  // Nothing came, so the conversation goes back to how it was, and the user can fix the cause and send again.
-  for (const taken of turns.splice(before)) taken.element.remove();
-  $("welcome").hidden = turns.length > 0;
-  last?.reopen();
-  if (text) prompt.value = [text, prompt.value].filter(Boolean).join("\n");
-  say($("chat-problem"), turn.recording.problem);
+  const exchange = await answer(turn, request, asked, running.stopper.signal);
+  const inspected = exchange.inspect();
+  inspected.then((report) => review(turn, report));
+  if (exchange.tokens.length || exchange.state === "complete") {
+    turn.ready = inspected.then((report) => (turn.accumulated = report?.answer.choices?.[0]?.message));
+    const outcome = await outcomeOf(exchange, running.stopper.signal);
+    if (allTurns().includes(turn)) finish(turn, outcome, asked.at(-1));
+  } else {
+    const failure = exchange.problem && failureOf(exchange, await inspected);
+    // Nothing came, so the conversation goes back to how it was, and the user can fix the cause and send again.
+    if (allTurns().includes(turn)) {
+      setTurns(before);
+      if (isDraft) giveBack(message);
+      say($("chat-problem"), failure);
+    }
+  }
+  setRunning(null);
 }
 
-async function answer(request, conversation) {
-  const { signal } = (stopper = new AbortController());
+async function answer(turn, request, earlier, signal) {
   // The last answer goes back as the server accumulated it, which may take a moment more.
-  await Promise.race([checked, new Promise((resolve) => (signal.onabort = resolve))]);
-  request.messages.push(...conversation.flatMap((turn) => turn.messages));
-  const recording = new Recording(request);
-  const turn = new Turn(recording);
-  if (conversation !== turns) return turn;
-  const draw = perFrame(() => following(transcript, () => turn.message.draw()));
-  append(turn);
-  showTurnOnWire(turn);
-  await recording.run(signal, (delta) => {
+  const stopped = new Promise((resolve) => (signal.onabort = () => resolve([])));
+  request.messages.push(...(await Promise.race([messagesOf(earlier), stopped])));
+  const exchange = (turn.exchange = new Exchange(request));
+  const draw = perFrame(() => follower.after(() => turn.message.draw()));
+  exchange.onDelta = (delta) => {
     turn.message.add(partsOf(delta));
     draw();
-  });
+  };
+  exchange.onState = (state) => ($("reconnecting").hidden = state !== "reconnecting");
+  if (allTurns().includes(turn)) putOnWire(turn);
+  await exchange.run(signal);
+  $("reconnecting").hidden = true;
   redrawWire();
-  checked = recording.check().then(redrawWire);
-  return turn;
+  return exchange;
 }
 
-function finish(turn) {
-  const onShowWire = () => {
-    showTurnOnWire(turn);
-    $("wire").scrollIntoView({ block: "nearest" });
-  };
-  following(transcript, () => turn.end({ onResults: () => send(null), onShowWire }));
+function finish(turn, outcome, previous) {
+  follower.after(() => {
+    turn.end(outcome);
+    if (turn.repeats(previous)) turn.note(REPEATED);
+  });
+  saveTurns();
   // Once, at the end: a screen reader cannot keep up with tokens.
-  $("announcer").textContent = turn.recording.problem ?? turn.ending ?? turn.message.text.value.slice(0, 2000);
-  if (document.activeElement === prompt && !prompt.value) turn.firstResult?.focus();
+  $("announcer").textContent = outcome.problem ?? outcome.ending ?? turn.message.text.value.slice(0, 2000);
+  if (document.activeElement === prompt && !prompt.value) turn.results?.focus();
+}
+
+async function review(turn, report) {
+  await turn.exchange.check(report);
+  if (allTurns().includes(turn)) {
+    saveTurns();
+    await putFile(turn.id, turn.exchange.saved);
+  }
+  redrawWire();
 }
 
 function withExampleTool(then) {
@@ -110,32 +144,52 @@ function withExampleTool(then) {
   }
 }
 
-followThroughResizes(transcript);
+const stop = () => running?.stopper.abort("Stopped by you");
+// Send and Stop take each other's place, so the second click of a double click would land on the other.
+const isRepeat = (click) => click.detail > 1;
+$("send").onclick = (click) => !isRepeat(click);
+$("stop").onclick = (click) => isRepeat(click) || stop();
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  if (prompt.value.trim()) send(prompt.value);
+  const { text, images } = draft();
+  if (text.trim() || images.length) send({ text: text.trim() && text, images }, { isDraft: true });
 };
-$("stop").onclick = () => stopper?.abort();
 $("new-chat").onclick = () => {
-  stopper?.abort();
-  turns = [];
-  $("turns").replaceChildren();
-  $("welcome").hidden = false;
+  stop();
+  keepOnlyFiles(draft().images.map((image) => image.id));
+  setTurns([]);
   say($("chat-problem"), null);
-  showOnWire(null);
+  putOnWire(null);
   prompt.focus();
 };
+$("follow-answer").onclick = () => {
+  putOnWire(running.turn);
+  follower.goTo();
+  $("events").focus();
+};
 $("example-tool").onclick = () => withExampleTool();
-$("try-question").onclick = () => send("Why is the sky blue?");
+$("try-question").onclick = () => send({ text: "Why is the sky blue?", images: [] });
 // The call is forced, because a small model seldom calls of its own accord.
 $("try-tool").onclick = () =>
-  withExampleTool(() => send("What is the weather in Paris?", { tool_choice: "required" }));
+  withExampleTool(() => {
+    send({ text: "What is the weather in Paris?", images: [] }, { overrides: { tool_choice: "required" } });
+  });
+$("turns").oninput = saveTurns;
 
 addEventListener("keydown", (event) => {
   if (event.isComposing || $("chat-view").hidden || $("key-dialog").open) return;
-  if (event.key === "Escape") stopper?.abort();
+  if (event.key === "Escape") stop();
   if (event.key === "Enter" && !event.shiftKey && event.target.matches("#prompt, .results textarea:read-write")) {
     event.preventDefault();
     event.target.form.requestSubmit();
   }
 });
+addEventListener("pagehide", () => {
+  if (running) saveTurns();
+  running?.stopper.abort(PAGE_CLOSED);
+});
+
+restoreTurns(actions);
+follower.goTo();
+const last = allTurns().at(-1);
+if (last instanceof AssistantTurn) loadExchange(last).then((kept) => kept && !onWire && putOnWire(last));

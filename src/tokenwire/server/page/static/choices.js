@@ -1,6 +1,7 @@
 // A whole answer of any API as a list of choices to show. A response or a message is one choice.
 
-import { partsOf, string } from "./events.js";
+import { argumentsText, partsOf } from "./events.js";
+import { list, string } from "./json.js";
 
 const CALLS = /^(function_call|custom_tool_call|mcp_call|(\w+_)?tool_use)$/;
 
@@ -17,7 +18,9 @@ export function choicesOf(answer) {
 }
 
 const textOf = (parts) =>
-  (Array.isArray(parts) ? parts : []).map((part) => string(part?.text ?? part?.refusal)).join("\n\n");
+  list(parts)
+    .map((part) => string(part?.text ?? part?.refusal))
+    .join("\n\n");
 
 /** A response's items or a message's blocks, by kind. */
 function sorted(entries) {
@@ -34,6 +37,5 @@ function sorted(entries) {
 }
 
 function callOf({ id, call_id: callId, name, input, arguments: given = input ?? "" }) {
-  const text = typeof given === "string" ? given : JSON.stringify(given);
-  return { id: string(callId ?? id), name: string(name), arguments: text };
+  return { id: string(callId ?? id), name: string(name), arguments: argumentsText(given) };
 }

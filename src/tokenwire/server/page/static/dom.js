@@ -14,7 +14,7 @@ export function h(selector, properties, ...children) {
 /** An element that is there only while it has something to say. */
 export function say(element, text) {
   element.hidden = !text;
-  element.textContent = text ?? "";
+  element.textContent = text || "";
 }
 
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
@@ -49,24 +49,25 @@ export function breathe() {
   });
 }
 
-const NEAR_END = 20;
-const beyondView = (scroller) => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
-
-/** Runs `grow`, and keeps the scroller at its end unless the reader has scrolled away. */
-export function following(scroller, grow) {
-  const atEnd = beyondView(scroller) < NEAR_END;
-  grow();
-  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+export function onDroppedFiles(target, take) {
+  target.ondragover = (event) => {
+    if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+  };
+  target.ondrop = (event) => {
+    if (!event.dataTransfer.files.length) return;
+    event.preventDefault();
+    take([...event.dataTransfer.files]);
+  };
 }
 
-/** The same, for when a neighbour takes some of the scroller's room. */
-export function followThroughResizes(scroller) {
-  let height = 0;
-  new ResizeObserver(() => {
-    const lost = height - scroller.clientHeight;
-    height = scroller.clientHeight;
-    if (lost > 0 && beyondView(scroller) < lost + NEAR_END) scroller.scrollTop = scroller.scrollHeight;
-  }).observe(scroller);
+/** `how` is a `FileReader`'s method, such as "readAsText". */
+export function readBlob(blob, how) {
+  const reader = new FileReader();
+  reader[how](blob);
+  return new Promise((resolve, reject) => {
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(reader.error);
+  });
 }
 
 export function save(name, parts) {

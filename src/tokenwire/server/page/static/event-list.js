@@ -1,7 +1,8 @@
 // The list of events. Only the rows in view exist, so its length costs nothing.
 
-import { following, followThroughResizes, h, whole } from "./dom.js";
+import { h, whole } from "./dom.js";
 import { TOKEN_KINDS } from "./events.js";
+import { Follower } from "./follower.js";
 
 const ROW_HEIGHT = 22; // As `.event` in wire.css.
 const SPARE_ROWS = 8;
@@ -9,7 +10,7 @@ const SPARE_ROWS = 8;
 export class EventList {
   #rows = [];
   #index = -1;
-  #follow = false;
+  #follower;
   #elements = new Map();
 
   /** `onChange` must lead to a `draw`. */
@@ -19,7 +20,7 @@ export class EventList {
     this.onChange = onChange;
     scroller.onscroll = onChange;
     scroller.onkeydown = (event) => this.#key(event);
-    followThroughResizes(scroller);
+    this.#follower = new Follower(scroller);
     new ResizeObserver(onChange).observe(scroller);
   }
 
@@ -28,27 +29,23 @@ export class EventList {
   }
 
   show(rows, { follow }) {
-    [this.#rows, this.#index, this.#follow] = [rows, -1, follow];
+    [this.#rows, this.#index] = [rows, -1];
     this.#elements.clear();
     this.sheet.replaceChildren();
-    this.sheet.style.height = "0";
+    this.#follower.goTo(follow ? undefined : 0);
   }
 
   select(index) {
     const { scroller } = this;
     this.#index = Math.max(0, Math.min(index, this.#rows.length - 1));
-    this.#follow = false;
     const top = this.#index * ROW_HEIGHT;
-    scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight));
+    this.#follower.goTo(Math.min(top, Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight)));
     this.onChange();
   }
 
   draw() {
     const { scroller, sheet } = this;
-    const height = `${this.#rows.length * ROW_HEIGHT}px`;
-    const grow = () => (sheet.style.height = height);
-    if (this.#follow && parseFloat(sheet.style.height) !== parseFloat(height)) following(scroller, grow);
-    else grow();
+    this.#follower.after(() => (sheet.style.height = `${this.#rows.length * ROW_HEIGHT}px`));
 
     const first = Math.max(0, Math.floor(scroller.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
     const end = Math.min(this.#rows.length, first + Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);

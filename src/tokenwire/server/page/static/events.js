@@ -1,17 +1,11 @@
 // A stream's text as a list of events to show. Nothing here judges them: that is the server's checker.
 
+import { list, parsed, string } from "./json.js";
+
 export const TOKEN_KINDS = ["text", "reasoning", "tool"];
 
 const DATA = /^\s*data:|(?<![a-z_-])data ?: ?(?=\{\s*"|\[DONE\])|^(?=\{(?! \[)|\[\s*(?:[{"]|$))/i;
 const OPENS_AN_EVENT = /^data: ?(?:\{"|\[DONE\])/;
-
-export function parsed(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
 
 /** Calls `emit({number, raw, kind, text}, value)`. Data is numbered as the checker counts it, and other lines not. */
 export class Splitter {
@@ -57,11 +51,11 @@ export class Splitter {
   }
 }
 
-export const string = (value) => (typeof value === "string" ? value : "");
+export const argumentsText = (given) => (given && typeof given === "object" ? JSON.stringify(given) : string(given));
 
 /** The parts of a delta, or of a whole message, that a reader sees. */
 export function partsOf(delta) {
-  const calls = Array.isArray(delta?.tool_calls) ? delta.tool_calls : [];
+  const calls = list(delta?.tool_calls);
   const older = delta?.function_call ? [{ function: delta.function_call }] : [];
   return {
     reasoning: string(delta?.reasoning_content) || string(delta?.reasoning),
@@ -70,10 +64,19 @@ export function partsOf(delta) {
       index: call?.index ?? position,
       id: string(call?.id),
       name: string((call?.function ?? call?.custom)?.name),
-      arguments: string(call?.function?.arguments ?? call?.custom?.input),
+      arguments: argumentsText(call?.function?.arguments ?? call?.custom?.input),
     })),
   };
 }
+
+/** All that an event says, in the order in which repair would put it into events of their own. */
+export function saidIn({ kind, text }, chunk) {
+  const choices = list(chunk?.choices).map((choice) => partsOf(choice?.delta ?? choice?.message));
+  const said = choices.map((each) => each.reasoning + each.text + each.calls.map(nameAndArguments).join("")).join("");
+  return said || (TOKEN_KINDS.includes(kind) ? text : "");
+}
+
+const nameAndArguments = (call) => call.name + call.arguments;
 
 function gist(chunk) {
   if (chunk?.error) return ["error", string(chunk.error.message ?? chunk.error)];
@@ -82,7 +85,7 @@ function gist(chunk) {
   const { reasoning, text, calls } = partsOf(choice?.delta);
   if (text || string(choice?.text)) return ["text", text || choice.text];
   if (reasoning) return ["reasoning", reasoning];
-  if (calls.length) return ["tool", calls[0].name + calls[0].arguments];
+  if (calls.length) return ["tool", nameAndArguments(calls[0])];
   if (string(choice?.finish_reason)) return ["finish", choice.finish_reason];
   if (string(choice?.delta?.role)) return ["role", choice.delta.role];
   return [chunk?.usage ? "usage" : "data", ""];

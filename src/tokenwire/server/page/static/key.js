@@ -7,6 +7,7 @@ const SLOT = `tokenwire key ${location.pathname}`;
 const dialog = $("key-dialog");
 let key = stored((storage) => storage.getItem(SLOT)) ?? "";
 let asking = null;
+const listeners = [];
 
 function stored(use) {
   try {
@@ -17,6 +18,9 @@ function stored(use) {
 }
 
 export const authorization = () => (key ? { authorization: `Bearer ${key}` } : {});
+
+/** `listener` gets the key each time that one is submitted, even an empty one. */
+export const onNewKey = (listener) => listeners.push(listener);
 
 /** Resolves to whether a key was given. Requests that are refused together share one prompt. */
 export function askForKey(reason) {
@@ -33,6 +37,7 @@ export function askForKey(reason) {
       $("key").value = "";
       asking = null;
       resolve(submitted && key !== "");
+      if (submitted) for (const listener of listeners) listener(key);
     };
     dialog.showModal();
   });
@@ -40,4 +45,5 @@ export function askForKey(reason) {
 }
 
 $("key-button").hidden = !key;
+$("key-button").onclick = () => askForKey("The key to send to this server.");
 $("key-cancel").onclick = () => dialog.close();

@@ -1,47 +1,10 @@
 // What a model said: its reasoning, text and tool calls, growing as the pieces come.
 
 import { h } from "./dom.js";
-
-// Text goes into a new block at the first line break past this length, so that only the last block is laid out again.
-const BLOCK_LENGTH = 4000;
-
-/** Where in `text` a block that has `length` so far should end, or 0. A paragraph without end is cut too. */
-function blockEnd(text, length) {
-  const lineEnd = text.indexOf("\n", BLOCK_LENGTH - length) + 1;
-  return lineEnd || (length > 2 * BLOCK_LENGTH ? text.indexOf(" ") + 1 || text.length : 0);
-}
-
-class GrowingText {
-  value = "";
-  #unshown = "";
-  #node = null;
-
-  constructor(selector) {
-    this.element = h(selector, { hidden: true });
-  }
-
-  add(text) {
-    this.value += text;
-    this.#unshown += text;
-  }
-
-  draw() {
-    let text = this.#unshown;
-    this.#unshown = "";
-    while (text) {
-      this.element.hidden = false;
-      this.#node ??= this.element.appendChild(h("span.block", { dir: "auto" })).appendChild(new Text());
-      const end = blockEnd(text, this.#node.length);
-      this.#node.appendData(end ? text.slice(0, end) : text);
-      if (!end) break;
-      [text, this.#node] = [text.slice(end), null];
-    }
-  }
-}
+import { GrowingText } from "./growing-text.js";
 
 export class Message {
   reasoning = new GrowingText("div.prose");
-  text = new GrowingText("div.prose.content");
   calls = new Map();
   #thinking = h(
     "details.thinking",
@@ -49,7 +12,12 @@ export class Message {
     h("summary", {}, "Reasoning"),
     this.reasoning.element,
   );
-  element = h("div.message", {}, this.#thinking, this.text.element);
+
+  /** `text` shows the answer itself: a `GrowingText`, or a `GrowingMarkdown`. */
+  constructor(text = new GrowingText("div.prose.content")) {
+    this.text = text;
+    this.element = h("div.message", {}, this.#thinking, text.element);
+  }
 
   /** Takes what `partsOf` gives. Nothing shows until `draw`. */
   add({ reasoning, text, calls }) {
@@ -69,6 +37,17 @@ export class Message {
       call.element ??= this.element.appendChild(card(call));
       call.arguments.draw();
     }
+  }
+
+  /** As the API writes a message. */
+  toJSON() {
+    const calls = [...this.calls.values()].map(({ id, name, arguments: { value } }) => ({
+      id,
+      type: "function",
+      function: { name, arguments: value },
+    }));
+    const reasoning = this.reasoning.value || null;
+    return { role: "assistant", content: this.text.value, reasoning_content: reasoning, tool_calls: calls };
   }
 }
 

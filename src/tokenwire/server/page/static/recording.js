@@ -1,115 +1,60 @@
-// One chat request, and everything that came back with the time of its arrival.
+// An exchange as the server recorded it: `{manifest, bodies, asked}`. `bodies` has bytes by the name of their file.
 
-import { call, complaint, inspect } from "./api.js";
-import { breathe } from "./dom.js";
-import { Splitter, TOKEN_KINDS } from "./events.js";
+import { inspect, json, success, withoutConversation } from "./api.js";
+import { parsed } from "./json.js";
 
-const PATH = "v1/chat/completions";
+const GENERATES = /\/(completions|responses|messages)\/?$/;
 
-export class Recording {
-  /** waiting, streaming, and then complete, stopped or failed. */
-  state = "waiting";
-  rows = [];
-  tokens = [];
-  bytes = [];
-  longestGap = 0;
-  usage = null;
-  finish = null;
-  problem = null;
-  /** The checker's report, or why there is none. */
-  report = null;
-  unchecked = null;
-  #splitter = null;
-  #started = performance.now();
-  #ended = null;
-  #done = false;
+/** The attempt that answered. A local model's exchange has none. */
+export const upstreamOf = ({ manifest }) => manifest.attempts?.[manifest.upstream];
+export const bytesOf = ({ bodies }, body) => (body ? bodies[body.file] : undefined);
+export const textOf = (recording, body) => new TextDecoder().decode(bytesOf(recording, body));
 
-  constructor(request) {
-    this.request = request;
-    const raw = `POST ${PATH}\n\n${JSON.stringify(request, null, 2)}`;
-    this.rows.push({ time: 0, kind: "request", text: `POST ${PATH}`, raw });
-  }
+export const loadManifest = (name, signal) => json(`traffic/${name}`, { signal });
 
-  get elapsed() {
-    return (this.#ended ?? performance.now()) - this.#started;
-  }
+export async function loadRecording(name, manifest, signal) {
+  const recording = { manifest, bodies: {} };
+  const sides = [manifest, upstreamOf(recording) ?? manifest];
+  const bodies = [manifest.prompt, ...sides.flatMap(({ request, response }) => [request.body, response?.body])];
+  const load = async (file) => {
+    const response = await success(`traffic/${name}/${file}`, { signal });
+    recording.bodies[file] = new Uint8Array(await response.arrayBuffer());
+  };
+  await Promise.all([...new Set(bodies.filter(Boolean).map((body) => body.file))].map(load));
+  const request = parsed(textOf(recording, sides[1].request.body));
+  recording.asked = JSON.stringify(request?.constructor === Object ? withoutConversation(request) : null);
+  return recording;
+}
 
-  get running() {
-    return this.#ended === null;
-  }
+/** Each request repeats the conversation with its images, so to keep them all would take quadratic room. */
+export function withoutRequests(recording) {
+  const bodies = { ...recording.bodies };
+  for (const side of [recording.manifest, upstreamOf(recording)]) delete bodies[side?.request.body?.file];
+  return { ...recording, bodies };
+}
 
-  get events() {
-    return this.#splitter?.events ?? 0;
-  }
+/** An answer as `{text, time}` for each of its reads, in milliseconds. */
+export function readsOf(recording, body) {
+  const [bytes, decoder] = [bytesOf(recording, body) ?? new Uint8Array(), new TextDecoder()];
+  let end = 0;
+  const reads = (body?.reads ?? []).map(([seconds, size]) => {
+    return { time: seconds * 1000, text: decoder.decode(bytes.subarray(end, (end += size)), { stream: true }) };
+  });
+  return [...reads, { time: reads.at(-1)?.time, text: decoder.decode(bytes.subarray(end)) }];
+}
 
-  /** Never rejects: `state` and `problem` say how it went. */
-  async run(signal, onDelta) {
-    try {
-      await this.#read(signal, onDelta);
-      if (!this.#done) this.problem ??= "The stream ended before its answer did.";
-    } catch (error) {
-      if (!signal.aborted && !this.#done) {
-        this.problem ??= this.#splitter ? "The connection was lost before the answer ended." : error.message;
-      }
-    }
-    this.#ended = performance.now();
-    this.state = this.problem ? "failed" : this.#done ? "complete" : "stopped";
-  }
-
-  async check() {
-    try {
-      if (!this.#splitter) throw new Error("No stream began.");
-      const request = { ...this.request, messages: undefined };
-      this.report = await inspect(this.bytes, { request, live: true, stopped: this.state === "stopped" });
-    } catch (error) {
-      this.unchecked = error.message;
-    }
-  }
-
-  async #read(signal, onDelta) {
-    const headers = { "content-type": "application/json" };
-    const options = { method: "POST", headers, body: JSON.stringify(this.request), signal };
-    // The clock does not run while the user looks for a key.
-    const response = await call(PATH, options, () => (this.#started = performance.now()));
-    let time = this.elapsed;
-    const text = `${response.status} ${response.statusText}`;
-    const raw = [text, ...[...response.headers].map((header) => header.join(": "))].join("\n");
-    this.rows.push({ time, kind: "response", text, raw });
-    if (!response.ok) {
-      const body = await response.text();
-      this.problem = complaint(response, body);
-      this.rows.push({ time, kind: "error", text: "", raw: body });
-      return;
-    }
-    this.state = "streaming";
-    this.#splitter = new Splitter((event, chunk) => {
-      this.#add({ ...event, time }, chunk);
-      if (TOKEN_KINDS.includes(event.kind)) onDelta(chunk.choices[0].delta);
-    });
-    const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
-    for (let read, rested = time; !(read = await reader.read()).done;) {
-      time = this.elapsed;
-      this.bytes.push(read.value);
-      this.#splitter.push(decoder.decode(read.value, { stream: true }));
-      // Reads that are ready resolve at once, so a fast server would leave no turn for the stop button.
-      if (this.elapsed - rested > 50) {
-        await breathe();
-        rested = this.elapsed;
-      }
-    }
-  }
-
-  #add(event, chunk) {
-    if (TOKEN_KINDS.includes(event.kind)) {
-      event.gap = event.time - (this.tokens.at(-1) ?? event).time;
-      event.row = this.rows.length;
-      this.longestGap = Math.max(this.longestGap, event.gap);
-      this.tokens.push(event);
-    }
-    this.rows.push(event);
-    this.usage = chunk?.usage ?? this.usage;
-    this.finish = chunk?.choices?.[0]?.finish_reason ?? this.finish;
-    this.#done ||= event.kind === "done";
-    if (event.kind === "error") this.problem = event.text || "The stream ended with an error.";
-  }
+/** The report on the upstream's stream, or else on a local model's. Another kind of answer gets only `findings`. */
+export async function examine(recording, signal) {
+  const { request, response, findings: relayed = [] } = upstreamOf(recording) ?? recording.manifest;
+  const streamed = parsed(recording.asked)?.stream || response?.headers?.["content-type"]?.includes("event-stream");
+  if (!(GENERATES.test(request.path) && streamed && response?.status === 200)) return { findings: relayed };
+  if (request.headers?.["tokenwire-stream-after"]) throw new Error("It is the rest of an earlier exchange's stream.");
+  // A resumable stream is read to its end even after its client has left.
+  const left = recording.manifest.outcome === "disconnected" && response.ending === "abandoned";
+  const stopped = left || Boolean(response.body?.truncated);
+  const options = { request: parsed(recording.asked), live: true, stopped };
+  const report = await inspect([bytesOf(recording, response.body) ?? ""], options, signal);
+  // The relay may have run more rules, such as those for markup.
+  const more = relayed.filter(({ rule, repaired }) => repaired && !report.findings.some((each) => each.rule === rule));
+  return { ...report, findings: [...report.findings, ...more] };
 }

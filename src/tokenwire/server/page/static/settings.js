@@ -1,8 +1,9 @@
-// The model and the settings, and the request that they make of a conversation.
+// The settings, and the request that they make of a conversation.
 
-import { json } from "./api.js";
-import { $, h, say } from "./dom.js";
-import { askForKey } from "./key.js";
+import { $, h } from "./dom.js";
+import { list, parsed, parseJson, string } from "./json.js";
+import { chosenModel } from "./models.js";
+import { recall, remember } from "./store.js";
 
 const EXAMPLE_TOOL = {
   type: "function",
@@ -12,25 +13,7 @@ const EXAMPLE_TOOL = {
     parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
   },
 };
-
-export async function listModels() {
-  let names = [];
-  let note = null;
-  try {
-    const listed = (await json("v1/models"))?.data;
-    names = Array.isArray(listed) ? listed.map((model) => model?.id).filter((id) => id && typeof id === "string") : [];
-    if (!names.length) note = "The server lists no models, so type a name.";
-  } catch (error) {
-    note = `The models could not be listed, so type a name. ${error.message}`;
-  }
-  const chosen = $("model").value;
-  const options = names.map((name) => h("option", { value: name, selected: name === chosen }, name));
-  $("model").replaceChildren(...options, h("option", { value: "" }, "Another…"));
-  $("model").hidden = !names.length;
-  $("model-label").htmlFor = names.length ? "model" : "model-name";
-  $("model-name").hidden = Boolean($("model").value);
-  say($("models-note"), note);
-}
+const FIELDS = ["system", "temperature", "max-tokens", "tool-choice", "tools"].map($);
 
 function showSettings(shown) {
   $("settings").hidden = !shown;
@@ -47,7 +30,7 @@ function mistake(field, message) {
 function readTools() {
   let tools;
   try {
-    tools = JSON.parse($("tools").value.trim() || "[]");
+    tools = parseJson($("tools").value.trim() || "[]");
   } catch (error) {
     throw mistake($("tools"), `The tools are not valid JSON. ${error.message}`);
   }
@@ -64,28 +47,44 @@ export function addExampleTool() {
   const tools = readTools();
   if (tools.some((tool) => tool?.function?.name === EXAMPLE_TOOL.function.name)) return;
   $("tools").value = JSON.stringify([...tools, EXAMPLE_TOOL], null, 2);
-  markSettings();
+  changed();
 }
 
-/** The settings may be folded away, and these two change every answer. */
-function markSettings() {
-  $("settings-button").classList.toggle(
-    "marked",
-    [$("tools"), $("system")].some((field) => field.value.trim()),
-  );
+function removeTools() {
+  [$("tools").value, $("tool-choice").value] = ["", "auto"];
+  changed();
+  $("prompt").focus();
 }
 
-export function requestFor(messages) {
-  const model = $("model").value || $("model-name").value.trim();
+function changed() {
+  remember("settings", Object.fromEntries(FIELDS.map((field) => [field.id, field.value])));
+  showInUse();
+}
+
+/** The settings may be folded away, and they outlast a chat. Tools change an answer most, so they are named. */
+function showInUse() {
+  const marked = FIELDS.some((field) => field !== $("tool-choice") && field.value.trim());
+  $("settings-button").classList.toggle("marked", marked);
+  const names = list(parsed($("tools").value)).map((tool) => string((tool?.function ?? tool?.custom ?? tool)?.name));
+  const choice = { required: "a call is required", none: "no call is allowed" }[$("tool-choice").value];
+  $("tools-in-use").hidden = !names.length;
+  $("tool-names").replaceChildren(h("b", {}, names.join(", ")), choice ? ` · ${choice}` : "");
+}
+
+/** Its `messages` hold only the system prompt. `withResults`: it will carry the results of calls. */
+export function newRequest({ withResults }) {
+  const model = chosenModel().id;
   if (!model) throw mistake($("model-name"), "Name a model first.");
   const [system, tools, choice] = [$("system").value, readTools(), $("tool-choice").value];
   if (choice === "required" && !tools.length) throw mistake($("tools"), "The tool choice “required” needs a tool.");
+  // A model that must call again after each result can never answer.
+  const free = choice === "auto" || (choice === "required" && withResults);
   return {
     model,
-    messages: system.trim() ? [{ role: "system", content: system }, ...messages] : messages,
+    messages: system.trim() ? [{ role: "system", content: system }] : [],
     temperature: readNumber($("temperature")),
     max_tokens: readNumber($("max-tokens")),
-    ...(tools.length && { tools, tool_choice: choice === "auto" ? undefined : choice }),
+    ...(tools.length && { tools, tool_choice: free ? undefined : choice }),
     stream: true,
     stream_options: { include_usage: true },
   };
@@ -93,6 +92,8 @@ export function requestFor(messages) {
 
 $("settings-button").onclick = () => showSettings($("settings").hidden);
 $("settings").onsubmit = (event) => event.preventDefault();
-$("settings").oninput = markSettings;
-$("model").onchange = () => ($("model-name").hidden = Boolean($("model").value));
-$("key-button").onclick = async () => (await askForKey("The key to send to this server.")) && listModels();
+$("settings").oninput = changed;
+$("remove-tools").onclick = removeTools;
+recall("settings", (saved) => FIELDS.forEach((field) => (field.value = string(saved[field.id]))));
+$("tool-choice").value ||= "auto";
+showInUse();

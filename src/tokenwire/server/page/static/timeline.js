@@ -7,8 +7,8 @@ import { TOKEN_KINDS } from "./events.js";
 const [WIDTH, HEIGHT, LOWEST] = [1000, 100, 10];
 const shape = (name) => $("timeline").querySelector(`svg .${name}`);
 
-export function drawTimeline(recording, selected) {
-  const { tokens = [], elapsed = 0, longestGap = 0 } = recording ?? {};
+export function drawTimeline(exchange, selected) {
+  const { tokens = [], elapsed = 0, longestGap = 0 } = exchange ?? {};
   const x = (time) => Math.round((time / (elapsed || 1)) * WIDTH);
   const bars = Object.fromEntries(TOKEN_KINDS.map((kind) => [kind, new Float32Array(WIDTH + 1)]));
   for (const { kind, time, gap } of tokens) {

@@ -1,13 +1,16 @@
-// The wire beside the chat: one recording's figures, timeline, findings and events.
+// The wire beside the chat: one exchange's figures, timeline, findings and events.
 
-import { $, clip, count, duration, perFrame, save, whole } from "./dom.js";
+import { $, clip, count, duration, h, perFrame, save, whole } from "./dom.js";
 import { EventList } from "./event-list.js";
-import { showFindings, showNote } from "./findings.js";
+import { findingsView, note } from "./findings.js";
+import { openOwn } from "./inspector.js";
+import { resizeBy } from "./resizer.js";
 import { drawTimeline, tokenAt } from "./timeline.js";
 
 const STATES = {
   waiting: "Waiting",
   streaming: "Streaming",
+  reconnecting: "Reconnecting",
   complete: "Complete",
   stopped: "Stopped",
   failed: "Failed",
@@ -15,38 +18,38 @@ const STATES = {
 // Drawing every frame would take processor time from a local model, and blur the times of arrival.
 const REDRAW_MS = 100;
 const list = new EventList($("events"), () => redrawWire());
-let recording = null;
+let exchange = null;
 let shownVerdict;
 let nextDraw;
 
 export const redrawWire = perFrame(() => {
   list.draw();
-  drawTimeline(recording, list.selected);
+  drawTimeline(exchange, list.selected);
   drawFigures();
   drawFindings();
   const detail = list.selected ? clip(list.selected.raw) : "Select an event to see all of it.";
   if ($("event-detail").textContent !== detail) $("event-detail").textContent = detail;
   $("event-detail").classList.toggle("hint", !list.selected);
   clearTimeout(nextDraw);
-  if (recording?.running) nextDraw = setTimeout(redrawWire, REDRAW_MS);
+  if (exchange?.running) nextDraw = setTimeout(redrawWire, REDRAW_MS);
 });
 
 export function showOnWire(shown) {
-  recording = shown;
+  exchange = shown;
   list.show(shown?.rows ?? [], { follow: shown?.running });
   redrawWire();
 }
 
 function drawFigures() {
-  const { tokens = [], usage, state } = recording ?? {};
-  $("wire-state").textContent = recording ? `${STATES[state]} · ${count(recording.events, "event")}` : "";
+  const { tokens = [], usage, state } = exchange ?? {};
+  $("wire-state").textContent = exchange ? `${STATES[state]} · ${count(exchange.events, "event")}` : "";
   $("wire-state").dataset.state = state ?? "";
   $("first-token").textContent = tokens.length ? duration(tokens[0].time) : "–";
   $("rate").textContent = rate(tokens, usage);
-  $("longest-gap").textContent = tokens.length > 1 ? duration(recording.longestGap) : "–";
+  $("longest-gap").textContent = tokens.length > 1 ? duration(exchange.longestGap) : "–";
   $("usage").textContent = usage ? `${whole(usage.prompt_tokens)} / ${whole(usage.completion_tokens)}` : "–";
-  $("duration").textContent = recording ? duration(recording.elapsed) : "";
-  $("save-stream").disabled = !recording?.bytes.length;
+  $("duration").textContent = exchange ? duration(exchange.elapsed) : "";
+  $("save-stream").disabled = !exchange?.events;
 }
 
 function rate(tokens, usage) {
@@ -59,27 +62,38 @@ function rate(tokens, usage) {
 }
 
 function drawFindings() {
-  const verdict = recording?.report ?? waitingNote();
+  const waiting = exchange && !exchange.running ? "Checking…" : "The checker reads each stream when it ends.";
+  const verdict = exchange?.verdict ?? waiting;
   if (verdict === shownVerdict) return;
   shownVerdict = verdict;
-  if (typeof verdict === "string") return showNote($("wire-findings"), verdict);
-  const clean = recording.state === "stopped" ? "No findings up to where you stopped it." : undefined;
-  const onEvent = (number) => {
-    list.select(recording.rows.findIndex((row) => row.number === number));
-    $("events").focus();
-  };
-  showFindings($("wire-findings"), verdict.findings, { clean, onEvent });
+  $("wire-findings").replaceChildren(...(verdict === waiting ? [note(waiting)] : verdictView(verdict)));
 }
 
-function waitingNote() {
-  if (recording?.unchecked) return `Not checked. ${recording.unchecked}`;
-  return recording && !recording.running ? "Checking…" : "The checker reads each stream when it ends.";
+function verdictView({ unchecked, findings, upstream }) {
+  if (unchecked) return [note(`Not checked. ${unchecked}`)];
+  const clean = exchange.state === "stopped" ? "No findings up to where you stopped it." : undefined;
+  const ours = { clean, onEvent: selectEvent };
+  const own = findingsView(findings, ours);
+  if (upstream?.unchecked) return [...own, note(`The upstream's own stream was not checked. ${upstream.unchecked}`)];
+  if (!upstream?.findings.length) return own;
+  const onEvent = (number) => openOwn(upstream.recording, number);
+  const action = h("button.link.push", { onclick: () => onEvent() }, "Compare");
+  const theirs = findingsView(upstream.findings, { byUpstream: true, action, onEvent });
+  const added = findings.filter(({ rule }) => !upstream.findings.some((each) => each.rule === rule));
+  if (!added.length) return theirs;
+  return [...theirs, h("p.verdict.heading", {}, "Only in what this page got"), ...findingsView(added, ours)];
+}
+
+function selectEvent(number) {
+  list.select(exchange.rows.findIndex((row) => row.number === number));
+  $("events").focus();
 }
 
 $("timeline").firstElementChild.onclick = (event) => {
   const { left, width } = event.currentTarget.getBoundingClientRect();
-  const token = recording && tokenAt(recording, (event.clientX - left) / width);
+  const token = exchange && tokenAt(exchange, (event.clientX - left) / width);
   if (token) list.select(token.row);
 };
-$("save-stream").onclick = () => save("stream.sse", recording.bytes);
+$("save-stream").onclick = () => save("stream.sse", exchange.bytes);
+resizeBy($("detail-handle"), $("event-detail"), "detail height");
 redrawWire();
