@@ -1,0 +1,70 @@
+from base64 import b64encode
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.page.actions import answered, asked, button, draft, last_asked, saying, send, user
+
+MODELS = [{"id": "sees", "vision": True}, {"id": "blind", "vision": False}]
+
+
+@pytest.fixture
+def red(tmp_path):
+    Image.new("RGB", (64, 64), "red").save(path := tmp_path / "red.png")
+    return path
+
+
+def attach(page, *paths):
+    with page.expect_file_chooser() as chooser:
+        button(page, "Attach an image").click()
+    chooser.value.set_files(paths)
+
+
+def test_an_image_goes_with_its_message_also_after_a_reload(chat, upstream, red):
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{b64encode(red.read_bytes()).decode()}"}}
+    with chat(saying("Red"), models=MODELS) as page:
+        for count in (1, 2):
+            attach(page, red)
+            expect(page.locator("#attachments img")).to_have_count(count)
+        button(page, "Remove red.png").first.click()
+        send(page, "What colour?")
+        answered(page)
+        expect(page.locator("#attachments img")).to_have_count(0)
+
+        page.reload()
+        expect(page.locator(".user img")).to_have_js_property("naturalWidth", 64)
+        expect(page.locator("#model")).to_have_value("sees")
+        send(page, "Sure?")
+        answered(page, 2)
+        first = user([image, {"type": "text", "text": "What colour?"}])
+        assert [request.json["messages"][0] for request in asked(upstream)] == [first, first]
+        assert last_asked(upstream).json["messages"][-1] == user("Sure?")
+
+
+def test_a_file_or_a_model_that_will_not_do_is_said_and_nothing_is_lost(chat, upstream, red, tmp_path):
+    (text := tmp_path / "notes.txt").write_text("Notes")
+    (damaged := tmp_path / "damaged.png").write_text("Notes")
+    with chat(models=MODELS) as page:
+        attach(page, text, damaged, red)
+        expect(page.get_by_role("alert")).to_contain_text("notes.txt is not a PNG, JPEG, WebP or GIF image.")
+        expect(page.get_by_role("alert")).to_contain_text("damaged.png is damaged")
+        page.get_by_label("Model", exact=True).select_option("blind")
+        expect(button(page, "Attach an image")).to_be_hidden()
+        send(page, "Look")
+        expect(page.get_by_role("alert")).to_have_text("blind does not take images.")
+        expect(draft(page)).to_have_value("Look")
+        expect(page.locator("#attachments img")).to_have_count(1)
+        assert asked(upstream) == []
+
+
+def test_a_real_model_sees_the_image(visit, vision_server, red):
+    with visit(vision_server.root) as page:
+        expect(page.locator("#model option").first).to_be_attached()
+        button(page, "Settings").click()
+        page.get_by_label("Temperature").fill("0")
+        page.get_by_label("Max tokens").fill("12")
+        attach(page, red)
+        expect(page.locator("#attachments img")).to_have_count(1)
+        send(page, "What colour is this image?")
+        expect(answered(page).locator(".content")).to_contain_text("red", ignore_case=True)
