@@ -94,6 +94,30 @@ def test_the_findings_are_those_that_check_makes_of_the_folder(proxy, upstream):
     assert "Give a file, or the folder of one recorded exchange" in tokenwire("check", proxy.folder).stderr
 
 
+@pytest.mark.parametrize(
+    ("sent", "rule"),
+    [
+        (b"".join(EXACT).replace(b"\n", b"\r"), "sse-line-ending"),
+        (b"".join(each[6:-1] for each in EXACT[:-1]), "not-a-stream"),
+        (b"".join(EXACT).replace(b"Hel", b"H\xffl"), "json-nonstandard"),
+    ],
+)
+def test_a_folder_s_faults_are_the_server_s_and_no_editor_s(proxy, upstream, sent, rule):
+    upstream.answer(Reply([sent]))
+    _, recorded = proxy.ask()
+    report = json.loads(tokenwire("check", recorded.folder, "--format", "json").stdout)
+    found = {each["rule"] for each in report["findings"]}
+    assert rule in found
+    assert found == {each.rule for each in recorded.exchange.upstream.findings}
+
+
+def test_a_folder_is_checked_in_the_api_that_was_asked(proxy, upstream):
+    upstream.answer(Reply([b'event: message_start\ndata: {"type":"message_start","message":{}}\n\n']))
+    _, recorded = proxy.ask()
+    (finding,) = recorded.exchange.upstream.findings
+    assert finding.actual in tokenwire("check", recorded.folder).stderr
+
+
 def test_a_folder_is_checked_against_its_own_request(proxy, upstream):
     upstream.answer(Reply(EXACT))
     _, recorded = proxy.ask(CHAT | {"stream_options": {"include_usage": True}})

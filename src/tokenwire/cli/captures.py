@@ -3,8 +3,10 @@
 import json
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -31,32 +33,50 @@ markup_option = click.option(
     is_flag=True,
     help="Turn thoughts and calls in a chat stream's text into reasoning and real calls. Calls need --request.",
 )
+_API_OF_ROUTE: dict[str, "ApiName"] = {"completions": "chat", "responses": "responses", "messages": "messages"}
 # What JSON leaves raw and a terminal acts on: DEL, the C1 controls, line separators, and the controls of direction.
 _CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
-def open_capture(name: str) -> BinaryIO:
+class Opened(NamedTuple):
+    pieces: Iterable[bytes]
+    request: dict[str, Any] | None
+    api: "ApiName | None"
+    live: bool = False
+    """It is a server's own answer to a request for a stream."""
+
+
+@contextmanager
+def open_capture(name: str, request_file: Path | None, api: "ApiName | None") -> Iterator[Opened]:
+    """A file, standard input, or a recording's folder."""
+    if name != "-" and Path(name).is_dir():
+        yield _open_recorded(Path(name), request_file, api)
+        return
+    request = read_request(request_file)
     try:
-        return sys.stdin.buffer if name == "-" else Path(name).open("rb")
+        file = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
     except OSError as error:
         raise SetupError(f"Cannot read {name}: {error.strerror}.") from None
+    with file:
+        yield Opened(file, request, api)
 
 
-def locate(name: str, request_file: Path | None) -> tuple[str, Path | None]:
-    """A capture's file and its request's. A recording stands for its upstream's answer, or else for the client's."""
-    if name == "-" or not Path(name).is_dir():
-        return name, request_file
+def _open_recorded(folder: Path, request_file: Path | None, api: "ApiName | None") -> Opened:
+    """The upstream's answer, or else the client's. It comes as reads, so no fault is put down to an editor."""
     from tokenwire.recording.reading import is_recording, open_recording
+    from tokenwire.upstream import completion
 
-    if not is_recording(Path(name)):
-        raise SetupError(f"Cannot read {name}: it is a folder. Give a file, or the folder of one recorded exchange.")
-    recording = open_recording(Path(name))
+    if not is_recording(folder):
+        raise SetupError(f"Cannot read {folder}: it is a folder. Give a file, or the folder of one recorded exchange.")
+    recording = open_recording(folder)
     side = recording.exchange.upstream or recording.exchange
     if not (side.response and side.response.body):
-        raise SetupError(f"{name} holds no answer: see its exchange.json.")
-    if request_file is None and (asked := side.request.body) and asked.file.endswith(".json") and not asked.truncated:
-        request_file = recording.path(asked)
-    return str(recording.path(side.response.body)), request_file
+        raise SetupError(f"{folder} holds no answer: see its exchange.json.")
+    asked = completion.read_request(recording.read(side.request.body))
+    live = side.response.status == 200 and completion.wants_stream(asked, side.response.headers.get("content-type", ""))
+    pieces = [piece for _, piece in recording.reads(side.response.body)]
+    api = api or _API_OF_ROUTE.get(side.request.path.rstrip("/").rpartition("/")[2])
+    return Opened(pieces, read_request(request_file) if request_file else asked, api, live)
 
 
 def read_request(path: Path | None) -> dict[str, Any] | None:
@@ -104,10 +124,9 @@ def accumulate(file: str, request_file: Path | None, api: "ApiName | None", pars
     from tokenwire.wire.api import accumulate as read
     from tokenwire.wire.errors import StreamError
 
-    file, request_file = locate(file, request_file)
     try:
-        with open_capture(file) as capture:
-            _print(read(capture, read_request(request_file), api=api, parse_markup=parse_markup))
+        with open_capture(file, request_file, api) as capture:
+            _print(read(capture.pieces, capture.request, api=capture.api, parse_markup=parse_markup))
     except StreamError as failure:
         _print({**failure.partial, "error": failure.error})
         raise _failed(failure.error) from None
@@ -127,10 +146,9 @@ def repair(file: str, request_file: Path | None, api: "ApiName | None", parse_ma
     from tokenwire.wire.api import repair_with
     from tokenwire.wire.repair import Repairer
 
-    file, request_file = locate(file, request_file)
-    repairer = Repairer(read_request(request_file), api=api, parse_markup=parse_markup)
-    with open_capture(file) as capture:
-        for events in repair_with(repairer, capture):
+    with open_capture(file, request_file, api) as capture:
+        repairer = Repairer(capture.request, api=capture.api, parse_markup=parse_markup)
+        for events in repair_with(repairer, capture.pieces):
             click.echo(events, nl=False)
     if repairer.error:
         raise _failed(repairer.error)

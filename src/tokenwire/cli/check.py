@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tokenwire.cli.captures import api_option, locate, markup_option, open_capture, read_request, request_option
+from tokenwire.cli.captures import api_option, markup_option, open_capture, request_option
 from tokenwire.cli.rules import require_known
 from tokenwire.core.errors import SetupError
 
@@ -119,10 +119,8 @@ def _lint(name: str, request_file: Path | None, api_name: ApiName | None, parse_
     from tokenwire.probe.report import Outcome
     from tokenwire.wire import api, rules
 
-    name, request_file = locate(name, request_file)
-    request = read_request(request_file)
-    with open_capture(name) as capture:
-        findings = api.check(capture, request, api=api_name, parse_markup=parse_markup)
+    with open_capture(name, request_file, api_name) as (pieces, request, api_name, live):
+        findings = api.check(pieces, request, live=live, api=api_name, parse_markup=parse_markup)
     for finding in findings:
         if finding.rule == rules.UNREADABLE.name:
             raise SetupError(f"{'The input' if name == '-' else name} is not {finding.expected}: {finding.actual}")
