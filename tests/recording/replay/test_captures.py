@@ -17,6 +17,7 @@ from tests.support.shared import SHARED, needs_shared
 from tests.support.upstream import exact_stream
 from tokenwire.core.errors import SetupError
 from tokenwire.recording.replay.loading import load
+from tokenwire.wire.framing.framer import Framer
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 STREAM = b"".join(exact_stream("Zoë")).replace(b"\\u00eb", "ë".encode())
@@ -144,6 +145,14 @@ def test_events_that_were_saved_as_json_become_a_stream_again(tmp_path, stream, 
     _, kind, body = played(saved(tmp_path, "events.json", save(values(stream)).encode()))
     assert (kind, values(body)) == ("text/event-stream", values(stream))
     assert [each.rule for each in tokenwire.check(body, live=True)] == [each.rule for each in tokenwire.check(stream)]
+
+
+def test_loading_parses_only_the_start_of_a_long_stream(tmp_path, monkeypatch):
+    fed, feed = [], Framer.feed
+    monkeypatch.setattr(Framer, "feed", lambda framer, data: (fed.append(len(data)), feed(framer, data)))
+    long = b"".join(exact_stream(*["Zoë"] * 10_000))
+    assert played(saved(tmp_path, "a.sse", long))[2] == long
+    assert 0 < sum(fed) < len(long) / 10
 
 
 def test_a_lost_last_blank_line_is_named(tmp_path):

@@ -5,6 +5,7 @@ Its bytes are sent as they are, faults included. Only what saving it must have c
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ _ROUTES = {
 }
 # As `curl -i` saves it.
 _HEAD = re.compile(rb"\s*HTTP/[\d.]+ ([1-5]\d\d)[^\r\n]*\r?\n((?:[ \t]*\S[^\r\n]*\r?\n)*+)[ \t]*(?:\r?\n|\Z)")
-_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_SURVEY_BYTES = 2**16
+_EVENT_END = re.compile(rb"\n\r?\n")
 _TRAILING_SPACES = re.compile(rb"(?<![ \t])[ \t]++(?=\r?\n)")
 
 
@@ -37,7 +39,10 @@ class NotACapture(SetupError):
 
 
 class _Survey:
-    """A framer's receiver that learns a capture's API and model, and keeps the values that no event framed."""
+    """A framer's receiver that learns a capture's API and model, and keeps the values that no event framed.
+
+    It reads no further into a stream than it must.
+    """
 
     ended = holding = False
 
@@ -50,7 +55,9 @@ class _Survey:
         self._name = ""
         framer = Framer(live=False)
         framer.receiver = self
-        framer.feed(body)
+        for start in range(0, len(body), _SURVEY_BYTES):
+            if not self.ended:
+                framer.feed(body[start : start + _SURVEY_BYTES])
         framer.end(None)
 
     def event_line(self, line: bytes) -> None:
@@ -59,6 +66,7 @@ class _Survey:
     def event(self, value: Any, raw: bytes | None) -> None:
         self.has_events = True
         self._study(value)
+        self.ended = bool(self.api and self.model)
 
     def document(self, value: Any, first: bool) -> None:
         self.documents.append(value)
@@ -87,11 +95,11 @@ class _Survey:
 
 def add_capture(playlist: Playlist, path: Path) -> None:
     status, headers, body = _split_head(_read_as_utf8(path))
-    if status is None or status < 400:
-        _require_readable(path, body)
     if not _EVENT_END.search(body):
         body = _TRAILING_SPACES.sub(b"", body)  # They would hide the blank line that ends each event.
     survey = _Survey(body)
+    if (status or 200) < 400 and not (survey.api and survey.has_events and _is_utf8(body)):
+        _require_readable(path, body)
     documents = [] if survey.has_events else survey.documents
     is_stream = survey.has_events or not (documents or body.lstrip().startswith(b"{"))
     if len(documents) == 1 and _is_whole(documents[0]):
@@ -104,7 +112,8 @@ def add_capture(playlist: Playlist, path: Path) -> None:
 
     status = status or 200
     headers.setdefault("content-type", "text/event-stream" if is_stream else "application/json")
-    reads = [(place * EVENT_SECONDS, piece) for place, piece in enumerate(filter(None, _EVENT_END.split(body)))]
+    ends = pairwise([0, *(found.end() for found in _EVENT_END.finditer(body)), len(body)])
+    reads = [(place * EVENT_SECONDS, body[start:end]) for place, (start, end) in enumerate(ends) if start < end]
     answer, source = Answer(status, safe_headers(headers), reads), Source(path.name)
     streamed = None if status >= 400 else is_stream or path.suffix.lower() == ".sse"
     # An error alone may be any API's.
@@ -131,6 +140,10 @@ def _split_head(data: bytes) -> tuple[int | None, dict[str, str], bytes]:
         headers = {name.strip().lower(): value.strip() for name, _, value in fields}
         status, position = max(int(head[1]), 200), head.end()
     return status, headers, data[position:]
+
+
+def _is_utf8(body: bytes) -> bool:
+    return body.decode(errors="replace").encode() == body
 
 
 def _require_readable(path: Path, body: bytes) -> None:
