@@ -15,6 +15,7 @@ from tokenwire.core.offload import in_pool
 from tokenwire.core.record import current
 from tokenwire.core.response import Piece, Response, Stream, Whole, json_response
 from tokenwire.recording.replay.answer import Answer, Write
+from tokenwire.recording.replay.kinds import needs_stream
 from tokenwire.recording.replay.playlist import Player, Playlist, Track
 from tokenwire.recording.replay.requests import parse, route_name
 from tokenwire.server.http.exchange import MAX_RELAYED_BYTES
@@ -61,9 +62,10 @@ class ReplayService:
             return
         query = scope["query_string"].decode("latin-1")
         try:
-            fitting = await in_pool(lambda: self._player.fitting(route, parse(call.body.data, query)), self._pool)
-            track = self._player.next_of(fitting)
-            answer, writes = await in_pool(partial(self._prepare, track), self._pool)
+            request = await in_pool(lambda: parse(call.body.data, query), self._pool)
+            track = self._player.next_of(await in_pool(partial(self._player.fitting, route, request), self._pool))
+            streamed = needs_stream(request, call.http.headers.get("accept", ""))
+            answer, writes = await in_pool(partial(self._prepare, track, streamed), self._pool)
         except SetupError as error:
             # The recorder removes its oldest recordings, also from a folder that is being replayed.
             raise ApiError(str(error), status=410, code="recording_gone") from None
@@ -83,8 +85,8 @@ class ReplayService:
             return _model(route.removeprefix(f"{_MODELS}/"))
         return {"status": "ok"} if route == route_name("GET", "/health") else None
 
-    def _prepare(self, track: Track) -> tuple[Answer, list[Write]]:
-        answer = track.answer()
+    def _prepare(self, track: Track, streamed: bool | None) -> tuple[Answer, list[Write]]:
+        answer = track.answer_for(streamed)
         return answer, answer.writes(self._split_seed, paced=self._paced)
 
     async def _pieces(

@@ -107,7 +107,31 @@ def test_a_request_gets_the_kind_that_it_asks_for_if_there_is_one(tmp_path, capl
     assert (got, caplog.text) == ([whole.read_bytes()] * 2 + [STREAM], "")
     with tokenwire.replay(stream) as url:
         assert httpx2.post(f"{url}/chat/completions", json=HELLO).content == STREAM
-    assert "A stream goes to a request for none." in caplog.text
+
+
+def test_an_sdk_gets_the_kind_that_it_can_read(tmp_path, caplog):
+    paths = [saved(tmp_path, f"{place}.sse", data) for place, data in enumerate([MESSAGE, RESPONSE, STREAM])]
+    with (
+        tokenwire.replay(paths) as url,
+        openai.OpenAI(base_url=url, api_key="any") as client,
+        anthropic.Anthropic(base_url=url, api_key="any") as claude,
+    ):
+        assert client.chat.completions.create(**HELLO).choices[0].message.content == "Zoë"
+        assert client.responses.create(model="m", input="Hello").status == "completed"
+        assert claude.messages.create(**HELLO, max_tokens=9).to_dict() == tokenwire.accumulate(MESSAGE)
+    assert "The stream is sent as a whole answer." in caplog.text
+    with tokenwire.replay(saved(tmp_path, "a.json", WHOLE)) as url, openai.OpenAI(base_url=url, api_key="a") as client:
+        chunks = client.chat.completions.create(**HELLO, stream=True)
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices) == "Zoë"
+
+
+def test_a_failed_stream_is_no_whole_answer(tmp_path):
+    with (
+        tokenwire.replay(saved(tmp_path, "a.sse", exact_stream("Hi")[0])) as url,
+        openai.OpenAI(base_url=url, api_key="any") as client,
+        pytest.raises(openai.UnprocessableEntityError, match="ask for it with stream=true"),
+    ):
+        client.chat.completions.create(**HELLO)
 
 
 def test_a_folder_s_other_files_are_left_out(tmp_path):

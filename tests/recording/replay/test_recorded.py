@@ -171,6 +171,11 @@ def test_in_order_takes_any_request_and_runs_out(record):
         assert "has been given: there were 2" in chat(http).json()["error"]["message"]
 
 
+def test_in_order_gives_a_recorded_stream_whole_to_a_request_for_none(record):
+    with replaying(record(canned(FAULTY)), in_order=True) as http:
+        assert chat(http, saying("Hello", stream=False)).json() == WHOLE
+
+
 def test_paced_keeps_a_silence(record):
     first, *rest = exact_stream("Hi")
     folder = record(Reply([first, 0.3, *rest], before=[0.2]))

@@ -11,6 +11,7 @@ from typing import Any
 
 from tokenwire.core.errors import SetupError
 from tokenwire.recording.replay.answer import Answer, safe_headers
+from tokenwire.recording.replay.kinds import EVERY_ROUTE, ROUTES
 from tokenwire.recording.replay.playlist import Playlist, Source, Track
 from tokenwire.wire import rules
 from tokenwire.wire.api import check
@@ -22,11 +23,6 @@ from tokenwire.wire.values import dumps, integer
 EVENT_SECONDS = 0.02
 """The pace of a capture, which has no timing of its own."""
 
-_ROUTES = {
-    "chat": ("POST /v1/chat/completions", "POST /v1/completions"),
-    "responses": ("POST /v1/responses",),
-    "messages": ("POST /v1/messages",),
-}
 # As `curl -i` saves it.
 _HEAD = re.compile(rb"\s*HTTP/[\d.]+ ([1-5]\d\d)[^\r\n]*\r?\n((?:[ \t]*\S[^\r\n]*\r?\n)*+)[ \t]*(?:\r?\n|\Z)")
 _SURVEY_BYTES = 2**16
@@ -117,7 +113,7 @@ def add_capture(playlist: Playlist, path: Path) -> None:
     answer, source = Answer(status, safe_headers(headers), reads), Source(path.name)
     streamed = None if status >= 400 else is_stream or path.suffix.lower() == ".sse"
     # An error alone may be any API's.
-    routes = _ROUTES[survey.api] if survey.api else [route for each in _ROUTES.values() for route in each]
+    routes = ROUTES[survey.api] if survey.api else EVERY_ROUTE
     playlist.add((Track(source, route, lambda: answer, streamed=streamed) for route in routes), survey.model)
 
 

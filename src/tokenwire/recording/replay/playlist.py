@@ -9,6 +9,7 @@ from typing import Any
 from tokenwire.core.errors import ApiError
 from tokenwire.core.record import warn
 from tokenwire.recording.replay.answer import Answer
+from tokenwire.recording.replay.kinds import EVERY_ROUTE, asks_for_stream, converted
 from tokenwire.recording.replay.requests import Difference, differences, digest
 
 _SHOWN_DIFFERENCES = 5
@@ -36,7 +37,14 @@ class Track:
     redacted: bool = False
     """Asterisks stand for secrets in the request."""
     streamed: bool | None = None
-    """Whether a bare capture is for requests that ask for a stream. None suits both kinds."""
+    """Whether it is for requests that ask for a stream. None suits both kinds."""
+
+    def answer_for(self, needs_stream: bool | None) -> Answer:
+        """Its answer, in the kind that the caller can read."""
+        answer = self.answer()
+        if {self.streamed, needs_stream} == {True, False} and answer.status == 200 and self.route in EVERY_ROUTE:
+            return converted(answer, to_stream=not self.streamed)
+        return answer
 
 
 @dataclass
@@ -107,11 +115,7 @@ class Player:
 
 def _captures_for(request: Any, captures: list[Track]) -> list[Track]:
     """The captures of the kind that was asked for, streamed or whole, or all of them if there are none."""
-    streamed = isinstance(request, dict) and bool(request.get("stream"))
-    suitable = [track for track in captures if track.streamed in (streamed, None)]
-    if captures and not suitable:
-        warn("A whole answer goes to a request for a stream." if streamed else "A stream goes to a request for none.")
-    return suitable or captures
+    return [track for track in captures if track.streamed in (asks_for_stream(request), None)] or captures
 
 
 def _differences(request: Any, track: Track) -> Iterable[Difference]:

@@ -8,6 +8,7 @@ from tokenwire.core.errors import ApiError, SetupError
 from tokenwire.recording.format import Attempt, Request, Response
 from tokenwire.recording.reading import Recording
 from tokenwire.recording.replay.answer import Answer, safe_headers
+from tokenwire.recording.replay.kinds import asks_for_stream
 from tokenwire.recording.replay.playlist import Playlist, Source, Track
 from tokenwire.recording.replay.requests import digest, parse, route_name
 from tokenwire.wire import rules
@@ -78,7 +79,8 @@ def _same_request(one: Track, other: Track) -> bool:
 def _track(recording: Recording, request: Request, source: Source, answer: Callable[[], Answer]) -> Track:
     read = partial(_read_request, recording, request)
     redacted = bool(request.body and request.body.redacted)
-    return Track(source, route_name(request.method, request.path), answer, read, digest(read()), redacted)
+    route, parsed = route_name(request.method, request.path), read()
+    return Track(source, route, answer, read, digest(parsed), redacted, asks_for_stream(parsed))
 
 
 def _read_request(recording: Recording, request: Request) -> Any:
