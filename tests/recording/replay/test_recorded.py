@@ -150,6 +150,19 @@ def test_an_sdk_s_retry_gets_the_second_answer_to_its_request(record):
             assert (response.retries_taken, response.http_response.read()) == (1, FAULTY)
 
 
+def test_a_refusal_and_its_reworded_retry(upstream, proxy):
+    refusal = json_reply({"error": {"message": "Unrecognized request argument supplied: stream_options"}}, 400)
+    upstream.answer(refusal, Reply(exact_stream("Hi")))
+    answer, recorded = proxy.ask(asked := {**RESPONSES, "model": "picky"}, "/responses")
+    requests = [json.loads(recorded.read(each.request.body)) for each in recorded.exchange.attempts]
+    with replaying(recorded.folder) as http:
+        assert [chat(http, each).status_code for each in requests] == [400, 200]
+        assert http.post("/responses", json=asked).content == answer.content
+    with replaying(recorded.folder, in_order=True) as http:
+        assert chat(http).content == b"".join(exact_stream("Hi"))
+        assert "there were 1" in chat(http).text
+
+
 def test_an_unknown_request_is_shown_how_it_differs_from_the_nearest(record, caplog):
     folders = [record(canned(FAULTY), saying(text)) for text in ("Another thing.", "It is 09:15 now.", "A third.")]
     with replaying(folders) as http:

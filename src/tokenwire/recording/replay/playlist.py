@@ -38,6 +38,8 @@ class Track:
     """Asterisks stand for secrets in the request."""
     streamed: bool | None = None
     """Whether it is for requests that ask for a stream. None suits both kinds."""
+    superseded: bool = False
+    """The proxy asked again, so it takes no place in the order."""
 
     def answer_for(self, needs_stream: bool | None) -> Answer:
         """Its answer, in the kind that the caller can read."""
@@ -88,7 +90,7 @@ class Player:
             raise _refusal(f"Nothing here answers {route[:200]}. There are answers for: {routes}.", "not_recorded")
         tracks = self._by_route[route]
         if self._ignores_requests(route):
-            return tracks
+            return [track for track in tracks if not track.superseded]
         found = (
             self._by_request.get((route, digest(request)))
             or [track for track in tracks if track.redacted and not any(_differences(request, track))]

@@ -1,6 +1,7 @@
 """The tracks of a recorded exchange."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,8 +28,10 @@ def add_recording(playlist: Playlist, recording: Recording, *, as_sent: bool) ->
     # An attempt with neither an answer nor an error is one that the client did not wait for.
     attempts = [] if as_sent else [each for each in exchange.attempts if each.response or each.error]
     tracks = [_upstream_track(recording, attempt) for attempt in attempts]
-    if (own := _client_track(recording, attempts, tracks)) and not any(_same_request(own, each) for each in tracks):
+    if (own := _client_track(recording, attempts, tracks)) and not (tracks and _same_request(own, tracks[-1])):
         tracks.append(own)
+    last = {track.route: track for track in tracks}
+    tracks = [replace(track, superseded=track is not last[track.route]) for track in tracks]
     if any(body.truncated for body in exchange.bodies):
         playlist.notes.append(f"{recording.folder} holds only the start of a body.")
     request = _read_request(recording, exchange.request)
