@@ -1,6 +1,8 @@
 """Opening recordings."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,13 @@ import msgspec
 
 from tokenwire.core.errors import SetupError
 from tokenwire.recording.format import MANIFEST, VERSION, Body, Exchange
+
+
+class Damaged(SetupError):
+    """A recording's file is empty. Nothing is synced to disk, so a power cut can leave the newest ones so."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} has lost its content, perhaps in a power cut.")
 
 
 class _Versioned(msgspec.Struct):
@@ -23,6 +32,9 @@ class Recording:
         """Where a body's file is. A link is refused, or a stranger's recording could serve any file of the user's."""
         if (path := self.folder / body.file).is_symlink():
             raise SetupError(f"{path} is a link, and a recording's bodies must be plain files.")
+        with suppress(OSError):  # Reading it will say more.
+            if body.size and not path.stat().st_size:
+                raise Damaged(path)
         return path
 
     def read(self, body: Body | None) -> bytes:
@@ -44,7 +56,8 @@ def is_recording(path: Path) -> bool:
 
 def open_recording(folder: Path) -> Recording:
     """Read a recording's `exchange.json`. Raises `SetupError`, as every read of its bodies does."""
-    data = _read(path := folder / MANIFEST)
+    if not (data := _read(path := folder / MANIFEST)).strip(b"\0"):
+        raise Damaged(path)
     try:
         text = data.decode(json.detect_encoding(data))
         if (version := msgspec.json.decode(text, type=_Versioned).version) != VERSION:
@@ -54,13 +67,22 @@ def open_recording(folder: Path) -> Recording:
         raise SetupError(f"{path} does not describe an exchange: {error}") from None
 
 
-def list_recordings(folder: Path) -> list[Recording]:
+def list_recordings(folder: Path, on_damaged: Callable[[Damaged], None] = lambda _: None) -> list[Recording]:
     """The recordings in a folder, in the order in which their requests arrived. Hidden ones are unfinished."""
     try:
         found = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".") and is_recording(path)]
     except OSError as error:
         raise SetupError(f"Cannot read {folder}: {error.strerror}.") from None
-    return sorted(map(open_recording, found), key=lambda recording: recording.exchange.started)
+    recordings = []
+    for path in found:
+        try:
+            recording = open_recording(path)
+            for body in recording.exchange.bodies:
+                recording.path(body)
+            recordings.append(recording)
+        except Damaged as damage:
+            on_damaged(damage)
+    return sorted(recordings, key=lambda recording: recording.exchange.started)
 
 
 def _read(path: Path) -> bytes:

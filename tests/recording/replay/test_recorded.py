@@ -211,6 +211,25 @@ def test_a_request_matches_under_another_key(upstream, proxy, record):
         assert 'limit is "3", and was "2"' in http.get("/files?limit=3").json()["error"]["message"]
 
 
+@pytest.mark.parametrize("name", ["exchange.json", "request.json", "upstream.sse"])
+def test_a_file_that_a_power_cut_emptied_costs_only_its_own_recording(record, tmp_path, caplog, name):
+    for text in ("whole", "damaged"):
+        shutil.copytree(record(Reply(exact_stream(text))), tmp_path / text)
+    (tmp_path / "damaged" / name).write_bytes(b"")
+    with replaying(tmp_path) as http:
+        assert [chat(http).content for _ in range(2)] == [b"".join(exact_stream("whole"))] * 2
+    assert f"{name} has lost its content" in caplog.text
+    with pytest.raises(ValueError, match="has lost its content"), tokenwire.replay(tmp_path / "damaged"):
+        pass
+
+
+def test_a_body_of_another_size_is_played_and_named(record, tmp_path, caplog):
+    (shutil.copytree(record(canned(FAULTY)), tmp_path / "edited") / "upstream.sse").write_bytes(START)
+    with replaying(tmp_path) as http:
+        assert chat(http).content == START
+    assert f"upstream.sse has {len(START)} bytes, and had {len(FAULTY):,}" in caplog.text
+
+
 def test_a_file_that_is_gone_is_named(record, tmp_path):
     folder = shutil.copytree(record(canned(FAULTY)), tmp_path / "copy")
     with replaying(folder) as http:

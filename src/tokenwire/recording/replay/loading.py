@@ -61,7 +61,7 @@ def _client_file(recording: Recording) -> str | None:
 
 def _add_folder(playlist: Playlist, folder: Path) -> None:
     """Add its recordings in the order of their requests, and then its captures and subfolders by name."""
-    for recording in list_recordings(folder):
+    for recording in list_recordings(folder, lambda damage: playlist.notes.append(f"Left out: {damage}")):
         add_recording(playlist, recording, as_sent=False)
     entries = sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=_natural_order)
     streams = {path.stem for path in entries if path.suffix.lower() == ".sse"}

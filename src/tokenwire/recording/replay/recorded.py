@@ -34,6 +34,9 @@ def add_recording(playlist: Playlist, recording: Recording, *, as_sent: bool) ->
     tracks = [replace(track, superseded=track is not last[track.route]) for track in tracks]
     if any(body.truncated for body in exchange.bodies):
         playlist.notes.append(f"{recording.folder} holds only the start of a body.")
+    for body in exchange.bodies:
+        if (path := recording.path(body)).is_file() and (size := path.stat().st_size) != body.size:
+            playlist.notes.append(f"{path} has {size:,} bytes, and had {body.size:,} when it was recorded.")
     request = _read_request(recording, exchange.request)
     model = request.get("model") if isinstance(request, dict) else None
     playlist.add(tracks, model if isinstance(model, str) else exchange.model)
