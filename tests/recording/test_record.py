@@ -251,6 +251,17 @@ def test_a_callers_secrets_stay_out(proxy, upstream, key, status):
     assert (masked.redacted, masked.size) == (True, len(body))
 
 
+def test_the_secrets_of_an_image_s_url_stay_out(proxy, upstream):
+    url = "https://me:%s@images.invalid/a.png?author=shakespeare&X-Amz-Signature=%s&response-type=image-of-a-cat.png"
+    password, signature = "pass-of-the-bucket", "0123456789abcdef%2F0123"
+    upstream.answer(json_reply({"error": {"message": f"Cannot fetch {url % (password, signature)}"}}, 400))
+    part = {"type": "image_url", "image_url": {"url": url % (password, signature)}}
+    _, recorded = proxy.ask(CHAT | {"messages": [{"role": "user", "content": [part]}]})
+    saved = files(recorded)
+    for name in ("request.json", "upstream.json", "client.json"):
+        assert url % ("*" * len(password), "*" * len(signature)) in saved[name].decode()
+
+
 def test_a_placeholder_key_does_not_garble_an_answer(proxy, upstream):
     upstream.answer(Reply(stream := exact_stream("Ask ollama anything")))
     for key in "ollama", "anything":

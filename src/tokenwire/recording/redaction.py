@@ -27,6 +27,9 @@ _SECRET_NAME = re.compile(rb"key|token|secret|auth|sig|pass|credential|jwt|^code
 _NAMES_A_REQUEST = (b"idempotency-key", b"tokenwire-stream-")
 # Gateways take a key in the body, and so do the tools that call an MCP server.
 _SECRET_FIELD = re.compile(rb'"(?:api_key|x-api-key|X-API-Key|[Aa]uthorization(?:_token)?)" ?: ?"([^"]{8,4096})"')
+# An image, a file or an MCP server may be given by a signed URL.
+_URL_FIELD = re.compile(rb'url" ?: ?"https?:[\\/]{2,4}([^"]{1,4096})"')
+_URL_SECRET = re.compile(rb"\A[^/:@]*:([^/@]+)@|(?:[?&]|\\u0026)([\w.-]+)=((?:[^&#\\]|\\/){16,})")
 _SEARCH_WINDOW = 2**20
 _LONGEST_FIELD = 4200
 # Masking anything shorter, or one of these stand-ins for a key, would garble ordinary text.
@@ -69,8 +72,10 @@ class Redactor:
         for request in requests:
             self._learn_head(request)
         for tape in {request.body for request in requests}:
-            for found in islice(_secret_fields(tape.data), _MOST_OF_A_KIND):
+            for found in islice(_fields(_SECRET_FIELD, tape.data), _MOST_OF_A_KIND):
                 self._add(bytes(found[1]).removeprefix(b"Bearer "))
+            for secret in islice(_url_secrets(tape.data), _MOST_OF_A_KIND):
+                self._add(secret)
 
     def _learn_head(self, request: CapturedRequest) -> None:
         for secret in islice(_header_secrets(request.headers), _MOST_OF_A_KIND):
@@ -146,7 +151,14 @@ def _header_secrets(headers: Headers) -> Iterator[bytes]:
                     yield password or user
 
 
-def _secret_fields(data: Bytes) -> Iterator[re.Match[bytes]]:
+def _url_secrets(data: Bytes) -> Iterator[bytes]:
+    for url in _fields(_URL_FIELD, data):
+        for password, name, value in _URL_SECRET.findall(bytes(url[1])):
+            if password or _SECRET_NAME.search(name):
+                yield (password or value).replace(b"\\/", b"/")
+
+
+def _fields(pattern: re.Pattern[bytes], data: Bytes) -> Iterator[re.Match[bytes]]:
     # In windows, because a search holds the interpreter's lock, and streams wait for that.
     for start in range(0, len(data), _SEARCH_WINDOW):
-        yield from _SECRET_FIELD.finditer(data, start, start + _SEARCH_WINDOW + _LONGEST_FIELD)
+        yield from pattern.finditer(data, start, start + _SEARCH_WINDOW + _LONGEST_FIELD)
