@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import threading
+from base64 import b64encode
 from itertools import product
 
 import httpx2
@@ -260,6 +261,14 @@ def test_the_secrets_of_an_image_s_url_stay_out(proxy, upstream):
     saved = files(recorded)
     for name in ("request.json", "upstream.json", "client.json"):
         assert url % ("*" * len(password), "*" * len(signature)) in saved[name].decode()
+
+
+def test_a_token_that_is_sent_as_a_user_s_name_stays_out(proxy, upstream):
+    token = b"token-0123456789abcdef"
+    upstream.answer(json_reply({"error": {"message": f"No such user: {token.decode()}"}}, 401))
+    _, recorded = proxy.ask(headers={"authorization": f"Basic {b64encode(token + b':x').decode()}"})
+    assert b"user: " + b"*" * len(token) in files(recorded)["upstream.json"]
+    assert token not in b"".join(files(recorded).values())
 
 
 def test_a_placeholder_key_does_not_garble_an_answer(proxy, upstream):

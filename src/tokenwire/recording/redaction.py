@@ -39,7 +39,7 @@ _PLACEHOLDERS = frozenset(
     b"lmstudio lm-studio llamacpp llama.cpp llama-cpp".split()
 )
 _SHORTEST_IN_ERRORS = 4
-_SHORTEST_COOKIE = 16
+_SHORTEST_TOKEN = 16
 # Each secret costs a search through every body.
 _MOST_OF_A_KIND = 32
 
@@ -91,7 +91,7 @@ class Redactor:
         sent = [pair for name, value in headers if name == b"cookie" for pair in value.split(b";")]
         received = [value.partition(b";")[0] for name, value in headers if name == b"set-cookie"]
         values = (pair.partition(b"=")[2].strip(b' "') for pair in (*sent, *received))
-        for value in islice((each for each in values if len(each) >= _SHORTEST_COOKIE), _MOST_OF_A_KIND):
+        for value in islice((each for each in values if len(each) >= _SHORTEST_TOKEN), _MOST_OF_A_KIND):
             self._add(value)
 
     def _add(self, secret: bytes, *, certain: bool = True) -> None:
@@ -149,6 +149,8 @@ def _header_secrets(headers: Headers) -> Iterator[bytes]:
                 with suppress(ValueError):
                     user, _, password = b64decode(rest).partition(b":")
                     yield password or user
+                    if len(user) >= _SHORTEST_TOKEN:  # Some services take a token as the user, beside any password.
+                        yield user
 
 
 def _url_secrets(data: Bytes) -> Iterator[bytes]:
