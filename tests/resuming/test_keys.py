@@ -1,6 +1,7 @@
 """Streams with a key, as a client without our transport uses them."""
 
 import gc
+import re
 import threading
 
 import pytest
@@ -86,6 +87,27 @@ def test_the_log_has_the_usage_of_a_stream_that_ended_alone(proxy, upstream):
     begin(proxy.http, new_key() | {"x-request-id": "alone"}, 2)
     gate.set()
     assert "completion_tokens=77" in proxy.logged("alone")
+
+
+def test_the_log_ties_a_streams_requests_together_and_counts_its_tokens_once(proxy, upstream):
+    def totals():
+        metrics = proxy.http.get(proxy.url.removesuffix("/v1") + "/metrics").text
+        found = (
+            re.findall(rf"(?m)^tokenwire_{name}_total\S* (.*)", metrics) for name in ("resumptions", "prompt_tokens")
+        )
+        return [sum(map(float, values)) for values in found]
+
+    usage = {"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 4}
+    upstream.answer(Reply([*WORDS[:2], gate := threading.Event(), chunk(finish="stop", usage=usage), WORDS[-1]]))
+    (resumptions, tokens), key = totals(), new_key()
+    begin(proxy.http, key | {"x-request-id": "cut"}, 2)
+    gate.set()
+    post(proxy.http, key | {"x-request-id": "again"}, 2)
+    cut, again = proxy.logged("cut"), proxy.logged("again")
+    assert re.search(r"stream=\w+", cut)[0] + " resumed_after=2" in again
+    assert "resumed_after" not in cut
+    assert key[KEY] not in proxy.log
+    assert totals() == [resumptions + 1, tokens + 3]
 
 
 def test_the_grace_time_ends_a_stream_but_not_while_it_is_read(upstream, monkeypatch):

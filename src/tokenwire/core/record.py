@@ -37,6 +37,10 @@ class Record:
         """Those that it put last, because they had just failed."""
         self.continued_from: list[str] = []
         """Those that failed in mid-answer, and whose text the next one continued."""
+        self.stream: str | None = None
+        """A digest of its stream key, which all requests for one stream share."""
+        self.resumed_after: int | None = None
+        """The count of events from which it took up an earlier request's stream."""
         self.capture: Capture | None = None
         """The exchange's bytes, if it is being recorded."""
         self._on_first_token = on_first_token

@@ -122,6 +122,7 @@ class Metrics:
         self._failovers = counter("failovers", "Times that an alias passed over this model.", "model")
         self._skips = counter("skips", "Times that an alias skipped this model, because it had just failed.", "model")
         self._continuations = counter("continuations", "Answers of this model that another one continued.", "model")
+        self._resumptions = counter("resumptions", "Requests that took up a stream by its key.")
 
     def first_token(self, record: Record) -> GapMeter:
         model = self._label(record.model, answered=True)
@@ -133,6 +134,7 @@ class Metrics:
         self._requests.labels(route, model, status, outcome).inc()
         if model:
             self._duration.labels(model).observe(seconds)
+        self._resumptions.inc(record.resumed_after is not None and status == 200)
         if usage := record.usage:
             self._prompt.labels(model).inc(max(usage.prompt_tokens, 0))
             self._cached.labels(model).inc(max(usage.cached_tokens, 0))

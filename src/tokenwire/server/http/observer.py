@@ -125,6 +125,8 @@ def _line(scope: Scope, exchange: _Exchange, record: Record, outcome: str, secon
         "continued_from": ", ".join(record.continued_from) or None,
         "passed_over": ", ".join(record.passed_over) or None,
         "recovered": record.recovered or None,
+        "stream": record.stream,
+        "resumed_after": record.resumed_after,
         "rules": rules_in_words(record.rules) or None,
         "warning": " ".join(record.warnings) or None,
         "prompt": record.prompt,

@@ -10,6 +10,7 @@ from functools import partial
 from tokenwire.core.errors import ApiError
 from tokenwire.core.log import log
 from tokenwire.core.offload import offload
+from tokenwire.core.record import current
 from tokenwire.core.response import Headers, Response, Whole, json_response
 from tokenwire.server.http.failures import error_response, internal_error
 from tokenwire.server.http.router import Call, Handler, NoRoute, Opening, Route, route_of, whole
@@ -74,6 +75,8 @@ class Resuming:
             raise ApiError(message, status=409, code="stream_key_reused")
         elif after and after > kept.sent:
             raise _invalid(STREAM_AFTER, f"only {kept.sent} events were sent")
+        else:
+            current().resumed_after = after or 0
         return kept
 
     def _not_found(self) -> ApiError:
@@ -128,6 +131,7 @@ def _digest(call: Call) -> bytes:
 def _name(call: Call) -> Name:
     if not re.fullmatch(r"[\w.:-]{1,128}", key := call.http.headers.get(STREAM_KEY, ""), re.ASCII):
         raise _invalid(STREAM_KEY, "it must be 1 to 128 letters, digits or any of _.:-")
+    current().stream = hashlib.sha256(key.encode()).hexdigest()[:12]
     return name_for(call, f"key {key}")
 
 
