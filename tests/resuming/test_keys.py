@@ -3,6 +3,7 @@
 import gc
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,7 @@ def test_a_refusal_is_not_kept_but_a_whole_answer_and_a_failure_are(proxy, upstr
     refused, first, again = (post(proxy.http, key, stream=False) for _ in range(3))
     assert (refused.status_code, refused.headers[GRACE], first.status_code) == (429, "60", 200)
     assert again.content == first.content
+    assert code_of(post(proxy.http, key, 1, stream=False)) == (400, "invalid_header")
     begin(proxy.http, key := new_key(), 2)
     assert '"error"' in events_of(post(proxy.http, key, 2).content)[0].data
     assert len(upstream.requests) == 3
@@ -119,6 +121,28 @@ def test_the_grace_time_ends_a_stream_but_not_while_it_is_read(upstream, monkeyp
         assert [event.event for event in events[-3:]] == ["ping"] * 3
         assert upstream.last.abandoned.wait(PATIENCE)
         assert post(http, key, 2, "/messages").status_code == 404
+
+
+def test_a_relayed_refusal_that_never_ends_is_given_up_with_its_reader(upstream):
+    upstream.answer(Reply([b"No", HANG], status=404))
+    with in_process(upstream, resume_grace=0.05) as http:
+        with http.stream("POST", "/embeddings", json={"model": "m", "input": "Hi"}, headers=new_key()) as refusal:
+            assert refusal.status_code == 404
+        assert upstream.last.abandoned.wait(PATIENCE)
+
+
+def test_requests_that_race_share_one_generation_and_each_get_all_of_it(proxy, upstream):
+    upstream.answer(held(gate := threading.Event()))
+    key, all_reading = new_key(), threading.Barrier(4, gate.set, PATIENCE)
+
+    def read(_):
+        with proxy.http.stream("POST", CHAT, json=BODIES[CHAT], headers=key) as response:
+            all_reading.wait()
+            return events_of(response.read())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(read, range(4))) == [events_of(post(proxy.http, key).content)] * 4
+    assert len(upstream.requests) == 1
 
 
 def test_nothing_is_left_of_requests_however_they_end(upstream, monkeypatch):

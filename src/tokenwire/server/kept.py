@@ -80,6 +80,10 @@ class KeptStream:
         streams.named[name] = self
         self._update()
 
+    @property
+    def has_events(self) -> bool:
+        return self._splitter is not None
+
     def open(self, status: int, headers: Headers, *, events: bool, ping: Callable[[], bytes] | None = None) -> None:
         self._head, self._source_ping = (status, headers), ping
         self._splitter = sse.EventSplitter() if events else None
@@ -135,7 +139,7 @@ class KeptStream:
             if self._cut and start >= self._count:
                 raise ApiError("The stream broke off here, and cannot go on.", status=502, code="upstream_failed")
             async with aclosing(self._pieces(start)) as pieces:
-                yield Stream(pieces, self._ping if self._splitter else None, self._head[1], self._head[0])
+                yield Stream(pieces, self._ping if self.has_events else None, self._head[1], self._head[0])
 
     async def _pieces(self, position: int) -> AsyncGenerator[Piece]:
         while position < self._count or not self._ended:
@@ -191,7 +195,7 @@ class KeptStream:
         named = self._is_named
         if named and self._ended and (self.sent == self._count or not self._needs_reader):
             self._streams.spare[self] = None
-        expires = named and not self._readers and (self._ended or self._needs_reader)
+        expires = not self._readers and (named if self._ended else self._needs_reader)
         if expires and not self._expiry:
             # In an empty context, or the timer would keep the request's record alive.
             self._expiry = asyncio.get_running_loop().call_later(self._grace, self.cancel, context=Context())

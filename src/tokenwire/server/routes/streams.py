@@ -73,6 +73,8 @@ class Resuming:
         elif kept.request != request:
             message = "This stream key belongs to another request. Repeat that one byte for byte, or take a new key."
             raise ApiError(message, status=409, code="stream_key_reused")
+        elif after and not kept.has_events:
+            raise _invalid(STREAM_AFTER, "this answer has no events to count, so repeat the request without it")
         elif after and after > kept.sent:
             raise _invalid(STREAM_AFTER, f"only {kept.sent} events were sent")
         else:
