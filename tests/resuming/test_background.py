@@ -10,7 +10,7 @@ import tokenwire
 from tests.resuming.calls import code_of, in_process, new_key, post
 from tests.support.process import eventually, running
 from tests.support.shared import validate
-from tests.support.upstream import DIE, HANG, PATIENCE, Reply, exact_stream, json_reply
+from tests.support.upstream import DIE, HANG, PATIENCE, Reply, call_chunk, exact_stream, json_reply
 from tokenwire.server import kept
 
 WORDS = exact_stream("One", " two", " three")
@@ -77,7 +77,13 @@ def test_a_stream_is_taken_up_again_after_any_number(proxy, upstream):
 
 
 @pytest.mark.parametrize(
-    ("reply", "text"), [(held(HANG), "One"), (Reply(before=[HANG]), "")], ids=["writing", "queued"]
+    ("reply", "text"),
+    [
+        (held(HANG), "One"),
+        (Reply(before=[HANG]), ""),
+        (Reply([WORDS[0], WORDS[1] + call_chunk(0, name="f") + call_chunk(0, '{"a":'), HANG]), "One"),
+    ],
+    ids=["writing", "queued", "calling"],
 )
 def test_cancelling_stops_the_model_and_ends_the_stream(proxy, upstream, reply, text):
     upstream.answer(reply)
@@ -89,6 +95,13 @@ def test_cancelling_stops_the_model_and_ends_the_stream(proxy, upstream, reply, 
     assert (last.type, last.response) == ("response.incomplete", cancelled)
     assert upstream.last.abandoned.wait(PATIENCE)
     assert proxy.client.responses.cancel(response_id) == proxy.client.responses.retrieve(response_id) == cancelled
+    body = proxy.http.get(f"/responses/{response_id}?stream=true").content
+    assert (tokenwire.check([body]), b"".join(tokenwire.repair([body]))) == ([], body)
+    with pytest.raises(tokenwire.StreamError, match="was cancelled") as failure:
+        tokenwire.accumulate([body])
+    assert failure.value.partial == proxy.http.get(f"/responses/{response_id}").json()
+    upstream.answer(Reply(WORDS))
+    assert proxy.client.responses.create(model="m", input="More", previous_response_id=response_id).output_text
 
 
 def test_deleting_stops_the_model_and_leaves_nothing(proxy, upstream):

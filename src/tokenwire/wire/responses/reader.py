@@ -8,7 +8,7 @@ from tokenwire.core.json import Json
 from tokenwire.wire.blocks import rules as shared
 from tokenwire.wire.blocks.reader import BlockReader, Held, unquoted
 from tokenwire.wire.blocks.sinks import Sink
-from tokenwire.wire.failures import error_object
+from tokenwire.wire.failures import error_object, own_error
 from tokenwire.wire.findings import quote
 from tokenwire.wire.frame import Options
 from tokenwire.wire.framing.framer import Ending, Framer
@@ -73,6 +73,9 @@ class ResponsesReader(BlockReader):
     def read(self, event: Json) -> None:
         if event["type"] in OTHER_NAMES:
             self._out.put(rules.EVENT_MISNAMED, event, "type", OTHER_NAMES[event["type"]])
+        if _is_cancellation(event) and self._state is not State.NEW and not self._error:
+            self._cancel(event)
+            return
         if _is_failed(event):
             self.failure(event)
             return
@@ -261,6 +264,16 @@ class ResponsesReader(BlockReader):
                 return
         self._fail_as_reported(event if last else None)
 
+    def _cancel(self, event: Json) -> None:
+        """The caller asked for this ending, so it is no fault of the stream. It is no answer either."""
+        self._output.release()
+        self._out.check_number(event)
+        self._envelope.repair(event, "cancelled")
+        self._out.forward(event)
+        self.release()
+        self._state, self.ended = State.ENDED, True
+        self._sink.close(own_error("The response was cancelled.", "cancelled"))
+
     def _fail_as_reported(self, last: Json | None) -> None:
         assert self._error
         self._last_position, self.findings.position = self.findings.position, self._error[1]
@@ -306,6 +319,14 @@ class ResponsesReader(BlockReader):
         if not isinstance(response.get("output"), list):
             out.put(rules.RESPONSE_FIELD, response, "output", output)
         out.forward(given)
+
+
+def _is_cancellation(event: Json) -> bool:
+    """Whether an event is the exact end of a cancelled background response, which has no event of its own."""
+    match event:
+        case {"type": "response.incomplete", "response": {"status": "cancelled", "background": True, "output": list()}}:
+            return not event["response"].get("error")
+    return False
 
 
 def _is_failed(event: Json) -> bool:
