@@ -31,7 +31,7 @@ _BROKEN = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ProxyError, h
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 GraceTimes = dict[httpx2.URL, float]
-"""What each server last stated. It says how long to try to reach one, and never that a request may be repeated."""
+"""What each server last stated. It says whether and how long to try, and never that a request may be repeated."""
 
 
 class CannotResume(httpx2.ReadError):
@@ -45,6 +45,10 @@ def _grace_of(response: httpx2.Response) -> float:
 
 def _is_gateways(response: httpx2.Response) -> bool:
     return response.status_code in _GATEWAY_FAILURES and not _grace_of(response)
+
+
+def _gateway_failure(response: httpx2.Response) -> httpx2.ProxyError:
+    return httpx2.ProxyError(f"A gateway answered with status {response.status_code}.")
 
 
 def _is_event_stream(response: httpx2.Response) -> bool:
@@ -83,9 +87,11 @@ class _Progress:
 
     def was_cut(self, error: Exception) -> bool:
         """Whether an error before the answer began is one to recover from. The caller's own timeout is not."""
+        if not self.grace and (isinstance(error, _NEVER_SENT) or self._known.get(self._streams) == 0):
+            self.ended = True
+            return False
         if isinstance(error, _NEVER_SENT):
-            self.ended = not self.grace
-            return not self.ended
+            return True
         if time.monotonic() - self._asked_at > SILENCE_SECONDS:
             self._alive()  # A whole answer may take many times the grace time, which does not run while we wait.
         return not isinstance(error, httpx2.TimeoutException)
@@ -102,16 +108,30 @@ class _Progress:
         extensions = {**self._request.extensions, "timeout": httpx2.Timeout(_ASIDE_SECONDS).as_dict()}
         return httpx2.Request(method, self._streams, headers=headers | self._key, extensions=extensions)
 
-    def cancellation(self) -> httpx2.Request | None:
-        """None if nothing can be running."""
+    def abandon(self) -> bool:
+        """Returns whether the answer may still be running."""
         ended, self.ended = self.ended, True
-        return None if ended or self._known.get(self._streams) == 0 else self.aside("DELETE")
+        return not ended and self._known.get(self._streams) != 0
+
+    @property
+    def is_known_to_resume(self) -> bool:
+        """Whether this server is known to keep streams. No other is sent a DELETE."""
+        return bool(self.grace or self._known.get(self._streams))
 
     def learn(self, response: httpx2.Response) -> bool:
         """Note what a response says of the grace time. Returns whether the server resumes."""
         self.grace = _grace_of(response)
-        if not _is_gateways(response):
+        # Other refusals, as of a wrong API key, come before a server looks at the stream key.
+        if self.grace or response.status_code in (200, 404):
             self._known[self._streams] = self.grace
+        return self.grace > 0
+
+    def probed(self, response: httpx2.Response) -> bool:
+        """Returns whether the server resumes. Raises if it was not the server that answered."""
+        if _is_gateways(response):
+            raise _gateway_failure(response)
+        if not self.learn(response):
+            self.ended = True
         return self.grace > 0
 
     def pause(self) -> float | None:
@@ -121,6 +141,7 @@ class _Progress:
         self._tries += 1
         patience = self.grace or self._known.get(self._streams)
         if now - self._broke_at > (patience or _STRANGER_SECONDS) or (not patience and self._tries > _STRANGER_TRIES):
+            self.ended = self.ended or not patience
             return None
         pause, self._pause = self._pause, min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE, self.grace / 8 or 0.2)
         return pause
@@ -220,7 +241,7 @@ class _Exchange(httpx2.SyncByteStream):
         self._response = response = self._inner.handle_request(request := self._progress.request())
         if self._progress.grace and _is_gateways(response):
             response.close()
-            raise httpx2.ProxyError(f"A gateway answered with status {response.status_code}.")
+            raise _gateway_failure(response)
         if not self._progress.learn(response):
             return response
         if _is_event_stream(response):
@@ -232,13 +253,17 @@ class _Exchange(httpx2.SyncByteStream):
     def _server_resumes(self) -> bool:
         while not self._progress.grace:
             with suppress(*_BROKEN):
-                response = self._inner.handle_request(self._progress.aside("GET"))
-                response.close()
-                if not _is_gateways(response):
-                    return self._progress.learn(response)
+                return self._probe()
             if not self._wait():
                 return False
         return True
+
+    def _probe(self) -> bool:
+        return self._progress.probed(self._aside("GET"))
+
+    def _aside(self, method: str) -> httpx2.Response:
+        with closing(self._inner.handle_request(self._progress.aside(method))) as response:
+            return response
 
     def _continue(self, error: Exception) -> httpx2.Response:
         while self._wait():
@@ -259,9 +284,9 @@ class _Exchange(httpx2.SyncByteStream):
 
     def _cancel(self) -> None:
         """A closed connection alone would leave the answer running for the grace time."""
-        if request := self._progress.cancellation():
-            with suppress(*_BROKEN):
-                self._inner.handle_request(request).close()
+        with suppress(*_BROKEN):
+            if self._progress.abandon() and (self._progress.is_known_to_resume or self._probe()):
+                self._aside("DELETE")
 
 
 class AsyncResumingTransport(httpx2.AsyncBaseTransport):
@@ -316,7 +341,7 @@ class _AsyncExchange(httpx2.AsyncByteStream):
         self._response = response = await self._inner.handle_async_request(request := self._progress.request())
         if self._progress.grace and _is_gateways(response):
             await response.aclose()
-            raise httpx2.ProxyError(f"A gateway answered with status {response.status_code}.")
+            raise _gateway_failure(response)
         if not self._progress.learn(response):
             return response
         if _is_event_stream(response):
@@ -328,13 +353,17 @@ class _AsyncExchange(httpx2.AsyncByteStream):
     async def _server_resumes(self) -> bool:
         while not self._progress.grace:
             with suppress(*_BROKEN):
-                response = await self._inner.handle_async_request(self._progress.aside("GET"))
-                await response.aclose()
-                if not _is_gateways(response):
-                    return self._progress.learn(response)
+                return await self._probe()
             if not await self._wait():
                 return False
         return True
+
+    async def _probe(self) -> bool:
+        return self._progress.probed(await self._aside("GET"))
+
+    async def _aside(self, method: str) -> httpx2.Response:
+        async with aclosing(await self._inner.handle_async_request(self._progress.aside(method))) as response:
+            return response
 
     async def _continue(self, error: Exception) -> httpx2.Response:
         while await self._wait():
@@ -354,6 +383,6 @@ class _AsyncExchange(httpx2.AsyncByteStream):
         return pause is not None
 
     async def _cancel(self) -> None:
-        if request := self._progress.cancellation():
-            with suppress(*_BROKEN), anyio.CancelScope(shield=True):
-                await (await self._inner.handle_async_request(request)).aclose()
+        with suppress(*_BROKEN), anyio.CancelScope(shield=True):
+            if self._progress.abandon() and (self._progress.is_known_to_resume or await self._probe()):
+                await self._aside("DELETE")

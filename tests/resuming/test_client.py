@@ -165,6 +165,35 @@ def test_a_server_that_cannot_resume_fails_as_it_does_without(upstream, place, r
     assert outcome(resume=True) == outcome(resume=False)
 
 
+def test_a_server_that_cannot_resume_is_asked_only_until_it_has_answered_and_gets_no_delete(upstream):
+    def failure(client, *replies):
+        upstream.answer(*replies)
+        with pytest.raises(openai.APIConnectionError):
+            text(client)
+        return [received.method for received in upstream.requests]
+
+    with sdk(upstream.url, max_retries=0, timeout=1) as client:
+        assert failure(client, Reply(before=[HANG]), Reply(status=404)) == ["POST", "GET"]
+    with CuttingRelay(upstream.server_port) as relay, sdk(relay.url, max_retries=0) as client:
+        upstream.answer(Reply(WORDS))
+        text(client.with_options(default_headers={"connection": "close"}))
+        relay.cuts = first_only(Cut(0))
+        assert failure(client, Reply(WORDS)) == ["POST"]
+
+
+def test_a_refusal_without_the_grace_header_does_not_make_a_stranger_of_the_server(upstream):
+    resumable = Reply(WORDS, headers={GRACE: "60"})
+    upstream.answer(Reply(status=401), resumable)
+    with (
+        CuttingRelay(upstream.server_port) as relay,
+        sdk(relay.url, max_retries=0, default_headers={"connection": "close"}) as client,
+    ):
+        with pytest.raises(openai.AuthenticationError):
+            text(client)
+        relay.cuts = first_only(Cut(0))
+        assert text(client) == "One two three"
+
+
 def test_a_server_that_is_down_fails_at_once():
     with refusing() as url, sdk(url, max_retries=0) as client, pytest.raises(openai.APIConnectionError):
         text(client)
