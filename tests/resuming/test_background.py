@@ -7,6 +7,7 @@ import openai
 import pytest
 
 import tokenwire
+from bench.soak.cutting import CuttingRelay, seeded_cuts
 from tests.resuming.calls import code_of, in_process, new_key, post
 from tests.support.process import eventually, running
 from tests.support.shared import validate
@@ -162,6 +163,26 @@ def test_a_repeated_request_with_a_key_starts_one_response(proxy, upstream):
     first, second = (post(proxy.http, key, route="/responses", background=True, stream=False).json() for _ in range(2))
     assert first == second
     assert len(upstream.requests) == 1
+
+
+def test_a_proxy_in_front_of_another_resumes_by_itself_and_relays_the_cancellation(proxy, upstream):
+    upstream.answer(held(HANG))
+    with (
+        running("proxy", f"{proxy.url}/responses") as front,
+        CuttingRelay(front.http.base_url.port, seeded_cuts(2, longest=2500)) as relay,
+        openai.OpenAI(base_url=relay.url, api_key="k", http_client=tokenwire.http_client(resume=True)) as client,
+    ):
+        with client.responses.create(**ASK, stream=True) as stream:
+            first = list(islice(stream, 6))
+        responses = front.client.with_options(api_key="k").responses
+        response_id = first[0].response.id
+        assert responses.retrieve(response_id).status == "in_progress"
+        with client.responses.retrieve(response_id, stream=True, starting_after=5) as stream:
+            cancelled = responses.cancel(response_id)
+            whole = first + list(stream)
+    assert relay.made
+    assert [event.sequence_number for event in whole] == list(range(7))
+    assert (whole[-1].response, cancelled.output_text, len(upstream.requests)) == (cancelled, "One", 1)
 
 
 def test_a_response_past_its_budget_can_still_be_polled(upstream, monkeypatch):
