@@ -23,7 +23,7 @@ QUIET = {
     # Ray asks Google's metadata server about any TPU that it can see.
     "TPU_VISIBLE_CHIPS": "",
     "OTEL_SDK_DISABLED": "true",
-    "PYTHONPATH": str(Path(__file__).with_name("loopback")),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("loopback")), os.getenv("PYTHONPATH")])),
 }
 
 
