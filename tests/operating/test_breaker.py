@@ -1,9 +1,13 @@
 """A model that has just failed is skipped for a growing while, and then tried by one request."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from itertools import count
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -15,7 +19,7 @@ from tokenwire.server.breaker import Breaker
 GOOD, DOWN = Reply(exact_stream("Hi")), json_reply({"error": "down"}, 500)
 BEGUN = chunk("Half", role="assistant")
 MESSAGE = {"max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
-PAIRS = 32
+PAIRS = 36
 
 
 @pytest.fixture
@@ -114,6 +118,15 @@ def pair(pairs, backup):
     return next(pairs)
 
 
+def briefly_skipping(upstream, backup):
+    return f"""
+        server.cooldown = 0.05
+        models.first0.url = "{upstream.url}"
+        models.second0.url = "{backup.url}"
+        aliases.both0 = ["first0", "second0"]
+    """
+
+
 OUTAGES = {
     "500": DOWN,
     "429": json_reply({"error": "busy"}, 429),
@@ -139,6 +152,7 @@ def test_a_model_that_has_failed_is_skipped(pair, upstream, outage, route):
 CALLERS_FAULTS = {
     "400": json_reply({"error": "No such field"}, 400),
     "the caller's key": json_reply({"error": "Who?"}, 401),
+    "a 429 for its size": json_reply({"error": "Request too large for gpt-4o on tokens per min (TPM)"}, 429),
     "403": json_reply({"error": "Flagged"}, 403),
     "an overflow as a 500": json_reply({"error": "This model's maximum context length is 4096 tokens."}, 500),
     "400 in the stream": Reply([BEGUN, event({"error": {"message": "No", "type": "invalid_request_error"}})]),
@@ -152,6 +166,28 @@ def test_a_callers_own_fault_is_not_held_against_the_model(pair, upstream, fault
     pair.ask(route=route)
     upstream.answer(GOOD)
     assert f"model={pair.first} status=200 outcome=ok" in pair.ask()
+
+
+def test_no_caller_can_spend_or_spoil_a_key_of_its_own_upstream(pair, upstream):
+    """So a 401 or a 429 is about this server's account, which all callers share."""
+    upstream.answer(GOOD)
+    keys = dict.fromkeys(("authorization", "x-api-key", "api-key", "openai-project"), "Bearer spent")
+    for route in (CHAT, "/messages"):
+        assert pair.server.http.post(route, json=MESSAGE | {"model": pair.both}, headers=keys).status_code == 200
+        assert "spent" not in str(upstream.last.headers)
+
+
+def test_a_trial_whose_client_leaves_passes_to_the_next_request(configured, upstream, backup):
+    upstream.answer(DOWN, Reply(before=[HANG]), GOOD)
+    backup.answer(GOOD)
+    with configured(briefly_skipping(upstream, backup)) as server:
+        (pair := Pair(server, 0)).ask()
+        eventually(lambda: not server.metric("cooldown_seconds"))
+        with closing(HTTPConnection(urlsplit(server.root).netloc)) as trial:
+            trial.request("POST", "/v1" + CHAT, json.dumps(ask(model=pair.both)), {"content-type": "application/json"})
+            upstream.wait_for_requests(2)
+        eventually(lambda: "outcome=disconnected" in server.log)
+        assert "model=first0 status=200" in pair.ask()
 
 
 def test_a_disconnect_is_not_held_against_the_model(pair, upstream):
@@ -181,15 +217,9 @@ def test_a_skipped_model_is_still_the_last_resort(pair, upstream, backup):
 
 
 def test_after_the_cooldown_one_request_tries_the_model(configured, upstream, backup):
-    text = f"""
-        server.cooldown = 0.05
-        models.first0.url = "{upstream.url}"
-        models.second0.url = "{backup.url}"
-        aliases.both0 = ["first0", "second0"]
-    """
     upstream.answer(DOWN, Reply(GOOD.body, before=[gate := threading.Event()]))
     backup.answer(GOOD)
-    with configured(text) as server, ThreadPoolExecutor(1) as pool:
+    with configured(briefly_skipping(upstream, backup)) as server, ThreadPoolExecutor(1) as pool:
         (pair := Pair(server, 0)).ask()
         eventually(lambda: not server.metric("cooldown_seconds"))
         trial = pool.submit(pair.ask)

@@ -1,5 +1,6 @@
 """The models that one request has yet to try, and what its attempts tell their breakers."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from tokenwire.core.errors import SHUTTING_DOWN, ApiError
@@ -10,6 +11,8 @@ from tokenwire.upstream.translation.failures import UpstreamError
 
 # These say something of the model. Any other refusal is about the request, and the next model would repeat it.
 _MODELS_FAULT = frozenset({401, 402, 403, 404, 408, 429})
+# OpenAI's and Groq's 429, and OpenRouter's 402, for a request that is too large for the account. Smaller ones pass.
+_ONE_REQUESTS_SIZE = re.compile("request too large|fewer max_tokens", re.IGNORECASE)
 
 
 def calls_for_another(error: ApiError) -> bool:
@@ -28,8 +31,10 @@ def is_outage(error: ApiError, target: Target) -> bool:
     # This server's own limits are met on the way to an upstream too.
     if not (isinstance(error, UpstreamError) or (error.code or "").startswith("upstream_")):
         return False
+    if _ONE_REQUESTS_SIZE.search(error.message):
+        return False
     if error.status in (401, 402):
-        # Without a key of this server's, an upstream that wants one was looking for the caller's.
+        # A caller's key is never forwarded. Where this server has none either, a vendor's own header may hold one.
         return target.upstream.address.authorization is not None
     return error.status in (408, 429) or (error.status >= 500 and error.status != 501)
 
