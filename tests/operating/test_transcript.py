@@ -1,5 +1,6 @@
 """The seam between models, on events alone."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -42,8 +43,31 @@ def test_an_answer_is_the_same_wherever_its_models_fail(text, stops, data):
     assert kinds == [Started, PartStarted, PartEnded, ChoiceFinished, Usage]
 
 
-def test_a_text_that_repeats_itself_is_not_taken_for_an_echo():
-    assert Seam(text := "la " * 9 + "la", text, may_echo=True).add(text) == text
+def through_seam(sent, written):
+    seam = Seam(sent, sent.rstrip(), may_echo=True)
+    return "".join(map(seam.add, written)) + seam.end()
+
+
+@pytest.mark.parametrize(
+    ("sent", "written"),
+    [
+        ("The fox ran far.", " The fox ran far."),
+        ("I have a dream of rest.", "\nI have a dream of work."),
+        ("我有一个梦想，有一天这个国家。我有一个梦想，有一天这个世界。", "我有一个梦想，有一天这个城市。"),
+        ("haha", "haha"),
+        ("20", "20"),
+        ("``", "`py"),
+    ],
+)
+def test_a_text_that_repeats_itself_is_not_taken_for_an_echo(sent, written):
+    assert through_seam(sent, written) == written
+
+
+@pytest.mark.parametrize(
+    "sent", ["The", "Sure, here", "The Roman Empire rose. The Roman Empire", "\n\nThe fox ran far"]
+)
+def test_an_echo_is_taken_out(sent):
+    assert through_seam(sent, sent + " and") == through_seam(sent, sent.lstrip() + " and") == " and"
 
 
 def test_a_chance_match_with_the_start_is_only_delayed():

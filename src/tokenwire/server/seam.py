@@ -4,6 +4,7 @@ from tokenwire.core.errors import ApiError
 
 # A shorter match with the answer's start may be chance.
 _SURE_REPEAT = 12
+_SHORTEST_ECHO = 3
 
 
 class NotContinued(ApiError):
@@ -20,14 +21,14 @@ class Seam:
     def __init__(self, text: str = "", prefill: str = "", *, may_echo: bool = False) -> None:
         self.overlap = text[len(prefill) :]
         """The white space that the model may yet write again."""
-        # A text that repeats its own start may well do so once more.
-        telling = may_echo and len(prefill) >= _SURE_REPEAT and prefill.find(prefill[:_SURE_REPEAT], 1) < 0
-        self._echo = prefill if telling else ""
+        self._echo = prefill if may_echo and not _may_repeat_its_start(prefill.lstrip()) else ""
         self._echoed = 0
 
     def add(self, text: str) -> str:
         """What is new in the next delta. Raises `NotContinued` if the model starts again in other words."""
         if self._echo:
+            if not self._echoed and text[:1].strip():
+                self._echo = self._echo.lstrip()
             same = _common_length(self._echo[self._echoed : self._echoed + len(text)], text)
             self._echoed, text = self._echoed + same, text[same:]
             if not text:
@@ -53,6 +54,13 @@ class Seam:
         same = _common_length(self.overlap, text)
         self.overlap = self.overlap[same:] if same == len(text) else ""
         return text[same:]
+
+
+def _may_repeat_its_start(text: str) -> bool:
+    """Whether the text's own start could follow it directly: it has followed the last character before, or is tiny."""
+    if len(text) < _SURE_REPEAT and sum(map(str.isalpha, text)) < _SHORTEST_ECHO:
+        return True
+    return text[-1] + text[: min(len(text) // 2, _SURE_REPEAT)] in text
 
 
 def _common_length(one: str, other: str) -> int:
