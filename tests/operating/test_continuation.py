@@ -216,17 +216,56 @@ def test_a_background_response_that_fails_at_once_is_continued_too(gateway, upst
     assert stream(gateway, "responses", "chat-marked", background=True).text == STORY
 
 
-def test_a_messages_upstream_gets_the_callers_cache_marks(gateway, upstream):
-    mark = {"cache_control": {"type": "ephemeral"}}
-    fields = {
-        "system": [text("Be brief.") | mark],
-        "tools": TOOLS["messages"],
-        "messages": [{"role": "user", "content": [text("Tell me.") | mark]}],
+MARK = {"cache_control": {"type": "ephemeral"}}
+AS_WRITTEN = {
+    "messages": {
+        "system": [text("Be brief.") | MARK, text("It is noon.")],
+        "tools": [TOOLS["messages"][0] | MARK | {"input_examples": [{"city": "Rome"}]}],
+        "messages": [
+            {"role": "user", "content": [text("A book.") | MARK, text("Tell me.")]},
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "look", "input": {}} | MARK]},
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "t", "content": "No", "is_error": True}],
+            },
+        ],
         "metadata": {"user_id": "u"},
-    }
-    upstream.answer(Reply(message_events(text("Hi"))))
-    stream(gateway, "messages", "messages-claude", **fields)
-    assert {name: upstream.last.json[name] for name in fields} == fields
+    },
+    "chat": {
+        "tools": [TOOLS["chat"][0] | MARK],
+        "messages": [
+            {"role": "developer", "content": [text("Be brief.") | MARK]},
+            *QUESTION,
+            {"role": "assistant", "content": "So", "prefix": True},
+        ],
+    },
+    # Left out, `strict` is true.
+    "responses": {"tools": TOOLS["responses"]},
+}
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_an_upstream_with_the_callers_api_gets_what_the_caller_wrote(gateway, upstream, backup, api):
+    upstream.answer(cut(api, "The"))
+    backup.answer(Reply(exact_stream(" end")))
+    assert stream(gateway, api, f"{api}-marked", **AS_WRITTEN[api]).text == "The end"
+    assert {name: upstream.last.json[name] for name in AS_WRITTEN[api]} == AS_WRITTEN[api]
+    assert "continue_final_message" not in upstream.last.json
+    assert prefill_of(backup.last).endswith("The")
+
+
+def test_a_messages_upstream_gets_its_own_thinking_back(gateway, upstream):
+    thought, call = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}, tool_use("t", "look", "{}")
+    upstream.answer(Reply(message_events(thought, call, reason="tool_use")))
+    answer = tokenwire.accumulate(stream(gateway, "messages", "messages-claude", tools=TOOLS["messages"]).body)
+    marked, called = answer["content"]
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "Rain"}]}
+    upstream.answer(Reply(message_events(text("Wet."))))
+    # As it was answered, and as a client keeps it that drops thinking.
+    for content in ([marked, called], [called]):
+        history = [*QUESTION, {"role": "assistant", "content": content}, result]
+        stream(gateway, "messages", "messages-claude", tools=TOOLS["messages"], messages=history)
+        assert upstream.last.json["messages"][1]["content"][0] == thought
 
 
 def test_the_limit_and_the_usage_are_those_of_the_whole_answer(gateway, upstream, backup):
@@ -388,11 +427,26 @@ def test_a_client_that_leaves_cancels_the_next_model(gateway, upstream, backup, 
     assert "outcome=disconnected" in gateway.logged(response.headers["x-request-id"])
 
 
-def test_what_cannot_be_translated_is_still_relayed(gateway, upstream):
-    upstream.answer(Reply(message_events(text("Found."))))
-    search = [{"type": "web_search_20250305", "name": "web_search"}]
-    assert stream(gateway, "messages", "messages-claude", tools=search).text == "Found."
-    assert upstream.last.json["tools"] == search
+CITED = {"type": "document", "source": {"type": "text", "data": "Foxes run."}, "citations": {"enabled": True}}
+GRAMMAR = {"type": "grammar", "syntax": "regex", "definition": "a+"}
+
+
+@pytest.mark.parametrize(
+    ("api", "fields"),
+    [
+        ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        ("messages", {"messages": [{"role": "user", "content": [CITED, text("Do they?")]}]}),
+        ("messages", {"context_management": {"edits": [{"type": "compact_20260112"}]}}),
+        ("responses", {"tools": [{"type": "custom", "name": "say", "format": GRAMMAR}]}),
+        ("chat", {"logprobs": True}),
+    ],
+)
+def test_what_cannot_be_translated_is_still_relayed(gateway, upstream, backup, api, fields):
+    upstream.answer(cut(api, "Found"))
+    backup.answer(Reply(exact_stream("More")))
+    got = stream(gateway, api, f"{api}-marked", **fields)
+    assert (got.text, got.failed, backup.requests) == ("Found", True, [])
+    assert {name: upstream.last.json[name] for name in fields} == fields
 
 
 def test_a_model_that_stalls_past_the_first_ping_is_replaced(configured, upstream, backup):

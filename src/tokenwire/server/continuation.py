@@ -4,7 +4,7 @@ The seam is made in events, below the caller's encoder, which thus writes one st
 alias that continues translates even for an upstream that has the caller's API.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from tokenwire.core.backend import Backend, Generation
 from tokenwire.core.errors import ApiError
 from tokenwire.core.events import Event, Failed
 from tokenwire.core.json import Json
+from tokenwire.core.offload import checkpoint
 from tokenwire.core.record import current, warn
 from tokenwire.core.request import Request
 from tokenwire.core.response import Response
@@ -56,7 +57,8 @@ async def open_continued(attempt: Attempt, lineup: Lineup, call: Call, operation
 
     async with AsyncExitStack() as stack:
         response = None
-        if serve and operation.api != "other" and not (relays and _has_hosted_tools(fields)):
+        lossy = relays and await call.body.offload(lambda: _needs_its_vendor(fields))
+        if serve and operation.api != "other" and not lossy:
             try:
                 opening = target.served(call, operation._replace(serve=serve_continuing))
                 response = await stack.enter_async_context(opening)
@@ -66,11 +68,28 @@ async def open_continued(attempt: Attempt, lineup: Lineup, call: Call, operation
         yield response or await stack.enter_async_context(target.open(call, operation))
 
 
-def _has_hosted_tools(fields: Json) -> bool:
-    """Whether a request has tools that only its upstream knows, such as a web search."""
+def _needs_its_vendor(fields: Json) -> bool:
+    """Whether a request asks for what events cannot carry: a hosted tool, a tool's grammar, citations, compaction."""
+    for each in _within([fields.get("tools"), fields.get("messages"), fields.get("context_management")]):
+        match each:
+            case {"citations": {"enabled": True}} | {"type": "custom", "format": {"type": "grammar"}}:
+                return True
+            case {"type": str(kind)} if kind.startswith("compact_"):
+                return True
     tools = given if isinstance(given := fields.get("tools"), list) else []
     kinds = (tool.get("type") for tool in tools if isinstance(tool, dict))
     return bool(fields.get("mcp_servers")) or any(kind not in _CALLERS_TOOLS for kind in kinds)
+
+
+def _within(values: list[object]) -> Iterator[Json]:
+    """The objects among the values, with the blocks, tools and edits that they hold."""
+    while values:
+        checkpoint()
+        if isinstance(value := values.pop(), list):
+            values += value
+        elif isinstance(value, dict):
+            yield value
+            values += map(value.get, ("content", "tools", "edits"))
 
 
 class _Continuing:
@@ -183,7 +202,8 @@ class _Continuing:
         if isinstance(target, UpstreamTarget):
             api = target.prefill_api
             assert api
-            backend: Backend = target.translating(self._call, api, fields if api == self._api else None)
+            settings = omit(fields, ("messages",)) if api == self._api else None
+            backend: Backend = target.translating(self._call, api, settings)
         else:
             backend = target.backend
             total = await backend.count_tokens(prefilled)

@@ -21,14 +21,16 @@ from tokenwire.core.offload import checkpoint, offload
 from tokenwire.core.record import warn
 from tokenwire.core.request import Request
 from tokenwire.core.response import Headers
+from tokenwire.upstream.address import Address
 from tokenwire.upstream.client import Outgoing, Reply, Upstream
 from tokenwire.upstream.completion import log_findings
 from tokenwire.upstream.headers import caller_of, credentials, for_translation
+from tokenwire.upstream.translation import as_given
 from tokenwire.upstream.translation.apis import UPSTREAM_APIS
 from tokenwire.upstream.translation.cache import CallerCache, TranslationCache, last_question
 from tokenwire.upstream.translation.chat_request import chat_body
 from tokenwire.upstream.translation.failures import api_error, error_text, lower_limit, read_error
-from tokenwire.upstream.translation.fallbacks import Negotiation, omit
+from tokenwire.upstream.translation.fallbacks import Negotiation
 from tokenwire.upstream.translation.reading import Exchange, UpstreamEvents
 from tokenwire.upstream.translation.writing import Recipient, conversation_of
 from tokenwire.wire.values import dumps, whole_characters
@@ -45,13 +47,6 @@ _MOST_TRIES_FOR_A_LIMIT = 6
 _CANNOT_COUNT = (400, 404, 405, 422, 501)
 _ISSUER_LENGTH = 12
 _BETA_HEADERS = (b"anthropic-beta", b"openai-beta")
-# The fields, in any API, that hold the conversation or bear on how its answer is read.
-_REWRITTEN = (
-    *("model", "messages", "system", "input", "instructions", "continue_final_message", "add_generation_prompt"),
-    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "stop", "stop_sequences"),
-    *("stream", "stream_options", "previous_response_id", "store", "include", "background"),
-)
 
 
 class _Count(Struct):
@@ -62,7 +57,7 @@ class UpstreamBackend:
     """Translates one caller's request to the upstream's `api`, and the answer back.
 
     `headers` are the caller's, and `body_size` is what its body weighs for `offload`. Where the caller spoke `api`
-    itself, its `fields` are given too, and all but the conversation then goes upstream as it was written.
+    itself, its `fields` are given too, and go upstream as written. Their `messages`, if any, must be the request's.
     """
 
     def __init__(
@@ -84,11 +79,10 @@ class UpstreamBackend:
         self._upstream = upstream
         self._issuer = sha256(f"{api} {upstream.address}".encode()).hexdigest()[:_ISSUER_LENGTH]
         self._headers = for_translation(headers, anthropic=self._api.anthropic)
-        self._settings: Json | None = None
+        self._fields = fields
         if fields is not None:
-            self._settings = {name: value for name, value in omit(fields, _REWRITTEN).items() if value is not None}
             self._headers = [*self._headers, *(header for header in headers if header[0] in _BETA_HEADERS)]
-        self._keys = credentials(self._headers)
+        self._redact = partial(_redacted, upstream.address, credentials(self._headers))
         self._question = ""
         self._cache = CallerCache(cache, caller_of(headers), model)
 
@@ -176,12 +170,16 @@ class UpstreamBackend:
 
     def _negotiation(self, request: Request, own_limit: int | None) -> Negotiation:
         """Start from the body that has all that earlier requests taught about this upstream."""
-        asked = conversation_of(request)
-        asked = replace(asked, messages=self._cache.with_extras(asked.messages))
+        given = conversation_of(request)
+        asked = replace(given, messages=self._cache.with_extras(given.messages))
         request = replace(request, input=asked, max_tokens=own_limit or request.max_tokens)
         body, fallbacks = self._api.write(request, self._recipient()), self._api.fallbacks(asked)
-        if self._settings is not None:
-            body = {name: value for name, value in body.items() if name in _REWRITTEN} | self._settings
+        if (fields := self._fields) is not None:
+            body = as_given.with_settings(body, fields)
+            # Only translation can put back what an upstream needs of its earlier answers, and the caller never got.
+            if fields.get("messages") and not fields.get("functions") and asked == given:
+                body = as_given.with_prompt(body, fields, self._issuer)
+                fallbacks = as_given.MESSAGES_FALLBACKS if self._api.anthropic else fallbacks
         for fallback in fallbacks:
             if fallback.lasting and self._cache.needs_fallback(fallback.name):
                 body = fallback.apply(body)
@@ -191,7 +189,8 @@ class UpstreamBackend:
         return Outgoing("POST", path, "", self._headers, dumps(body), anthropic=self._api.anthropic)
 
     def _stream(self, request: Request, body: Json, reply: Reply) -> UpstreamEvents:
-        read_error = partial(self._error, reply, None)
+        # A reader is a reference cycle, so it must not hold this backend, which holds the caller's body.
+        read_error = partial(api_error, status=None, headers=reply.headers, redact=self._redact)
         return self._api.read(Exchange(request, body, read_error, self._issuer, self._parse_markup))
 
     def _learn(self, negotiation: Negotiation, *, succeeded: bool) -> None:
@@ -204,13 +203,7 @@ class UpstreamBackend:
         """Read an error's body, as the caller is told it and as the text that fallbacks look at."""
         body = await reply.read_refusal()
         error = await offload(lambda: read_error(body, reply.status), len(body))
-        return self._error(reply, reply.status, error), error_text(error)
-
-    def _error(self, reply: Reply, status: int | None, error: Json) -> ApiError:
-        return api_error(error, status, reply.headers, self._redact)
-
-    def _redact(self, text: str) -> str:
-        return self._upstream.address.redact(text.encode(errors="replace"), self._keys).decode(errors="replace")
+        return api_error(error, reply.status, reply.headers, self._redact), error_text(error)
 
     async def _first_batch(self, reply: Reply, stream: UpstreamEvents) -> list[Event]:
         """Read up to the first chunk or the end, but no longer than the caller can go without a ping."""
@@ -256,6 +249,10 @@ class UpstreamBackend:
             if isinstance(event, ChoiceFinished | Failed):
                 for extra in event.call_extras:
                     self._cache.keep_extra(extra, self._question)
+
+
+def _redacted(address: Address, keys: list[bytes], text: str) -> str:
+    return address.redact(text.encode(errors="replace"), keys).decode(errors="replace")
 
 
 async def _read(reply: Reply) -> bytes | ApiError:
