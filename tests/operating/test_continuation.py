@@ -268,6 +268,25 @@ def test_a_messages_upstream_gets_its_own_thinking_back(gateway, upstream):
         assert upstream.last.json["messages"][1]["content"][0] == thought
 
 
+@pytest.mark.parametrize("ending", [[DIE], []], ids=["cut", "closed"])
+@pytest.mark.parametrize("half", ["byte", "surrogate"])
+def test_a_cut_inside_a_character_loses_nothing(gateway, upstream, backup, half, ending):
+    event_of = b'data: {"choices":[{"index":0,"delta":{"content":"%b'
+    last = event_of % (b"\xf0\x9f" if half == "byte" else b'\\ud83e"}}]}\n\n')
+    upstream.answer(cut("chat", "A ", [ANSWERED, last, *ending]))
+    backup.answer(Reply(exact_stream(" 🦊")))
+    assert (stream(gateway, "chat", "chat-marked").text, prefill_of(backup.last)) == ("A 🦊", "A")
+
+
+@pytest.mark.parametrize("first", ["chat", "messages"])
+def test_an_answer_that_is_cut_behind_its_finish_reason_is_whole(gateway, upstream, backup, first):
+    steps = exact_stream(STORY) if first == "chat" else message_events(text(STORY))
+    upstream.answer(Reply([*steps[:-1], DIE]))
+    backup.answer(Reply(exact_stream("More")))
+    got = stream(gateway, "chat", f"{first}-marked")
+    assert (got.text, got.failed, backup.requests) == (STORY, False, [])
+
+
 def test_the_limit_and_the_usage_are_those_of_the_whole_answer(gateway, upstream, backup):
     upstream.answer(cut("chat", "abcde"))
     usage = chunk(choices=[], usage={"prompt_tokens": 25, "completion_tokens": 3, "total_tokens": 28})

@@ -107,6 +107,10 @@ class Transcript:
     def add(self, batch: list[Event]) -> tuple[list[Event], Failed | None]:
         """The events to send, and the failure that ended the batch. That is sent through `fail`, or not at all."""
         out: list[Event] = []
+        match batch:
+            # A reader that is cut off between a character's halves gives U+FFFD for the first.
+            case [*earlier, PartDelta() as last, Failed() as failed] if last.text.endswith("\ufffd"):
+                batch = [*earlier, replace(last, text=last.text[:-1]), failed]
         usage = batch[-1] if isinstance(batch[-1], Usage) else None
         stop = finish.stop if usage and isinstance(finish := batch[-2], ChoiceFinished) else None
         for event in batch:
@@ -134,6 +138,8 @@ class Transcript:
     def _add_event(self, event: Event, stop: str | None) -> list[Event]:
         """`stop` is the string at which the present model finishes, if it does so in this batch."""
         match event:
+            case PartDelta(text=""):
+                return []
             case PartDelta():
                 self._present_tally.add(event.text)
                 if self._open == "reasoning":
