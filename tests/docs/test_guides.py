@@ -97,6 +97,10 @@ def test_fix_another_servers_streams(faulty, tmp_path):
         assert stream.get_final_completion().choices[0].message.role == "assistant" * 3
 
 
+def traffic(server, key):
+    return server.http.get(f"{server.root}/traffic", headers={"authorization": f"Bearer {key}"}).text
+
+
 def test_find_out_why_a_client_breaks(faulty, tmp_path):
     def newest_recording():
         return max((tmp_path / "recordings").glob("[!.]*"), default=tmp_path)
@@ -106,6 +110,7 @@ def test_find_out_why_a_client_breaks(faulty, tmp_path):
             if block.text.startswith("tokenwire check "):
                 # A recording is written just after its answer, which only a program is quick enough to notice.
                 eventually(lambda: (newest_recording() / "upstream.sse").exists())
+                eventually(lambda: "/v1/chat/completions" in traffic(reader.server, key="unused"))
             reader.take(*block)
     roles = [(newest_recording() / name).read_text().count('"role"') for name in ("upstream.sse", "client.sse")]
     assert roles == [3, 1]
