@@ -53,6 +53,10 @@ def test_a_version_1_config_reads_whole(read):
     assert config.aliases == {"gpt-4.1": ["qwen2.5", "small"]}
 
 
+def test_an_alias_whose_name_ends_in_models_is_no_table(read):
+    assert read(UPSTREAM + '[aliases]\nmy.models = ["a"]').aliases == {"my.models": ["a"]}
+
+
 @pytest.mark.parametrize(
     "typed",
     [

@@ -164,10 +164,12 @@ def _aliases(given: Any, models: Table, prefix: str = "") -> dict[str, Alias]:
     aliases: dict[str, Alias] = {}
     for key, value in _table(given, "aliases").items():
         name = prefix + key
-        if isinstance(value, dict) and not ("models" in value or bool in map(type, value.values())):
+        # Only a true or false tells an alias's table from a name with a dot, which may well end in `.models`.
+        if isinstance(value, dict) and bool not in map(type, value.values()):
             aliases |= _aliases(value, models, f"{name}.")  # gpt-4.1, without quotes
         else:
-            aliases[name] = _alias(name, value if isinstance(value, dict) else {"models": value}, models)
+            table = value if isinstance(value, dict) else {"models": value, "continuation": False}
+            aliases[name] = _alias(name, table, models)
     return aliases
 
 
@@ -177,7 +179,7 @@ def _alias(name: str, table: Table, models: Table) -> Alias:
         raise SetupError(f"{where}: a model has that name already.")
     _refuse_unknown(table, Alias.__struct_fields__, "aliases", name)
     if not (names and isinstance(names, str | list) and all(isinstance(each, str) for each in names)):
-        forms = "a model's name, a list of names to try in turn, or a table with that list as 'models'"
+        forms = "a model's name, a list of names to try in turn, or a table with 'models' and 'continuation'"
         raise SetupError(f"{where} must be {forms}.")
     for target in listed(names):
         if target not in models:

@@ -111,11 +111,11 @@ class UpstreamModel(Struct, frozen=True, kw_only=True):
 
 
 class Alias(Struct, frozen=True, kw_only=True):
-    """An alias that is written as a table."""
+    """An alias that is written as a table, which needs both keys."""
 
     models: Annotated[list[str], Written(Text | list[Text], values.listed)]
     """The models to try in turn."""
-    continuation: bool = False
+    continuation: bool
     """When a model fails in the middle of a streamed text, the next that takes a prefill continues it."""
 
 
