@@ -78,8 +78,7 @@ class LocalEmbedding(AwaitedWork[list[bytes]]):
         self._dimensions = dimensions
         self._vectors: list[bytes] = []
 
-    @property
-    def subject(self) -> object:
+    def _subject(self) -> object:
         return self._inputs
 
     def _message(self, ids: list[int], worker: Worker, probation: int) -> Embed:

@@ -59,10 +59,11 @@ class LocalGeneration(Work):
         """One for each choice that has not finished."""
         return 0 if self.ended else sum(not choice.finished for choice in self._choices)
 
-    @property
-    def subject(self) -> object:
-        request, grammar = self._request, self._prompts[0].grammar
-        return [prompt.tokens for prompt in self._prompts], request.max_tokens, grammar and grammar.source
+    def _subject(self) -> object:
+        request, first = self._request, self._prompts[0]
+        asked = [prompt.tokens for prompt in self._prompts], first.grammar and first.grammar.source, first.prediction
+        scored = request.top_logprobs, scores_prompts(request)
+        return asked, scored, request.sampling, request.n, request.max_tokens, request.stop
 
     def _message(self, ids: list[int], worker: Worker, probation: int) -> Submit:
         submit = _submission(ids, self._request, self._prompts, self._vocabulary, worker.loaded.context)

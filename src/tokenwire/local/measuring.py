@@ -11,8 +11,7 @@ class Measurement(AwaitedWork[Output]):
         super().__init__()
         self._shape = shape
 
-    @property
-    def subject(self) -> object:
+    def _subject(self) -> object:
         return self._shape
 
     def _message(self, ids: list[int], worker: Worker, probation: int) -> Measure:

@@ -6,15 +6,12 @@ A request that was running in two crashes gets the error, and is remembered in c
 """
 
 import asyncio
-import hashlib
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
-
-from msgspec import json
 
 from tokenwire.core.errors import ApiError
 from tokenwire.core.record import Record, current
@@ -34,8 +31,8 @@ _REMEMBERED_CULPRITS = 1024
 
 
 class _Culprit(NamedTuple):
-    strikes: int
-    refused_until: float
+    strikes: int = 0
+    refused_until: float = 0
 
 
 class Culprits:
@@ -48,30 +45,26 @@ class Culprits:
         self._known: dict[bytes, _Culprit] = {}
 
     def __contains__(self, work: Work) -> bool:
-        return bool(self._known) and _digest(work) in self._known
+        return bool(self._known) and work.digest in self._known
 
     def add(self, work: Work, *, stuck: bool) -> None:
-        """A request is `stuck` if it gave no output between its crashes. One that did may only have been unlucky."""
-        digest = _digest(work)
-        strikes = self._known.pop(digest, _Culprit(0, 0)).strikes + stuck
-        seconds = _FIRST_REFUSAL_SECONDS * 2 ** (strikes - 2) if stuck and strikes > 1 else 0
-        self._known[digest] = _Culprit(strikes, monotonic() + min(seconds, _LONGEST_REFUSAL_SECONDS))
+        """A request is `stuck` if it could not get past a crash. Any other may only have been unlucky."""
+        strikes, refused_until = self._known.pop(work.digest, _Culprit())
+        if stuck and (strikes := strikes + 1) > 1:
+            refused_until = monotonic() + min(_FIRST_REFUSAL_SECONDS * 2 ** (strikes - 2), _LONGEST_REFUSAL_SECONDS)
+        self._known[work.digest] = _Culprit(strikes, refused_until)
         if len(self._known) > _REMEMBERED_CULPRITS:
             del self._known[next(iter(self._known))]
 
     def forget(self, work: Work) -> None:
-        self._known.pop(_digest(work), None)
+        if work in self:
+            del self._known[work.digest]
 
     def check(self, work: Work) -> None:
         """Raise if this request may not run yet."""
-        culprit = self._known.get(_digest(work)) if self._known else None
-        if culprit and (seconds := math.ceil(culprit.refused_until - monotonic())) > 0:
+        if work in self and (seconds := math.ceil(self._known[work.digest].refused_until - monotonic())) > 0:
             message = f"This request keeps crashing the model's process. Change it, or try again in {seconds} seconds."
             raise ApiError(message, status=503, code=ENGINE_CRASHED, retry_after=seconds)
-
-
-def _digest(work: Work) -> bytes:
-    return hashlib.sha256(json.encode(work.subject)).digest()
 
 
 @dataclass
@@ -80,8 +73,8 @@ class _Case:
 
     work: Work
     reload: Callable[[], Awaitable[Worker]]
-    is_retry: bool
-    """Crashes have ended the same request before."""
+    is_retry: bool = False
+    """When it was last given to a worker, crashes had ended the same request before."""
     record: Record = field(default_factory=current)
     crashes: int = 0
     """Those that it was running in."""
@@ -111,7 +104,7 @@ class Supervisor:
     def run(self, work: Work, worker: Worker, reload: Callable[[], Awaitable[Worker]]) -> Iterator[None]:
         """Keep `work` going until the block ends. `reload` gives a new worker, or raises `ApiError`."""
         self._culprits.check(work)
-        case = self._cases[work] = _Case(work, reload, is_retry=work in self._culprits)
+        case = self._cases[work] = _Case(work, reload)
         work.on_end.append(lambda: self._ended(case))
         try:
             self._start(case, worker)
@@ -125,12 +118,12 @@ class Supervisor:
         for case in cases:
             case.crashes += case.work.is_running
             if case.crashes > 1:
-                self._culprits.add(case.work, stuck=case.restarts > 0)
                 case.work.fail(_crashed("twice while it ran this request"))
             else:
                 self._restart(case)
 
     def _start(self, case: _Case, worker: Worker) -> None:
+        case.is_retry = case.work in self._culprits
         if not worker.alive:
             self._restart(case)
         elif case.work.worker:
@@ -161,8 +154,13 @@ class Supervisor:
     def _ended(self, case: _Case) -> None:
         if case.restart:
             case.restart.cancel()
-        if case.is_retry and case.work.completed:
+        if case.work.completed:
             self._culprits.forget(case.work)
+        elif case.crashes > 1:
+            self._culprits.add(case.work, stuck=case.restarts > 0)
+        elif (case.crashes and case.restarts) or case.restarts >= MAX_RESTARTS_WITHOUT_OUTPUT:
+            # Its client left in the pause, or it crashes outside its steps. Retries could do that for ever.
+            self._culprits.add(case.work, stuck=case.is_retry)
 
 
 def _crashed(when: str) -> ApiError:

@@ -1,10 +1,13 @@
 """What a worker does for one request. It keeps on the server's side all that another worker would need to go on."""
 
 import asyncio
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
+
+from msgspec import msgpack
 
 from tokenwire.core.errors import ApiError
 from tokenwire.local.engine.messages import Embed, Measure, Output, Submit
@@ -35,10 +38,10 @@ class Work(ABC):
         """Whether its worker's last step was for it."""
         return self.worker is not None and self._ids[0] in self.worker.running
 
-    @property
-    @abstractmethod
-    def subject(self) -> object:
-        """What the model is asked, as plain data. A retry of the request has the same."""
+    @cached_property
+    def digest(self) -> bytes:
+        """A retry of the request has the same."""
+        return hashlib.sha256(msgpack.encode(self._subject())).digest()
 
     def start(self, worker: Worker, probation: int = 0, on_output: Callable[[], None] | None = None) -> None:
         """Give a worker what is left, to run alone for `probation` tokens. Its first output calls `on_output`."""
@@ -69,6 +72,10 @@ class Work(ABC):
             self._on_output()
             self._on_output = None
         self._receive(index, output)
+
+    @abstractmethod
+    def _subject(self) -> object:
+        """All that decides what a worker does for it, so that no request is refused for another's crashes."""
 
     @abstractmethod
     def _message(self, ids: list[int], worker: Worker, probation: int) -> Submit | Embed | Measure: ...
