@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ KINDS = ["dense", "window", "hybrid"]
 ROUNDING = 0.05
 PENALIZED = {"temperature": 0.8, "top_k": 3, "seed": 5, "frequency_penalty": 0.5, "repetition_penalty": 1.2}
 POISON = ask(seed=13, ignore_eos=True)
+ENDLESS = ask(model="dense", ignore_eos=True, max_tokens=None, stream=True)
 
 
 class Crashing:
@@ -128,6 +130,16 @@ def test_a_character_is_cut_between_its_bytes(starter):
     assert set("".join(texts(chunks))) == {"🦉"}
 
 
+def test_a_choice_that_has_finished_stays_so(starter):
+    chunks = assert_unharmed(starter, complete(["1, 2, 3, 4,", "11, 12, 13,"], stop=" 6", max_tokens=12), cut=8)
+    assert ["".join(texts(chunks, index)) for index in range(2)] == [" 5,", " 14, 15, 16,"]
+
+
+def test_a_crash_after_the_last_token_adds_none(starter):
+    body = ask("Say hello.", max_tokens=100)
+    assert finish(assert_unharmed(starter, body, whole(starter.server, body)["usage"]["completion_tokens"])) == "stop"
+
+
 @pytest.mark.parametrize("cut", [0, 3])
 def test_an_echoed_prompt_comes_once(starter, cut):
     chunks = assert_unharmed(starter, complete("1, 2, 3, 4,", echo=True, max_tokens=6), cut)
@@ -197,14 +209,13 @@ def test_a_request_that_only_waited_is_not_blamed(serve, tiny_models):
 def test_a_request_that_always_crashes_spares_its_neighbours_and_is_then_refused(serve, tiny_models):
     with serve(tiny_models["dense"], "--parallel", 3, "--context", 65536, "--no-speculation") as crashing:
         server, poison = crashing.server, POISON | {"model": "dense"}
-        endless = ask(model="dense", ignore_eos=True, max_tokens=None, stream=True)
-        with server.http.stream("POST", CHAT, json=endless) as neighbour, ThreadPoolExecutor(1) as pool:
+        with server.http.stream("POST", CHAT, json=ENDLESS) as neighbour, ThreadPoolExecutor(1) as pool:
             lines, seen = neighbour.iter_lines(), []
             next(lines)
             reading = pool.submit(next, (line for line in lines if "error" in line[:16] or len(seen) == 3))
             seen += [server.http.post(CHAT, json=poison) for _ in range(2)]
             refused = server.http.post(CHAT, json=poison)
-            assert whole(server, ask(model="dense", max_tokens=1))
+            assert whole(server, poison | {"seed": 14})
             seen.append(refused)
             assert "error" not in reading.result()[:16]
         assert [refusal(each, 500)["code"] for each in seen[:2]] == ["engine_crashed"] * 2
@@ -230,17 +241,41 @@ def test_no_other_weights_finish_an_answer(serve, tiny_models, tmp_path, change)
         assert texts(chunks[:-1])
 
 
+@contextmanager
+def pause(server):
+    """The lines of an endless stream whose worker is dead, and the next worker, which is held while it loads."""
+    with server.http.stream("POST", CHAT, json=ENDLESS) as response:
+        next(lines := response.iter_lines())
+        (dead := server.worker).kill()
+        (loading,) = eventually(
+            lambda: [each for each in server.workers if each != dead and "tokenwire.local.engine" in each.cmdline()]
+        )
+        loading.suspend()
+        yield lines, loading
+
+
 def test_a_client_that_leaves_during_the_pause_frees_its_place(serve, tiny_models):
     with serve(tiny_models["dense"], "--parallel", 1, "--context", 65536) as crashing:
-        server, body = crashing.server, ask(model="dense", ignore_eos=True, max_tokens=None, stream=True)
-        with server.http.stream("POST", CHAT, json=body) as response:
-            next(lines := response.iter_lines())
-            (dead := server.worker).kill()
-            (loading,) = eventually(
-                lambda: [each for each in server.workers if each != dead and "tokenwire.local.engine" in each.cmdline()]
-            )
-            loading.suspend()
+        server = crashing.server
+        with pause(server) as (lines, loading):
             lines.close()
         eventually(lambda: not server.metric("open_requests"))
         loading.resume()
-        assert finish(exact_chunks(server.http.post(CHAT, json=body | {"max_tokens": 2}).content)) == "length"
+        assert finish(exact_chunks(server.http.post(CHAT, json=ENDLESS | {"max_tokens": 2}).content)) == "length"
+
+
+def test_a_stream_outlives_a_worker_that_is_killed_while_it_loads(serve, tiny_models):
+    with serve(tiny_models["dense"], "--parallel", 1, "--context", 65536) as crashing:
+        server = crashing.server
+        with pause(server) as (_, loading):
+            loading.kill()
+            eventually(lambda: server.metric("recovered_requests_total") or not server.metric("open_requests"))
+            assert (server.metric("recovered_requests_total"), server.metric("model_loads_total")) == (1, 2)
+
+
+def test_a_signal_during_the_pause_ends_the_stream_and_the_new_worker(serve, tiny_models):
+    with serve(tiny_models["dense"], "--parallel", 1, "--context", 65536, "--drain", 0.1) as crashing:
+        with pause(crashing.server) as (lines, loading):
+            crashing.server.process.send_signal(signal.SIGTERM)
+            assert "server_shutting_down" in list(filter(None, lines))[-1]
+        assert (crashing.server.process.wait(30), loading.is_running()) == (0, False)

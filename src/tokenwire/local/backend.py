@@ -310,7 +310,12 @@ class LocalBackend:
         """The worker that follows a dead one, if it can go on from that one's tokens."""
         stamp, read_images = self._stamp, self._worker.loaded.reads_images
         with self._explaining_failed_loads():
-            await lease.renew()
+            try:
+                await lease.renew()
+            except SetupError as error:
+                # What killed one process, such as a passing lack of memory, may kill the next while it loads.
+                log.warning("Trying once more to load %s: %s", self.name, error)
+                await lease.renew()
         if self._stamp != stamp or (read_images and not self._worker.loaded.reads_images):
             raise self._unavailable("crashed, and its files have changed since this request began. Try again")
         return self._worker
