@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -193,3 +194,13 @@ def test_a_small_request_passes_a_big_one_and_a_disconnect_cancels(reranker):
     ten_long_pairs, before = used() - before, used()
     results(reranker, documents=["a"] * 20)
     assert used() - before < ten_long_pairs
+
+
+def test_a_ranking_goes_on_after_a_crash_with_each_score_in_its_place(reranker, reference):
+    spent = reranker.worker.cpu_times().user
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(scores, reranker, documents=DOCUMENTS * 20, raw_scores=True)
+        eventually(lambda: reranker.worker.cpu_times().user > spent + 0.1)
+        reranker.worker.kill()
+        assert found.result() == pytest.approx(np.tile(reference, 20), abs=0.1)
+    assert reranker.metric("recovered_requests_total") == 1
