@@ -28,6 +28,7 @@ LINES = [chunk(f"Line {number}\n\n") for number in range(60)]
 def double_click(page, name):
     """Slowly, as a person does: the page is drawn again between the clicks."""
     button(page, name).hover()
+    page.wait_for_timeout(600)  # Or it would continue the last double click.
     for count in (1, 2):
         page.mouse.down(click_count=count)
         page.mouse.up(click_count=count)

@@ -15,12 +15,14 @@ import { UserTurn } from "./user-turn.js";
 import { redrawWire, showOnWire } from "./wire.js";
 
 const REPEATED = "The same call again. For an answer, set the tool choice to “none” in Settings.";
+const DOUBLE_CLICK_MS = 500;
 const prompt = $("prompt");
 const follower = new Follower($("transcript"));
 const actions = { onResults: () => send(null), onShowWire: revealOnWire };
 /** The answer in progress: its `turn`, and its `stopper`. */
 let running = null;
 let onWire = null;
+let lastClick = -Infinity;
 
 function setRunning(now) {
   const buttonHadFocus = [$("send"), $("stop")].includes(document.activeElement);
@@ -145,8 +147,16 @@ function withExampleTool(then) {
 }
 
 const stop = () => running?.stopper.abort("Stopped by you");
-// Send and Stop take each other's place, so the second click of a double click would land on the other.
-const isRepeat = (click) => click.detail > 1;
+
+/** Send and Stop take each other's place, so the second click of a double click would land on the other. */
+function isRepeat({ detail: clicks, timeStamp }) {
+  if (!clicks) return false; // It came from the keyboard.
+  // Not every pointer's clicks are counted.
+  const isSoon = timeStamp - lastClick < DOUBLE_CLICK_MS;
+  lastClick = timeStamp;
+  return clicks > 1 || isSoon;
+}
+
 $("send").onclick = (click) => !isRepeat(click);
 $("stop").onclick = (click) => isRepeat(click) || stop();
 $("composer").onsubmit = (event) => {
