@@ -1,6 +1,7 @@
 """What a user does on the page, and streams to do it with."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,16 +103,32 @@ def paste(page, text):
     page.keyboard.press("Control+V")
 
 
-def open_file(page, path):
+def choose_files(page, name, paths):
+    if IN_FIREFOX:  # Playwright often misses its dialog.
+        page.locator("main:visible input[type=file]").set_input_files(paths)
+        return
     with page.expect_file_chooser() as chooser:
-        button(page, "Open file").click()
-    chooser.value.set_files(path)
+        button(page, name).click()
+    chooser.value.set_files(paths)
+
+
+def open_file(page, path):
+    choose_files(page, "Open file", path)
 
 
 def saved(page, name):
-    with page.expect_download() as download:
-        button(page, name).click()
-    return download.value.path().read_bytes()
+    """The bytes of a download. Playwright does not report Firefox's, so the folder is watched."""
+
+    def finished():
+        files = set(page.downloads.iterdir()) - before
+        with suppress(FileNotFoundError):
+            return (
+                len(files) == 1 and (file := files.pop()).suffix not in (".part", ".crdownload") and file.read_bytes()
+            )
+
+    before = set(page.downloads.iterdir())
+    button(page, name).click()
+    return eventually(finished)
 
 
 def assert_no_markup(page):

@@ -30,6 +30,7 @@ FIREFOX_PREFERENCES = {
     "toolkit.telemetry.enabled": False,
     "toolkit.telemetry.unified": False,
     "telemetry.fog.test.localhost_port": -1,
+    "browser.download.alwaysOpenPanel": False,
     "dom.events.testing.asyncClipboard": True,
 }
 PATIENCE_MS = 60_000
@@ -37,27 +38,30 @@ PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
-def launch(playwright, path):
+def launch(playwright, **options):
     if not IN_FIREFOX:
-        return playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        return playwright.chromium.launch(args=OFFLINE, **options)
     # This channel drives a stock Firefox over WebDriver BiDi. From 1.65 on, Playwright sends a command that 153 lacks.
-    return playwright.firefox.launch(
-        executable_path=path, channel="moz-firefox", firefox_user_prefs=FIREFOX_PREFERENCES
-    )
+    return playwright.firefox.launch(channel="moz-firefox", firefox_user_prefs=FIREFOX_PREFERENCES, **options)
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
 
 
 # Not for the session: Playwright keeps an event loop running, and other folders' tests start their own.
 @pytest.fixture(scope="module")
-def browser():
+def browser(downloads):
     program = "firefox-esr" if IN_FIREFOX else "chromium"
     if not (path := shutil.which(program)):
         missing(f"The page's tests need {program}.")
-    with sync_playwright() as playwright, launch(playwright, path) as started:
+    with sync_playwright() as playwright, launch(playwright, executable_path=path, downloads_path=downloads) as started:
         yield started
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, downloads):
     """Opens a page. Whatever the test does, it may not log an error or ask for anything outside `root`."""
 
     @contextmanager
@@ -67,6 +71,7 @@ def visit(browser):
         with browser.new_context(permissions=permissions, **options) as context:
             context.set_default_timeout(PATIENCE_MS)
             page = context.new_page()
+            page.downloads = downloads
             page.on("console", lambda said: said.type in ("error", "warning") and complaints.append(said.text))
             page.on("pageerror", lambda error: complaints.append(str(error)))
             page.on("request", lambda request: urls.append(request.url))

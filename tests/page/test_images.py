@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.page.actions import answered, asked, button, draft, last_asked, saying, send, user
+from tests.page.actions import answered, asked, button, choose_files, draft, last_asked, saying, send, user
 
 MODELS = [{"id": "sees", "vision": True}, {"id": "blind", "vision": False}]
 
@@ -16,9 +16,7 @@ def red(tmp_path):
 
 
 def attach(page, *paths):
-    with page.expect_file_chooser() as chooser:
-        button(page, "Attach an image").click()
-    chooser.value.set_files(paths)
+    choose_files(page, "Attach an image", paths)
 
 
 def test_an_image_goes_with_its_message_also_after_a_reload(chat, upstream, red):
