@@ -98,6 +98,9 @@ def test_a_key_sees_only_its_own(visit, upstream, tmp_path):
                 rows(page).click()
                 expect(page.locator("#exchange-facts")).to_contain_text(f"model-{number}")
                 button(page, "API key").click()
+            page.keyboard.press("Enter")
+            expect(page.get_by_role("dialog")).to_contain_text("This server needs an API key.")
+            expect(rows(page)).to_have_count(0)
 
 
 @needs_shared

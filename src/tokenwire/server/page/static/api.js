@@ -46,7 +46,7 @@ export async function call(path, options = {}, onKey = () => {}) {
       if (credentials.authorization && !(await admits({}, options.signal))) return response;
       reason = `The upstream wants a key. Yours goes to it, unless this server has one for it. ${message}`;
     }
-    if (!(await askForKey(reason))) return response;
+    if (!(await askForKey(reason, { refused: true }))) return response;
     onKey();
   }
 }

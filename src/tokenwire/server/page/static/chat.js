@@ -7,14 +7,16 @@ import { $, perFrame, say } from "./dom.js";
 import { partsOf } from "./events.js";
 import { Exchange } from "./exchange.js";
 import { Follower } from "./follower.js";
+import { onNewKey } from "./key.js";
 import { checkTakesImages } from "./models.js";
 import { failureOf, outcomeOf, PAGE_CLOSED } from "./outcome.js";
 import { addExampleTool, newRequest } from "./settings.js";
-import { getFile, keepOnlyFiles, putFile } from "./store.js";
+import { changeOwner, getFile, handOver, isOwner, putFile, removeUnusedFiles } from "./store.js";
 import { UserTurn } from "./user-turn.js";
 import { redrawWire, showOnWire } from "./wire.js";
 
 const REPEATED = "The same call again. For an answer, set the tool choice to “none” in Settings.";
+const PUT_AWAY = "Each API key has its own conversation. For the last one, give its key again, or none if it had none.";
 const DOUBLE_CLICK_MS = 500;
 const prompt = $("prompt");
 const follower = new Follower($("transcript"));
@@ -38,7 +40,7 @@ function putOnWire(turn) {
   if (onWire) onWire.element.ariaCurrent = null;
   onWire = turn;
   if (turn) turn.element.ariaCurrent = true;
-  $("follow-answer").hidden = !running || running.turn === turn;
+  $("follow-answer").hidden = !turn || !running || running.turn === turn;
   showOnWire(turn?.exchange);
 }
 
@@ -146,6 +148,16 @@ function withExampleTool(then) {
   }
 }
 
+/** For a conversation that has taken another's place. */
+async function showLastAnswer() {
+  say($("chat-problem"), null);
+  $("announcer").textContent = "";
+  putOnWire(null);
+  follower.goTo();
+  const last = allTurns().at(-1);
+  if (last instanceof AssistantTurn && (await loadExchange(last)) && last === allTurns().at(-1)) putOnWire(last);
+}
+
 const stop = () => running?.stopper.abort("Stopped by you");
 
 /** Send and Stop take each other's place, so the second click of a double click would land on the other. */
@@ -166,10 +178,9 @@ $("composer").onsubmit = (event) => {
 };
 $("new-chat").onclick = () => {
   stop();
-  keepOnlyFiles(draft().images.map((image) => image.id));
   setTurns([]);
-  say($("chat-problem"), null);
-  putOnWire(null);
+  removeUnusedFiles(draft().images.map((image) => image.id));
+  showLastAnswer();
   prompt.focus();
 };
 $("follow-answer").onclick = () => {
@@ -198,8 +209,17 @@ addEventListener("pagehide", () => {
   if (running) saveTurns();
   running?.stopper.abort(PAGE_CLOSED);
 });
+onNewKey((key, retrying) => {
+  if (isOwner(key)) return;
+  // The conversation is about to be sent with this key.
+  if (running && retrying) return handOver(key);
+  const hadWritten = allTurns().length > 0 || Boolean(prompt.value);
+  if (running) saveTurns();
+  stop();
+  changeOwner(key);
+  showLastAnswer();
+  if (hadWritten && $("store-note").hidden) say($("store-note"), PUT_AWAY);
+});
 
 restoreTurns(actions);
-follower.goTo();
-const last = allTurns().at(-1);
-if (last instanceof AssistantTurn) loadExchange(last).then((kept) => kept && !onWire && putOnWire(last));
+showLastAnswer();

@@ -22,9 +22,13 @@ export function giveBack({ text, images: returned }) {
 }
 
 function setImages(next) {
+  showImages(next);
+  remember("draft", draft());
+}
+
+function showImages(next) {
   images = next;
   $("attachments").replaceChildren(...images.map(removable));
-  remember("draft", draft());
 }
 
 function removable(image) {
@@ -67,5 +71,6 @@ $("image-file").onchange = ({ target }) => {
   target.value = ""; // So that the same file can be chosen again.
 };
 recall("draft", (saved) => {
-  setDraft({ text: string(saved.text), images: list(saved.images).map((image) => new Attachment(image)) });
+  prompt.value = string(saved.text);
+  showImages(list(saved.images).map((image) => new Attachment(image)));
 });

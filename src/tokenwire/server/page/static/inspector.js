@@ -126,4 +126,4 @@ function saveButtons(recording, bodies) {
   return bodies.filter((body) => bytesOf(recording, body)).map(button);
 }
 
-onNewKey(() => currentRow && clear());
+onNewKey(clear);

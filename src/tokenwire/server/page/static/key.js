@@ -17,13 +17,14 @@ function stored(use) {
   }
 }
 
+export const currentKey = () => key;
 export const authorization = () => (key ? { authorization: `Bearer ${key}` } : {});
 
-/** `listener` gets the key each time that one is submitted, even an empty one. */
+/** `listener` gets each key that is submitted, even an empty one, and whether refused requests go again with it. */
 export const onNewKey = (listener) => listeners.push(listener);
 
 /** Resolves to whether a key was given. Requests that are refused together share one prompt. */
-export function askForKey(reason) {
+export function askForKey(reason, { refused = false } = {}) {
   asking ??= new Promise((resolve) => {
     $("key-reason").textContent = reason;
     $("key-button").hidden = false;
@@ -37,7 +38,7 @@ export function askForKey(reason) {
       $("key").value = "";
       asking = null;
       resolve(submitted && key !== "");
-      if (submitted) for (const listener of listeners) listener(key);
+      if (submitted) for (const listener of listeners) listener(key, refused && key !== "");
     };
     dialog.showModal();
   });

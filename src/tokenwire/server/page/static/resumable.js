@@ -18,6 +18,8 @@ export class ResumableStream {
   /** How long the server waits for us, in milliseconds. It is 0 if it cannot resume, and null until it has said. */
   #grace = null;
   #connection = null;
+  /** Only the API key that began a stream can cancel it, and the user may have given another since. */
+  #credentials = {};
   #deadline = null;
   #pause = 0;
 
@@ -69,7 +71,11 @@ export class ResumableStream {
     this.signal.throwIfAborted();
     const { signal } = (this.#connection = new AbortController());
     const headers = { "content-type": "application/json", [KEY]: this.#key, ...more };
-    return call(this.path, { method: "POST", headers, body: this.body, signal }, onKey);
+    this.#credentials = authorization();
+    return call(this.path, { method: "POST", headers, body: this.body, signal }, () => {
+      this.#credentials = authorization();
+      onKey?.();
+    });
   }
 
   /** The deadline holds until something is read, so connections that open and give nothing cannot go on for ever. */
@@ -91,7 +97,7 @@ export class ResumableStream {
   #cancel() {
     this.#connection?.abort();
     if (this.#grace === 0) return;
-    const headers = { ...authorization(), [KEY]: this.#key };
+    const headers = { ...this.#credentials, [KEY]: this.#key };
     // `keepalive` lets it out of a page that is closing. If it is lost, the grace time ends the generation.
     fetch("v1/streams", { method: "DELETE", headers, keepalive: true }).catch(() => {});
   }

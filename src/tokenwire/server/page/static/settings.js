@@ -94,6 +94,8 @@ $("settings-button").onclick = () => showSettings($("settings").hidden);
 $("settings").onsubmit = (event) => event.preventDefault();
 $("settings").oninput = changed;
 $("remove-tools").onclick = removeTools;
-recall("settings", (saved) => FIELDS.forEach((field) => (field.value = string(saved[field.id]))));
-$("tool-choice").value ||= "auto";
-showInUse();
+recall("settings", (saved) => {
+  for (const field of FIELDS) field.value = string(saved[field.id]);
+  $("tool-choice").value ||= "auto";
+  showInUse();
+});

@@ -98,4 +98,9 @@ $("newer").onclick = () => turnTo(cursors.slice(0, -1));
 $("older").onclick = () => $("older").ariaDisabled === "true" || turnTo([...cursors, [...rows.keys()].at(-1)]);
 $("client-key").onclick = () => askForKey("The key that your client sends. A key sees only its own traffic.");
 document.addEventListener("visibilitychange", watchTraffic);
-onNewKey(startOver);
+onNewKey(() => {
+  // A key that is refused gets no list to replace the last key's.
+  $("exchanges").replaceChildren();
+  rows.clear();
+  startOver();
+});
