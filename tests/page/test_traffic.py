@@ -103,6 +103,22 @@ def test_a_key_sees_only_its_own(visit, upstream, tmp_path):
             expect(rows(page)).to_have_count(0)
 
 
+def test_a_proxy_without_a_key_offers_to_take_the_agents(visit, upstream, tmp_path):
+    script(upstream, FAULTY)
+    with recording(tmp_path, "proxy", upstream.url) as recorder:
+        recorder.ask(headers=bearer("the-agents-key"))
+        with visit(recorder.server.root, "#traffic") as page:
+            page.get_by_label("Faults only").check()  # The page's own request for the models is no fault.
+            expect(page.locator("#traffic-empty")).to_contain_text("No faults without a key.")
+            page.get_by_label("Faults only").uncheck()
+            expect(page.get_by_text("Some traffic was sent with another API key.")).to_be_visible()
+            expect(rows(page)).to_have_count(0)
+            button(page, "Enter your client's key").click()
+            page.keyboard.type("the-agents-key\n")
+            rows(page).click()
+            expect(page.locator("#exchange-facts")).to_contain_text("POST /v1/chat/completions")
+
+
 @needs_shared
 @pytest.mark.parametrize("records", [False, True])
 def test_the_chat_shows_the_upstreams_faults(visit, tmp_path, records):

@@ -3,7 +3,7 @@
 import { json } from "./api.js";
 import { $, count, duration, h, say } from "./dom.js";
 import { openRecorded } from "./inspector.js";
-import { askForKey, onNewKey } from "./key.js";
+import { askForKey, currentKey, onNewKey } from "./key.js";
 
 const POLL_MS = 1000;
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
@@ -42,8 +42,9 @@ function show({ recording, only_faults: onlyFaults, more, others, exchanges }) {
   $("only-faults").disabled = !recording;
   $("traffic-state").textContent = !recording ? "Not recording" : onlyFaults ? "Recording faults" : "Recording";
   $("traffic-empty").hidden = !recording || exchanges.length > 0;
-  $("traffic-empty").firstElementChild.textContent =
-    `No ${onlyFaults || $("only-faults").checked ? "faults" : "traffic"} yet.`;
+  const what = onlyFaults || $("only-faults").checked ? "faults" : "traffic";
+  const whose = currentKey() ? "with this key" : "without a key";
+  $("traffic-empty").firstElementChild.textContent = `No ${what} ${others ? whose : "yet"}.`;
   $("other-keys").hidden = !others;
   $("traffic-pager").hidden = !more && !cursors.length;
   $("newer").ariaDisabled = !cursors.length;
