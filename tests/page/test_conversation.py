@@ -26,13 +26,12 @@ LINES = [chunk(f"Line {number}\n\n") for number in range(60)]
 
 
 def double_click(page, name):
-    """Slowly, as a person does: the page is drawn again between the clicks."""
+    """As a person does: the page is drawn again between the clicks."""
     button(page, name).hover()
-    page.wait_for_timeout(600)  # Or it would continue the last double click.
     for count in (1, 2):
         page.mouse.down(click_count=count)
         page.mouse.up(click_count=count)
-        page.evaluate("new Promise((resolve) => setTimeout(resolve, 80))")
+        page.evaluate("new Promise((resolve) => requestAnimationFrame(resolve))")
 
 
 def test_a_call_that_is_passed_over_is_left_out_and_says_so(chat, upstream):
@@ -63,6 +62,35 @@ def test_a_double_click_is_one_send_or_one_stop(chat, upstream):
         expect(draft(page)).to_have_value("Two")
         assert last_asked(upstream).abandoned.wait(30)
         assert len(asked(upstream)) == 1
+
+
+def test_clicks_that_go_on_after_send_do_stop_it(chat):
+    # The times are given, so the machine's load does not matter.
+    clicks = """() => [0, 300, 600].map((time, index) => {
+        const click = new MouseEvent("click", { detail: index + 1, cancelable: true });
+        Object.defineProperty(click, "timeStamp", { value: time });
+        document.querySelector("#send:not([hidden]), #stop:not([hidden])").dispatchEvent(click);
+    })"""
+    with chat(Reply(before=[HANG]), refusals=[404]) as page:
+        draft(page).fill("One")
+        page.evaluate(clicks)
+        expect(button(page, "Send")).to_be_visible()
+        expect(draft(page)).to_have_value("One")
+
+
+def test_enter_twice_is_one_send_and_a_message_can_follow_a_stop(chat, upstream):
+    with chat(Reply([ROLE, chunk("Half"), HANG]), saying("Hi")) as page:
+        send(page, "One")
+        page.keyboard.press("Enter")
+        expect(page.locator(".content")).to_have_text("Half")
+        draft(page).fill("Two")
+        page.keyboard.press("Enter")
+        expect(draft(page)).to_have_value("Two")
+        page.keyboard.press("Escape")
+        send(page, "Two")
+        answered(page, 2)
+        half = {"role": "assistant", "content": "Half"}
+        assert [each.json["messages"] for each in asked(upstream)] == [[user("One")], [user("One"), half, user("Two")]]
 
 
 @pytest.mark.parametrize("example", ["Ask a question", "Try a tool call"])

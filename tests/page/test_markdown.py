@@ -34,6 +34,7 @@ def test_an_answer_is_rendered_and_its_code_can_be_copied(chat):
         expect(content.get_by_role("link")).to_have_attribute("rel", "noopener noreferrer")
         expect(page.locator(".user .prose")).to_have_text("*Mine* stays")
         assert_fits(page)
+        page.evaluate("void (window.setTimeout = () => {})")  # Or the label might change back before it is seen.
         button(page, "Copy").click()
         expect(button(page, "Copied")).to_be_visible()
         assert page.evaluate("navigator.clipboard.readText()") == CODE

@@ -24,7 +24,8 @@ const actions = { onResults: () => send(null), onShowWire: revealOnWire };
 /** The answer in progress: its `turn`, and its `stopper`. */
 let running = null;
 let onWire = null;
-let lastClick = -Infinity;
+/** When Send or Stop last took a click, unless the user has typed since. */
+let lastClick = null;
 
 function setRunning(now) {
   const buttonHadFocus = [$("send"), $("stop")].includes(document.activeElement);
@@ -164,11 +165,12 @@ const stop = () => running?.stopper.abort("Stopped by you");
 function isRepeat({ detail: clicks, timeStamp }) {
   if (!clicks) return false; // It came from the keyboard.
   // Not every pointer's clicks are counted.
-  const isSoon = timeStamp - lastClick < DOUBLE_CLICK_MS;
+  if (lastClick !== null && (clicks === 2 || timeStamp - lastClick < DOUBLE_CLICK_MS)) return true;
   lastClick = timeStamp;
-  return clicks > 1 || isSoon;
+  return false;
 }
 
+prompt.addEventListener("input", () => (lastClick = null));
 $("send").onclick = (click) => !isRepeat(click);
 $("stop").onclick = (click) => isRepeat(click) || stop();
 $("composer").onsubmit = (event) => {
