@@ -1,5 +1,6 @@
 """What goes into the conversation, and what the controls do to a draft or to a running answer."""
 
+import json
 import threading
 
 import pytest
@@ -213,3 +214,22 @@ def test_the_event_detail_is_resized_by_pointer_or_keys_and_stays_so(chat):
         handle.press("ArrowDown")
         page.reload()
         expect(detail).to_have_css("height", f"{height + 78:g}px")
+
+
+def test_only_the_button_sends_an_empty_result_and_long_numbers_stay_whole(chat, upstream):
+    long = 2**64 - 1
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"maximum": long}}}]
+    with chat(Reply(stream(*call(0, "f", "{}"), *call(1, "g", "{}"), finish="tool_calls")), saying("Hi")) as page:
+        button(page, "Settings").click()
+        page.get_by_label("Tools", exact=True).fill(json.dumps(tools))
+        send(page, "One")
+        page.get_by_label("Result of g").fill(str(long))
+        for _ in range(2):
+            page.keyboard.press("Enter")
+            expect(page.get_by_label("Result of f")).to_be_focused()
+        page.reload()
+        expect(page.locator("#model")).to_have_value("m")
+        button(page, "Send results").click()
+        answered(page, 2)
+        assert [request.json["tools"] for request in asked(upstream)] == [tools, tools]
+        assert [each["content"] for each in last_asked(upstream).json["messages"][2:]] == ["", str(long)]

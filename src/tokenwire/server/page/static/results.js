@@ -23,9 +23,9 @@ export class Results {
     form.append(message.element, this.#submit);
     form.onsubmit = (event) => {
       event.preventDefault();
-      // Enter in one field goes on to the next that is empty.
-      const next = this.#fields[this.#fields.indexOf(document.activeElement) + 1];
-      if (this.#fields.includes(document.activeElement) && next && !next.value) next.focus();
+      // Enter goes on to a field that is empty. Only the button sends an empty result.
+      const empty = this.#fields.find((field) => !field.value);
+      if (empty && !event.submitter) empty.focus();
       else onSubmit();
     };
     this.show("open");
