@@ -56,6 +56,42 @@ def test_a_file_or_a_model_that_will_not_do_is_said_and_nothing_is_lost(chat, up
         assert asked(upstream) == []
 
 
+def hand_over(page, how, path, text=None):
+    """Pastes or drops a file. Returns whether the page left the event to the browser."""
+    dispatch = """(field, [how, name, bytes, text]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name, { type: "image/png" }));
+        if (text) data.setData("text/rtf", text);
+        const event = new Event(how, { bubbles: true, cancelable: true });
+        return field.dispatchEvent(Object.assign(event, { clipboardData: data, dataTransfer: data }));
+    }"""
+    return draft(page).evaluate(dispatch, [how, path.name, list(path.read_bytes()), text])
+
+
+@pytest.mark.parametrize("how", ["paste", "drop"])
+def test_an_image_can_be_pasted_or_dropped_for_a_model_that_sees(chat, upstream, red, how):
+    with chat(saying("Red"), models=MODELS) as page:
+        assert not hand_over(page, how, red)
+        expect(page.locator("#attachments img")).to_have_count(1)
+        send(page, "")
+        answered(page)
+        (part,) = last_asked(upstream).json["messages"][0]["content"]
+        assert part["image_url"]["url"].endswith(b64encode(red.read_bytes()).decode())
+
+        page.get_by_label("Model", exact=True).select_option("blind")
+        assert not hand_over(page, how, red)
+        expect(page.get_by_role("alert")).to_have_text("blind does not take images.")
+        expect(page.locator("#attachments img")).to_have_count(0)
+        send(page, "And now?")
+        expect(page.get_by_role("alert")).to_contain_text("This conversation has some, so choose another model")
+        expect(draft(page)).to_have_value("And now?")
+
+
+def test_text_that_comes_with_a_picture_of_itself_is_pasted_as_text(chat, red):
+    with chat(models=MODELS) as page:
+        assert hand_over(page, "paste", red, text="A table")
+
+
 def test_a_real_model_sees_the_image(visit, vision_server, red):
     with visit(vision_server.root) as page:
         expect(page.locator("#model option").first).to_be_attached()

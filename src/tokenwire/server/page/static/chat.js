@@ -16,6 +16,7 @@ import { UserTurn } from "./user-turn.js";
 import { redrawWire, showOnWire } from "./wire.js";
 
 const REPEATED = "The same call again. For an answer, set the tool choice to “none” in Settings.";
+const EARLIER_IMAGES = "This conversation has some, so choose another model or start a new chat.";
 const PUT_AWAY = "Each API key has its own conversation. For the last one, give its key again, or none if it had none.";
 const DOUBLE_CLICK_MS = 500;
 const prompt = $("prompt");
@@ -71,7 +72,8 @@ async function send(message, { overrides, isDraft } = {}) {
   let request;
   try {
     request = { ...newRequest({ withResults: !message }), ...overrides };
-    if (asked.some((turn) => turn.images?.length)) checkTakesImages();
+    if (before.some((turn) => turn.images?.length)) checkTakesImages(EARLIER_IMAGES);
+    if (message?.images.length) checkTakesImages();
   } catch (error) {
     return say($("chat-problem"), error.message);
   }

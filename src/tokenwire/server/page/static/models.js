@@ -51,9 +51,10 @@ export const chosenModel = () => models.get(select.value) ?? { id: typed.value.t
 
 export const contextOf = (id) => models.get(id)?.context;
 
-export function checkTakesImages() {
+/** `advice` is added to the error. */
+export function checkTakesImages(advice = "") {
   const { id, takesImages } = chosenModel();
-  if (takesImages === false) throw new Error(`${id} does not take images.`);
+  if (takesImages === false) throw new Error(`${id} does not take images. ${advice}`.trim());
 }
 
 function showChoice() {
