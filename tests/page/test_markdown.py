@@ -75,3 +75,26 @@ def test_however_the_text_arrives_it_ends_as_if_it_came_whole(chat):
     }"""
     with chat() as page:
         assert page.evaluate(differing) == []
+
+
+def test_a_long_unclosed_fence_is_code_and_is_not_parsed_again_for_each_piece(chat):
+    grow = """async () => {
+        const { GrowingMarkdown } = await import("./page/growing-markdown.js");
+        const { default: MarkdownIt } = await import("./page/vendor/markdown-it.esm.min.mjs");
+        const [markdown, { parse }] = [new GrowingMarkdown(), MarkdownIt.prototype];
+        let parsed = 0;
+        MarkdownIt.prototype.parse = function (text, env) {
+            parsed += text.length;
+            return parse.call(this, text, env);
+        };
+        for (const piece of ["```html\\n", ...Array(5000).fill("<b>*bold*</b>".repeat(4) + "\\n")]) {
+            markdown.add(piece);
+            markdown.draw();
+        }
+        markdown.end();
+        return [markdown.element.querySelector("pre").textContent, parsed / markdown.value.length];
+    }"""
+    with chat() as page:
+        code, passes = page.evaluate(grow)
+        assert code == ("<b>*bold*</b>" * 4 + "\n") * 5000
+        assert 1 <= passes < 20
