@@ -68,7 +68,7 @@ def test_the_prompt_holds_no_turn_that_was_not_sent(request, served):
 
 def test_a_call_needs_its_margin_and_then_no_luck(smollm2, vocabulary):
     def opens_a_call(bias):
-        biases = {vocabulary.encode_inside("<")[0]: bias}
+        biases = {vocabulary.encode_inside("<")[0]: bias, vocabulary.encode_inside("No")[0]: -100}
         body = weather(tool_choice="auto", logit_bias=biases, temperature=1, seed=1, n=12, max_tokens=1)
         return {choice["message"]["content"] == "<" for choice in whole(smollm2, body)["choices"]}
 

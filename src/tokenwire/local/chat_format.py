@@ -27,7 +27,8 @@ def _call_gate(family: Family, vocabulary: Vocabulary) -> CallGate | None:
     if (margin := family.tool_prompt.call_margin) is None:
         return None
     json_starts = [token for token, piece in enumerate(vocabulary.pieces) if piece.lstrip().startswith((b"[", b"{"))]
-    return CallGate(vocabulary.encode_inside(family.opens[0])[0], margin, json_starts)
+    call, refusal = (vocabulary.encode_inside(opening)[0] for opening in (family.opens[0], "No"))
+    return CallGate(call, margin, refusal, family.tool_prompt.refusal_margin, json_starts)
 
 
 class ChatFormat:

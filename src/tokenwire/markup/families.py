@@ -341,8 +341,9 @@ def _json_list(name: str, signs: tuple[str, ...], opening: str, close: str = "")
     )
 
 
-# Its template is silent, and its model card has the format. The wording and the margin were tuned on the benchmark's
-# `--tuning` questions. Without a margin, it calls for most questions that no tool fits.
+# Its template is silent, and its model card has the format. The wording and the margins were tuned on the benchmark's
+# `--tuning` questions. Without them, it calls for most questions that no tool fits. Larger ones score higher there, but
+# pass over plain questions such as "How warm is it in Rome?".
 _SMOLLM2 = replace(
     _json_list("smollm2", ("named SmolLM, trained by Hugging Face<|im_end|>",), "<tool_call>", "</tool_call>"),
     least_width=2048,
@@ -360,6 +361,7 @@ _SMOLLM2 = replace(
         # It was trained on single turns, and without this it answers a result with the same call.
         after_results="\n\nNow write the answer for the user, as a sentence.",
         call_margin=3.2,
+        refusal_margin=6.75,
     ),
 )
 

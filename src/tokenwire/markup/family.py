@@ -67,6 +67,8 @@ class ToolPrompt:
     """What follows the last result of a turn's calls."""
     call_margin: float | None = None
     """For a model that calls too readily: by how much, in logits, a call must lead the best start of a text."""
+    refusal_margin: float = 0
+    """By how much such a call must also lead "No". That word tells of a refusal, where "The" may open any answer."""
 
 
 @dataclass(frozen=True)

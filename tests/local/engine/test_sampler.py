@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenwire.core.request import Sampling
+from tokenwire.local.engine.messages import CallGate
 from tokenwire.local.engine.sampler import Sampler, score
 
 SHARES = {3: 0.5, 255: 0.25, 256: 0.15, 999: 0.1}
@@ -77,3 +78,10 @@ def test_scores_match_a_full_sort(seed, count, size):
     result = score(values, 7, count)
     assert result.logprob == pytest.approx(exact[7], abs=1e-4)
     assert [token for token, _ in result.alternatives] == np.argsort(-values, kind="stable")[:count].tolist()
+
+
+@pytest.mark.parametrize(("text", "refusal", "first"), [(6.9, 3.9, 0), (7.1, 3.9, 1), (6.9, 4.1, 1), (0, 4.1, 2)])
+def test_a_call_must_lead_any_text_and_lead_a_refusal_by_more(text, refusal, first):
+    gate = CallGate(call=0, margin=3, refusal=2, refusal_margin=6, unmarked=[3])
+    sampler = Sampler(Sampling(temperature=0), 0, [], [], 4, gate)
+    assert sampler.sample(np.array([10, text, refusal, 9], np.float32)) == first

@@ -69,6 +69,10 @@ class CallGate(Struct, frozen=True):
     """The token that opens a call."""
     margin: float
     """By how much its logit must lead that of every token that may open a text."""
+    refusal: int
+    """The token that opens a refusal."""
+    refusal_margin: float
+    """By how much the call's logit must lead that one's."""
     unmarked: list[int]
     """Tokens that would open a call without its marker, and so open neither."""
 

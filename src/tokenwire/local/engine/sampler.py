@@ -57,7 +57,7 @@ def _gated(logits: Floats, gate: CallGate) -> Floats:
     """The logits of a first token, with only the call left, or only the starts of a text."""
     kept = logits.copy()
     kept[[gate.call, *gate.unmarked]] = -np.inf
-    if logits[gate.call] - kept.max() >= gate.margin:
+    if logits[gate.call] >= max(kept.max() + gate.margin, kept[gate.refusal] + gate.refusal_margin):
         kept[:] = -np.inf
         kept[gate.call] = 0
     return kept
