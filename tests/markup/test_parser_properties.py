@@ -131,6 +131,14 @@ def test_a_call_cut_anywhere_leaks_nothing(family):
             assert all(arguments.startswith(sent) for _, sent in found["unfinished"])
 
 
+def test_a_cut_in_the_markup_after_a_call_leaks_nothing(family):
+    # Where a brace alone opens a call, the start of a second may be prose.
+    for count in (1,) if family.bare == "{" else (1, 2):
+        output = write_calls(family, [("f", {"text": "Oslo"})] * count)
+        for length in range(output.index("Oslo"), len(output)):
+            assert parse(family, [output[:length]])["text"] == "", output[:length]
+
+
 @pytest.mark.parametrize("opened_by_prompt", [False, True])
 def test_reasoning_is_never_text_wherever_the_limit_falls(family, opened_by_prompt):
     (opening, close), reasoning = family.thinking[0], "If a < b,\n\nthen no."

@@ -125,6 +125,14 @@ class Cursor:
         """Whether a marker comes next, or the text ends where one may have."""
         return bool((yield from self.peek(markers))) or self._ends_within(markers)
 
+    def drop_cut(self, markers: tuple[str, ...]) -> Parsing[None]:
+        """Take the rest of the text, if it is only the start of a marker."""
+        space = yield from self.spaces()
+        if not (yield from self.peek(markers)) and self.text and self._ends_within(markers):
+            self.take(len(self.text))
+        else:
+            self.put_back(space)
+
     def _ends_within(self, markers: tuple[str, ...]) -> bool:
         return self.ended and any(marker.startswith(self.text) for marker in markers)
 

@@ -92,17 +92,21 @@ class OutputParser:
         headers = (family.header[0], family.next_message + _RECIPIENT) if family.header else ()
         markers = openers + (family.noise if openers or any(family.answer) else ())
         markers += (*headers, *closes) if headers else ()
+        called = False
         while found := (yield from self._text_until(markers)):
             self._release_space(cursor.offset - len(found), beside_markup=True)
             if found in openers and found in family.opens:
                 cursor.mark()
                 yield from self._calls.read(found)
+                called = True
             elif found in closes:
                 yield from self._think(closes[found])
             elif found in headers:
                 yield from self._message(found)
             if found not in headers:
                 yield from self._skip_line_breaks()
+            if called:
+                yield from cursor.drop_cut(markers)
             self._after_markup = True
         self._release_space(cursor.offset, beside_markup=self._after_markup)
 
