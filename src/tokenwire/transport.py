@@ -7,6 +7,7 @@ from typing import Any
 from tokenwire.core.json import Json
 from tokenwire.upstream import completion
 from tokenwire.upstream.headers import ABOUT_THE_BODY, without
+from tokenwire.wire.apis import API_OF_ROUTE
 from tokenwire.wire.frame import ApiName
 from tokenwire.wire.repair import Repairer
 
@@ -21,7 +22,6 @@ except ModuleNotFoundError as error:
 
 from tokenwire.resuming import AsyncResumingTransport, CannotResume, GraceTimes, ResumingTransport
 
-_APIS: dict[str, ApiName] = {"completions": "chat", "responses": "responses", "messages": "messages"}
 _OF_A_RESPONSE = ("model", "input", "prompt")
 # The SDK applies these only to a client that it makes itself.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
@@ -170,7 +170,7 @@ class _AsyncStream(httpx2.AsyncByteStream):
 
 
 def _api_of(request: httpx2.Request) -> ApiName | None:
-    return _APIS.get(request.url.path.rstrip("/").rpartition("/")[2]) if request.method == "POST" else None
+    return API_OF_ROUTE.get(request.url.path.rstrip("/").rpartition("/")[2]) if request.method == "POST" else None
 
 
 def _generates(api: ApiName, asked: Json | None) -> bool:

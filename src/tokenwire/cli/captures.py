@@ -33,7 +33,6 @@ markup_option = click.option(
     is_flag=True,
     help="Turn thoughts and calls in a chat stream's text into reasoning and real calls. Calls need --request.",
 )
-_API_OF_ROUTE: dict[str, "ApiName"] = {"completions": "chat", "responses": "responses", "messages": "messages"}
 # What JSON leaves raw and a terminal acts on: DEL, the C1 controls, line separators, and the controls of direction.
 _CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
@@ -65,6 +64,7 @@ def _open_recorded(folder: Path, request_file: Path | None, api: "ApiName | None
     """The upstream's answer, or else the client's. It comes as reads, so no fault is put down to an editor."""
     from tokenwire.recording.reading import is_recording, open_recording
     from tokenwire.upstream import completion
+    from tokenwire.wire.apis import API_OF_ROUTE
 
     if not is_recording(folder):
         raise SetupError(f"Cannot read {folder}: it is a folder. Give a file, or the folder of one recorded exchange.")
@@ -75,7 +75,7 @@ def _open_recorded(folder: Path, request_file: Path | None, api: "ApiName | None
     asked = completion.read_request(recording.read(side.request.body))
     live = side.response.status == 200 and completion.wants_stream(asked, side.response.headers.get("content-type", ""))
     pieces = [piece for _, piece in recording.reads(side.response.body)]
-    api = api or _API_OF_ROUTE.get(side.request.path.rstrip("/").rpartition("/")[2])
+    api = api or API_OF_ROUTE.get(side.request.path.rstrip("/").rpartition("/")[2])
     return Opened(pieces, read_request(request_file) if request_file else asked, api, live)
 
 

@@ -1,7 +1,6 @@
 """Probes of what the answers say. The wire rules judge the shape of each one on its way here."""
 
-from os.path import commonprefix
-
+from tokenwire.core.text import common_length
 from tokenwire.probe import rules
 from tokenwire.probe.apis import dig
 from tokenwire.probe.subject import ProbeAnswer, ProbeRefused, Skip, Subject
@@ -49,19 +48,15 @@ async def stream_against_whole(subject: Subject) -> None:
     if text == expected:
         subject.note(rules.STREAM_DIFFERS, f"streamed {streamed.finish!r}, not streamed {whole.finish!r}")
     elif _is_damage(text, expected, both_cut=streamed.finish == whole.finish == "length"):
-        start = max(_shared(text, expected) - 15, 0)
+        start = max(common_length(text, expected) - 15, 0)
         subject.note(rules.STREAM_DIFFERS, f"streamed {text[start:][:40]!r}, not streamed {expected[start:][:40]!r}")
     else:
         raise Skip("the texts start alike and then diverge, as rounding can make them")
 
 
-def _shared(one: str, other: str) -> int:
-    return len(commonprefix([one, other]))  # noqa: RUF071 - these are not paths
-
-
 def _is_damage(text: str, expected: str, *, both_cut: bool) -> bool:
     """Whether a difference is more than one token tipping the other way, after which all the rest changes."""
-    start, end = _shared(text, expected), _shared(text[::-1], expected[::-1])
+    start, end = common_length(text, expected), common_length(text[::-1], expected[::-1])
     lost_or_doubled = both_cut and start + end >= min(len(text), len(expected))
     return start == 0 or lost_or_doubled or "".join(text.split()) == "".join(expected.split())
 

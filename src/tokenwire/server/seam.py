@@ -1,6 +1,7 @@
 """Where one model's text ends and the next one's begins. No I/O."""
 
 from tokenwire.core.errors import ApiError
+from tokenwire.core.text import common_length
 
 # A shorter match with the answer's start may be chance.
 _SURE_REPEAT = 12
@@ -29,7 +30,7 @@ class Seam:
         if self._echo:
             if not self._echoed and text[:1].strip():
                 self._echo = self._echo.lstrip()
-            same = _common_length(self._echo[self._echoed : self._echoed + len(text)], text)
+            same = common_length(self._echo[self._echoed : self._echoed + len(text)], text)
             self._echoed, text = self._echoed + same, text[same:]
             if not text:
                 return ""
@@ -51,7 +52,7 @@ class Seam:
     def _without_overlap(self, text: str) -> str:
         if not self.overlap:
             return text
-        same = _common_length(self.overlap, text)
+        same = common_length(self.overlap, text)
         self.overlap = self.overlap[same:] if same == len(text) else ""
         return text[same:]
 
@@ -61,8 +62,3 @@ def _may_repeat_its_start(text: str) -> bool:
     if len(text) < _SURE_REPEAT and sum(map(str.isalpha, text)) < _SHORTEST_ECHO:
         return True
     return text[-1] + text[: min(len(text) // 2, _SURE_REPEAT)] in text
-
-
-def _common_length(one: str, other: str) -> int:
-    length = min(len(one), len(other))
-    return next((at for at in range(length) if one[at] != other[at]), length)

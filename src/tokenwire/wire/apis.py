@@ -2,7 +2,7 @@
 
 from tokenwire.wire.blocks.rules import BLOCK_RULES
 from tokenwire.wire.chat.api import CHAT
-from tokenwire.wire.frame import Api
+from tokenwire.wire.frame import Api, ApiName
 from tokenwire.wire.messages.api import MESSAGES
 from tokenwire.wire.responses.api import RESPONSES
 
@@ -15,6 +15,8 @@ APIS: dict[str, Api] = {
 ALL_RULES = {
     name: rule for table in (BLOCK_RULES, *(api.rules for api in APIS.values())) for name, rule in table.items()
 }
+API_OF_ROUTE: dict[str, ApiName] = {"completions": "chat", "responses": "responses", "messages": "messages"}
+"""By the last part of a request's path."""
 
 
 def named(name: str | None) -> Api | None:

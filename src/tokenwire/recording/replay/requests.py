@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 from tokenwire.core.json import count_values
 from tokenwire.core.offload import between_objects, checkpoint
+from tokenwire.core.text import common_length
 from tokenwire.recording.redaction import safe_query
 
 _MAX_VALUES = 1_000_000
@@ -69,8 +70,8 @@ class Difference(NamedTuple):
         given, recorded = self.given, self.recorded
         if not (isinstance(given, str) and isinstance(recorded, str)):
             return 1
-        start = _common_start(given, recorded)
-        shared = start + _common_start(given[start:][::-1], recorded[start:][::-1])
+        start = common_length(given, recorded)
+        shared = start + common_length(given[start:][::-1], recorded[start:][::-1])
         return 1 - shared / max(len(given), len(recorded))
 
     @property
@@ -89,7 +90,7 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         given, recorded, start = self.given, self.recorded, 0
         if isinstance(given, str) and isinstance(recorded, str) and max(len(given), len(recorded)) > _SHOWN_CHARACTERS:
-            start = max(_common_start(given, recorded) - _SHOWN_BEFORE, 0)
+            start = max(common_length(given, recorded) - _SHOWN_BEFORE, 0)
         return f"{self.path} is {_shown(given, start)}, and was {_shown(recorded, start)}"
 
 
@@ -124,15 +125,6 @@ def _aligned(given: list[Any], recorded: list[Any]) -> list[tuple[Any, Any, Any]
         return [*items[:gap], *[_ABSENT] * (longer - len(items)), *items[gap:]]
 
     return list(zip(range(longer), padded(given), padded(recorded), strict=True))
-
-
-def _common_start(one: str, other: str) -> int:
-    """The length of the common prefix, found by halving what is still to compare."""
-    low, high = 0, min(len(one), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-    return low
 
 
 def _step(step: str | int) -> str:
